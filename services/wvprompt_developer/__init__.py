@@ -1,0 +1,1 @@
+"""Trains, licenses and publishes prompts."""

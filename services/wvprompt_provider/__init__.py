@@ -1,0 +1,1 @@
+"""Serves prompts behind a label-only API."""

@@ -1,0 +1,1 @@
+"""Holds claims, draws licences and audits suspects."""

@@ -1,0 +1,1 @@
+"""Watermarked visual prompts."""

@@ -1,0 +1,1 @@
+"""What a pirate does to a prompt."""

@@ -1,0 +1,1 @@
+"""Asking a suspect: claims, views, protocols and the query loop."""

@@ -1,0 +1,1 @@
+"""The two watermarks: the trigger and the licence code."""

@@ -1,0 +1,1 @@
+"""Backbones, prompts and their files, mappings, datasets and training."""
