@@ -1,0 +1,198 @@
+"""The one image decoder, so that training, serving and audits all see the same pixels."""
+
+import functools
+import io
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import pi_heif
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageCms, ImageFile, TiffImagePlugin, UnidentifiedImageError
+
+from wvprompt.errors import InvalidInputError, TooLargeError
+
+MAX_IMAGE_BYTES = 64 * 2**20
+MAX_PIXELS = 80_000_000
+
+# Pillow also reads EPS, by running Ghostscript, and dozens of formats that see little scrutiny.
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
+# What Pillow and its codecs raise on a damaged file.
+_DAMAGE = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    RuntimeError,
+    TypeError,
+    LookupError,
+    ArithmeticError,
+    struct.error,
+)
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_TOO_MANY_PIXELS = f"The image has more than {MAX_PIXELS:,} pixels. Scale it down."
+
+pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+
+
+def decode(data: bytes, *, side: int | None = None) -> Image.Image:
+    """The image as a person sees it: upright, 8-bit sRGB, over white, with no metadata.
+
+    Given the `side` that it will be fitted to, a large JPEG is decoded at reduced size.
+    """
+    with _opened(data, side) as image:
+        _rescale_colour_key(image)
+        image.load()
+        rgb = _to_rgb(image)
+        turn = _UPRIGHT.get(_orientation(image))
+    upright = rgb if turn is None else rgb.transpose(turn)
+    upright.info = {}
+    return upright
+
+
+def stored_size(data: bytes, *, side: int | None = None) -> tuple[int, int]:
+    """The width and height that `decode` will read, before any turn, from the header alone."""
+    with _opened(data, side) as image:
+        return image.size
+
+
+def pixel_count(data: bytes, *, side: int | None = None) -> int:
+    """How many pixels `decode` will hold, from the header alone."""
+    width, height = stored_size(data, side=side)
+    return width * height
+
+
+def fit(image: Image.Image, side: int, *, crop: bool = False) -> NDArray[np.uint8]:
+    """Resize straight to the square, or as Resize(256) and CenterCrop(224) would at this side."""
+    box = _centre(image.size, side) if crop else None
+    return np.array(image.resize((side, side), Image.Resampling.BILINEAR, box=box))
+
+
+def encode_png(array: NDArray[np.uint8]) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(array).save(buffer, "PNG", compress_level=3)
+    return buffer.getvalue()
+
+
+def _centre(size: tuple[int, int], side: int) -> tuple[float, float, float, float]:
+    """The crop in the image's own coordinates, so that a long strip is never scaled up whole."""
+    short = round(side * 256 / 224)
+    width, height = (int(short * length / min(size)) for length in size)
+    left, top = round((width - side) / 2), round((height - side) / 2)
+    return (
+        left * size[0] / width,
+        top * size[1] / height,
+        (left + side) * size[0] / width,
+        (top + side) * size[1] / height,
+    )
+
+
+@contextmanager
+def _opened(data: bytes, side: int | None) -> Iterator[ImageFile.ImageFile]:
+    if not data:
+        raise InvalidInputError("The image is empty.")
+    if len(data) > MAX_IMAGE_BYTES:
+        raise TooLargeError(f"The image is larger than {MAX_IMAGE_BYTES // 2**20} MiB.")
+    try:
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        if image.width * image.height > MAX_PIXELS:
+            raise TooLargeError(_TOO_MANY_PIXELS)
+        if side is not None:
+            # Twice the side leaves the final resize enough pixels to filter.
+            image.draft(None, (2 * side, 2 * side))
+        yield image
+    except Image.DecompressionBombError:
+        raise TooLargeError(_TOO_MANY_PIXELS) from None
+    except UnidentifiedImageError:
+        raise InvalidInputError(
+            "This is not a JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC image."
+        ) from None
+    except _DAMAGE as error:
+        raise InvalidInputError(f"The image is damaged: {error}") from error
+
+
+def _orientation(image: Image.Image) -> int:
+    # Viewers show a photo whose EXIF block is damaged as it is stored.
+    with suppress(*_DAMAGE):
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return 1
+
+
+def _rescale_colour_key(image: ImageFile.ImageFile) -> None:
+    """Pillow scales a PNG's pixels to 8 bits, but not the colour that stands for transparent."""
+    key = image.info.get("transparency")
+    if image.format != "PNG" or key is None:
+        return
+    match image.tile[0].args:
+        case "L;2":
+            image.info["transparency"] = key * 85
+        case "L;4":
+            image.info["transparency"] = key * 17
+        case "RGB;16B":
+            image.info["transparency"] = tuple(channel >> 8 for channel in key)
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    profile = image.info.get("icc_profile")
+    grey = Image.getmodebase(image.mode) == "L"
+    if image.mode.startswith(("I", "F")):
+        image = _to_eight_bits(image)
+    alpha = None
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        alpha = image.getchannel("A")
+    mode = "L" if grey else "CMYK" if image.mode == "CMYK" else "RGB"
+    transform = _to_srgb(profile, mode) if isinstance(profile, bytes) else None
+    rgb = _as(transform.apply(_as(image, mode)) if transform else image, "RGB")
+    if alpha is None:
+        return rgb
+    return Image.composite(rgb, Image.new("RGB", rgb.size, "white"), alpha)
+
+
+def _as(image: Image.Image, mode: str) -> Image.Image:
+    """`convert`, without its copy of a photo that is in that mode already."""
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """Scale deep greys by the range of their type; `convert` would clip them to white."""
+    values = np.asarray(image)
+    tags = image.tag_v2 if isinstance(image, TiffImagePlugin.TiffImageFile) else {}
+    if image.mode == "F":
+        values = np.nan_to_num(values, posinf=1, neginf=0)
+        white = 1 if values.max() <= 1 else 255
+    else:
+        bits = tags.get(TiffImagePlugin.BITSPERSAMPLE, (16,))[0]
+        signed = tags.get(TiffImagePlugin.SAMPLEFORMAT, (1,))[0] == 2
+        if bits == 32 and not signed:
+            values = values.view(np.uint32)
+        white = 2 ** (bits - signed) - 1
+    grey = np.rint(values.astype(np.float32).clip(0, white) * (255 / white)).astype(np.uint8)
+    if tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0:  # white is zero
+        grey = 255 - grey
+    if "transparency" in image.info:
+        grey[values == image.info["transparency"]] = 255
+    return Image.fromarray(grey)
+
+
+@functools.lru_cache(maxsize=8)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """Viewers ignore a profile that is damaged or is for other channels, and so do we."""
+    try:
+        return ImageCms.buildTransform(
+            io.BytesIO(profile),  # type: ignore[arg-type]
+            ImageCms.createProfile("sRGB"),
+            mode,
+            "RGB",
+        )
+    except ImageCms.PyCMSError:
+        return None

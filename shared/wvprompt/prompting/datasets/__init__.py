@@ -1,0 +1,21 @@
+"""Labelled images, from a folder, an archive or a named set.
+
+`open_dataset` lists the files (`files`), labels them by their folders (`layout`) or by a CSV
+(`table`), decodes each once to check it, and splits them (`splitting`). A `Split` holds only
+positions and labels; its pixels stay on disk (`pixels`).
+"""
+
+from wvprompt.prompting.datasets.dataset import Dataset, Skipped, Split
+from wvprompt.prompting.datasets.named import NAMED_SETS
+from wvprompt.prompting.datasets.opening import BrokenImagesError, open_dataset
+from wvprompt.prompting.datasets.pixels import Pixels
+
+__all__ = [
+    "NAMED_SETS",
+    "BrokenImagesError",
+    "Dataset",
+    "Pixels",
+    "Skipped",
+    "Split",
+    "open_dataset",
+]

@@ -1,0 +1,90 @@
+"""A checked dataset and its splits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wvprompt.errors import InvalidInputError
+from wvprompt.progress import Progress, silent
+from wvprompt.prompting.datasets.files import File
+from wvprompt.prompting.datasets.pixels import Indices, PixelCache, Pixels, select
+
+
+def some(names: Sequence[str], shown: int = 5) -> str:
+    """A list of any length, short enough for a message."""
+    rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(map(repr, names[:shown])) + rest
+
+
+@dataclass(frozen=True)
+class Skipped:
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Labelled images. Their order is fixed by their content, and so is as good as shuffled."""
+
+    classes: list[str]
+    labels: NDArray[np.int64]
+    _rows: NDArray[np.int64]
+    _cache: PixelCache
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def file(self, index: int) -> File:
+        return self._cache.files[int(self._rows[index])]
+
+    def counts(self) -> list[int]:
+        """The number of images of each class."""
+        return [int(count) for count in np.bincount(self.labels, minlength=len(self.classes))]
+
+    def take(self, indices: Indices) -> "Split":
+        return replace(self, labels=select(self.labels, indices), _rows=select(self._rows, indices))
+
+    def relabel(self, classes: Sequence[str]) -> "Split":
+        """The same images, with labels that index `classes`, matched by name."""
+        position = {name: index for index, name in enumerate(classes)}
+        present = [name for name, count in zip(self.classes, self.counts(), strict=True) if count]
+        if unknown := [name for name in present if name not in position]:
+            raise InvalidInputError(
+                f"The dataset has classes that the prompt does not: {some(unknown)}. "
+                f"The prompt's classes are {some(classes, 20)}."
+            )
+        renumber = np.array([position.get(name, -1) for name in self.classes], dtype=np.int64)
+        return replace(self, classes=list(classes), labels=renumber[self.labels])
+
+    def decoded(self, side: int, *, crop: bool = False, progress: Progress = silent) -> Pixels:
+        """Fitted to `side`, or left as they are if the dataset's are all one smaller square."""
+        return self._cache.decoded(self._rows, side, crop, progress)
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    name: str
+    classes: list[str]
+    train: Split
+    val: Split
+    test: Split
+    everything: Split
+    # Whether the source set its own test images apart.
+    has_test: bool
+    skipped: list[Skipped]
+    warnings: list[str]
+
+    def require_trainable(self) -> None:
+        """A dataset too small to train on still opens, since a prompt can be evaluated on it."""
+        if len(self.classes) < 2:
+            raise InvalidInputError(
+                f"Training needs two classes or more, and the only one is {some(self.classes)}. "
+                "Put each class in its own folder, or list the labels in a CSV."
+            )
+        if not (len(self.val) and len(self.test)):
+            raise InvalidInputError(
+                "The dataset is too small to hold any image out of training. "
+                "Each class needs at least 3 different images, and works well from 50."
+            )

@@ -1,0 +1,61 @@
+"""Images decoded once, at the size that training needs, and kept on disk."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wvprompt import images
+from wvprompt.progress import Progress, Update
+from wvprompt.prompting.datasets.files import File
+from wvprompt.prompting.datasets.scratch import Scratch
+
+Indices = NDArray[np.integer] | Sequence[int] | slice
+
+
+def select(values: NDArray[np.int64], indices: Indices) -> NDArray[np.int64]:
+    if isinstance(indices, slice | np.ndarray):
+        return values[indices]
+    return values[np.asarray(indices, dtype=np.int64)]
+
+
+@dataclass(frozen=True, eq=False)
+class Pixels:
+    """Reads like a uint8 array of shape [n, side, side, 3]."""
+
+    side: int
+    _scratch: Scratch
+    _offsets: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def __getitem__(self, indices: Indices) -> NDArray[np.uint8]:
+        size = self.side * self.side * 3
+        data = bytearray().join(
+            self._scratch.read(offset, size) for offset in select(self._offsets, indices).tolist()
+        )
+        return np.frombuffer(data, np.uint8).reshape(-1, self.side, self.side, 3)
+
+
+class PixelCache:
+    """A dataset's files, and whatever has been decoded from them, shared by all its splits."""
+
+    def __init__(self, files: Sequence[File], own_side: int | None) -> None:
+        self.files = files
+        self._own_side = own_side
+        self._scratch = Scratch()
+        self._offsets: dict[tuple[int, bool], NDArray[np.int64]] = {}
+
+    def decoded(self, rows: NDArray[np.int64], side: int, crop: bool, progress: Progress) -> Pixels:
+        if self._own_side is not None and not crop:
+            side = min(side, self._own_side)
+        offsets = self._offsets.setdefault((side, crop), np.full(len(self.files), -1))
+        missing = np.unique(rows[offsets[rows] < 0]).tolist()
+        for done, row in enumerate(missing, 1):
+            image = images.decode(self.files[row].read(), side=side)
+            offsets[row] = self._scratch.append(images.fit(image, side, crop=crop).tobytes())
+            if done % 50 == 0 or done == len(missing):
+                progress(Update("decoding images", done, len(missing)))
+        return Pixels(side, self._scratch, offsets[rows])

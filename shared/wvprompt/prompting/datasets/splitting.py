@@ -1,0 +1,51 @@
+"""Stratified splits that depend on the images alone."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wvprompt.prompting.datasets.layout import Part
+
+HELD_OUT_SHARE = 0.15
+# Past these, a larger split costs more time to measure than it adds in precision.
+HELD_OUT_IMAGES = 600
+HELD_OUT_PER_CLASS = 12
+
+
+def held_out_count(images: int, total: int) -> int:
+    """How many of a class's `images` each of val and test gets, out of `total` in all classes."""
+    if images < 3:
+        return 0
+    capped = max(HELD_OUT_IMAGES * images / total, HELD_OUT_PER_CLASS)
+    return max(1, round(min(HELD_OUT_SHARE * images, capped)))
+
+
+def split(
+    labels: NDArray[np.int64], parts: Sequence[Part], digests: Sequence[bytes]
+) -> dict[Part, NDArray[np.int64]]:
+    """The rows of each split. Whichever of val and test the source lacks is cut from train.
+
+    A file that occurs again is used once, so that training never sees a held-out image.
+    The source's own test split is kept whole.
+    """
+    rows: dict[Part, list[int]] = {"test": [], "val": [], "train": []}
+    seen = set()
+    for part, members in rows.items():
+        for row, digest in enumerate(digests):
+            if parts[row] == part and (part == "test" or digest not in seen):
+                members.append(row)
+                seen.add(digest)
+
+    lacking = [part for part, members in rows.items() if not members]
+    by_class: dict[int, list[int]] = {}
+    for row in rows["train"]:
+        by_class.setdefault(int(labels[row]), []).append(row)
+    total = len(rows["train"])
+    rows["train"] = []
+    for members in by_class.values():
+        count = held_out_count(len(members), total)
+        for index, part in enumerate(lacking):
+            rows[part] += members[index * count : (index + 1) * count]
+        rows["train"] += members[len(lacking) * count :]
+    return {part: np.array(sorted(members), dtype=np.int64) for part, members in rows.items()}
