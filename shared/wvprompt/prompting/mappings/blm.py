@@ -1,0 +1,13 @@
+"""Bayesian label mapping (Cai et al., 2024): each class is a weighted mean of source classes."""
+
+import torch
+from torch import Tensor
+
+from wvprompt.prompting.mappings.tally import Tally
+from wvprompt.prompting.recipe import Recipe
+
+
+def fit(tally: Tally, recipe: Recipe) -> dict[str, Tensor]:
+    weight = tally.counts / (tally.counts.sum(1, keepdim=True) + 1)
+    weight = weight / weight.sum(0).clamp(min=1e-12)
+    return {"weight": weight.T, "bias": torch.zeros(weight.shape[1])}

@@ -1,0 +1,40 @@
+"""A trained layer on the source logits, fitted by logistic regression."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from wvprompt.prompting.mappings.tally import Tally
+from wvprompt.prompting.recipe import Recipe
+
+PENALTY = 20.0
+# Logits are strongly correlated. Evening out their principal directions, part of the way, makes
+# the fit converge sooner and generalise better.
+WHITENING = 0.25
+
+
+@torch.enable_grad()
+def fit(tally: Tally, recipe: Recipe) -> dict[str, Tensor]:
+    logits, labels, weights = (torch.cat(column) for column in zip(*tally.kept, strict=True))
+    mean = logits.mean(0)
+    _, spread, directions = torch.linalg.svd(logits - mean, full_matrices=False)
+    real = spread > 1e-4 * spread[0]
+    basis = directions[real].T / spread[real] ** (2 * WHITENING)
+    basis /= ((logits - mean) @ basis).square().mean().sqrt()
+    features = (logits - mean) @ basis
+
+    classes = tally.counts.shape[1]
+    weight = logits.new_zeros(classes, basis.shape[1], requires_grad=True)
+    bias = logits.new_zeros(classes, requires_grad=True)
+    optimiser = torch.optim.LBFGS([weight, bias], max_iter=150, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        errors = F.cross_entropy(features @ weight.T + bias, labels, reduction="none")
+        total = (errors @ weights + PENALTY * weight.square().sum()) / len(labels)
+        total.backward()
+        return total.detach()
+
+    optimiser.step(loss)
+    on_logits = weight.detach() @ basis.T
+    return {"weight": on_logits, "bias": bias.detach() - on_logits @ mean}

@@ -1,0 +1,22 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    if not os.environ.get("WVPROMPT_TEST_DATA"):
+        pytest.skip("WVPROMPT_TEST_DATA does not name a folder of real images")
+    return Path(os.environ["WVPROMPT_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def backbone():
+    from wvprompt.prompting.backbone import Backbone
+
+    return Backbone.load("rn18")

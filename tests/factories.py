@@ -1,0 +1,25 @@
+import numpy as np
+
+from wvprompt.prompting.backbone import Backbone
+from wvprompt.prompting.geometry import Geometry
+from wvprompt.prompting.promptfile import WEIGHTED_MAPPINGS, Header, PromptFile
+
+
+def random_prompt(classes=("cat", "dog"), *, seed=0, mapping="flm", backbone="rn18", **geometry):
+    """An untrained prompt file that fits real weights."""
+    model, rng = Backbone.load(backbone), np.random.default_rng(seed)
+    geometry = Geometry(**{"canvas": 32, "frame": 4} | geometry)
+    tensors = {"pixels": rng.normal(0, 0.2, (geometry.size, 3)).astype(np.float32)}
+    if mapping in WEIGHTED_MAPPINGS:
+        tensors["weight"] = rng.normal(0, 0.03, (len(classes), model.classes)).astype(np.float32)
+        tensors["bias"] = np.zeros(len(classes), np.float32)
+    else:
+        tensors["sources"] = rng.permutation(model.classes)[: len(classes)]
+    header = Header(
+        backbone=model.name,
+        backbone_digest=model.digest,
+        classes=list(classes),
+        geometry=geometry,
+        mapping=mapping,
+    )
+    return PromptFile(header, tensors)
