@@ -1,0 +1,75 @@
+"""What a suspect's labels mean, learned from its answers to the claim's clean images alone.
+
+A label stands for the class that draws it most often. Each label has at most one class, so no
+answer can match both signs of a probe. A label keeps its class only if no answers to the failed
+queries could have changed it, so failures can remove entries but never choose them.
+"""
+
+import math
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from fractions import Fraction
+
+# A label that spells a class's name starts this far ahead for that class, so a pirate whose
+# accuracy has suffered is still read by name, while one who permutes the names is not.
+_HEAD_START = Fraction(1, 2)
+
+
+def _fold(label: str) -> str:
+    return unicodedata.normalize("NFKC", label).strip().casefold()
+
+
+class Correspondence:
+    def __init__(self, classes: Sequence[str], clean: Sequence[tuple[int, str | None]]) -> None:
+        """`clean` holds each clean image's class and its answer, which is None if it got none."""
+        # Letter case is ignored, unless the claim itself tells classes apart by it.
+        self._key = _fold if len(set(map(_fold, classes))) == len(classes) else str
+        self._named = {self._key(name): index for index, name in enumerate(classes)}
+        self._images = Counter(index for index, _ in clean)
+        self._failed = Counter(index for index, label in clean if label is None)
+        self._votes: defaultdict[str, Counter[int]] = defaultdict(Counter)
+        for index, label in clean:
+            if label is not None:
+                self._votes[self._key(label)][index] += 1
+
+    def class_of(self, label: str | None) -> int | None:
+        if label is None:
+            return None
+        key = self._key(label)
+        return self._winner(key, self._votes.get(key, Counter()))
+
+    def _winner(self, key: str, votes: Counter[int]) -> int | None:
+        named = self._named.get(key)
+
+        def score(index: int, count: int) -> Fraction:
+            # The 1 keeps a class with a single image from outvoting a well-sampled one.
+            return Fraction(count, self._images[index] + 1) + _HEAD_START * (index == named)
+
+        candidates = set(+votes) | ({named} if named is not None else set())
+        if not candidates:
+            return None
+        best = max(candidates, key=lambda index: score(index, votes[index]))
+        rivals = (candidates | set(self._failed)) - {best}
+        at_most = (score(index, votes[index] + self._failed[index]) for index in rivals)
+        return best if score(best, votes[best]) > max(at_most, default=0) else None
+
+    def agreement(self) -> tuple[int, float, float]:
+        """Whether the suspect does this task: images right, skill and an approximate p-value.
+
+        Each image is read without its own vote, or labels that never repeat would look perfect.
+        Skill is the mean accuracy over classes, scaled so that chance is 0 and perfect is 1.
+        """
+        right: Counter[int] = Counter()
+        given: Counter[int | None] = Counter()
+        for key, votes in self._votes.items():
+            for index, count in votes.items():
+                read = self._winner(key, votes - Counter([index]))
+                given[read] += count
+                right[index] += count * (read == index)
+        sizes = self._images
+        shares = {index: given[index] / sizes.total() for index in sizes}
+        excess = sum(right[index] / size - shares[index] for index, size in sizes.items())
+        variance = sum(share * (1 - share) / sizes[index] for index, share in shares.items())
+        p_value = math.erfc(excess / math.sqrt(2 * variance)) / 2 if variance else 1.0
+        return right.total(), excess / max(1, len(sizes) - 1), p_value

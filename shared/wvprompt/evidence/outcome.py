@@ -1,0 +1,40 @@
+"""What an audit finds. These models also appear in replies and certificates."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+Verdict = Literal["copy", "no_evidence", "inconclusive"]
+
+
+class Statistic(BaseModel):
+    name: Literal["licence_code", "same_task", "paper_t_test", "proposition_1", "flips"]
+    view: str
+    counts: dict[str, int]
+    p_value: float | None = Field(description="Null where too few answers came to compute it.")
+
+
+class Tally(BaseModel):
+    """Everything that the licence code's p-value is computed from, and nothing secret."""
+
+    classes: list[str]
+    clean: list[tuple[int, str | None]] = Field(
+        description="Each clean image's class, and the suspect's answer to it."
+    )
+    probes: list[tuple[int | None, str | None]] = Field(
+        description="The class that the closest licence expects of each probe, and the answer."
+    )
+
+
+class Outcome(BaseModel):
+    verdict: Verdict
+    p_value: float
+    licensee: str | None = Field(description="Named only when the verdict is `copy`.")
+    authorised: bool | None = Field(description="Whether that licence lists the suspect's URL.")
+    queries: int
+    summary: str
+    tests: list[Statistic]
+    view: str = Field(description="The view in which a licence matched best.")
+    matches: int
+    bits: int
+    tally: Tally = Field(repr=False)

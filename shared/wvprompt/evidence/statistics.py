@@ -1,0 +1,63 @@
+"""Pure functions from counts to p-values."""
+
+import math
+import statistics
+from bisect import bisect_left
+from collections.abc import Sequence
+
+ALPHA = 1e-6  # The largest p-value that gives `copy`.
+
+
+def _at_least(heads: int, coins: int) -> int:
+    return sum(math.comb(coins, count) for count in range(heads, coins + 1))
+
+
+def binomial_tail(heads: int, coins: int) -> float:
+    """The chance of at least `heads` among fair coins, in integer arithmetic."""
+    return _at_least(heads, coins) / (1 << coins)
+
+
+def code_p_value(matches: int, bits: int, licence_cap: int, views: int) -> float:
+    """Bounds the chance that any licence a claim may ever draw matches this well in any view."""
+    return min(1.0, licence_cap * views * _at_least(matches, bits) / (1 << bits))
+
+
+def matches_needed(bits: int, licence_cap: int, views: int) -> int:
+    """The fewest matches that give `copy`. More than `bits` where the code is too short."""
+    return bisect_left(
+        range(bits + 1), True, key=lambda h: code_p_value(h, bits, licence_cap, views) <= ALPHA
+    )
+
+
+def flips(moved: int, samples: int) -> float:
+    """Exact test that the trigger moves more than half of the images to the target."""
+    return binomial_tail(moved, samples)
+
+
+def _upper_tail(differences: Sequence[int]) -> float:
+    """Of the paired t statistic, with its limits where the differences do not vary."""
+    from scipy.special import stdtr  # Takes longer to import than a licence takes to make.
+
+    mean, deviation = statistics.fmean(differences), statistics.stdev(differences)
+    if deviation == 0:
+        return float(mean <= 0)
+    return float(stdtr(len(differences) - 1, -mean / deviation * math.sqrt(len(differences))))
+
+
+def paper_t_test(owner: Sequence[int], suspect: Sequence[int]) -> float | None:
+    """The paper's two-tailed paired t-test on class indices, where a large p means alike.
+
+    It depends on how classes are numbered, so it never decides. None with fewer than two pairs.
+    """
+    differences = [ours - theirs for ours, theirs in zip(owner, suspect, strict=True)]
+    if len(differences) < 2:
+        return None
+    if sum(differences) < 0:
+        differences = [-difference for difference in differences]
+    return min(1.0, 2 * _upper_tail(differences))
+
+
+def proposition_1(triggered: Sequence[bool], clean: Sequence[bool]) -> float:
+    """One-tailed paired t-test that the target is answered more with the trigger than without."""
+    differences = [after - before for after, before in zip(triggered, clean, strict=True)]
+    return _upper_tail(differences) if len(differences) >= 2 else 1.0

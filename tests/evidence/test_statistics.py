@@ -1,0 +1,70 @@
+import itertools
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from wvprompt import evidence
+
+
+def test_the_tail_equals_a_count_of_all_outcomes():
+    outcomes = [sum(coins) for coins in itertools.product((0, 1), repeat=11)]
+    for heads in range(13):
+        assert evidence.binomial_tail(heads, 11) == sum(h >= heads for h in outcomes) / 2**11
+
+
+@pytest.mark.parametrize("samples", [1, 20, 100, 1000])
+def test_flips_is_scipys_exact_test(samples):
+    for moved in range(0, samples + 1, max(1, samples // 20)):
+        expected = stats.binomtest(moved, samples, alternative="greater").pvalue
+        assert evidence.flips(moved, samples) == pytest.approx(expected, rel=1e-9, abs=0)
+
+
+def test_the_code_is_corrected_for_the_cap_and_the_views():
+    expected = stats.binom.sf(98, 128, 0.5) * 1024 * 4
+    assert evidence.code_p_value(99, 128, 1024, 4) == pytest.approx(expected, rel=1e-9, abs=0)
+    assert evidence.code_p_value(64, 128, 1024, 4) == evidence.code_p_value(0, 0, 1, 4) == 1
+    assert evidence.code_p_value(1000, 1000, 1, 4) > 0
+
+
+@pytest.mark.parametrize(("bits", "needed"), [(64, 57), (128, 99), (32, 32), (31, 32), (0, 1)])
+def test_matches_needed(bits, needed):
+    assert evidence.matches_needed(bits, 1024, 4) == needed
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_both_t_tests_are_scipys(seed):
+    chance = np.random.default_rng(seed)
+    owner, suspect = chance.integers(0, 10, (2, chance.integers(10, 200)))
+    assert evidence.paper_t_test(owner.tolist(), suspect.tolist()) == pytest.approx(
+        stats.ttest_rel(owner, suspect).pvalue, rel=1e-9, abs=0
+    )
+    after, before = owner > 2, suspect > seed % 8
+    assert evidence.proposition_1(after.tolist(), before.tolist()) == pytest.approx(
+        stats.ttest_rel(after * 1, before * 1, alternative="greater").pvalue, rel=1e-9, abs=0
+    )
+
+
+def test_differences_that_do_not_vary_give_limits_and_never_nan():
+    assert evidence.paper_t_test([1, 2, 3], [1, 2, 3]) == 1
+    assert evidence.paper_t_test([1, 2, 3], [2, 3, 4]) == 0
+    assert evidence.paper_t_test([2, 3, 4], [1, 2, 3]) == 0
+    assert evidence.paper_t_test([1], [1]) is None
+    assert evidence.proposition_1([True] * 5, [False] * 5) == 0
+    assert evidence.proposition_1([True] * 5, [True] * 5) == 1
+    assert evidence.proposition_1([False] * 5, [True] * 5) == 1
+    assert evidence.proposition_1([], []) == 1
+
+
+def test_signs_are_fair_and_follow_no_seed():
+    signs = evidence.draw_signs(40_000)
+    assert set(signs) == {-1, 1}
+    assert abs(sum(signs)) < 7 * 200
+    script = (
+        "import random, sys; random.seed(0); import wvprompt.audit.claim;"
+        "from wvprompt.evidence import draw_signs; print(draw_signs(128));"
+        "assert not {'scipy', 'torch', 'PIL'} & set(sys.modules)"
+    )
+    assert len({subprocess.check_output([sys.executable, "-c", script]) for _ in range(2)}) == 2
