@@ -54,7 +54,7 @@ def decode(data: bytes, *, side: int | None = None) -> Image.Image:
         image.load()
         rgb = _to_rgb(image)
         turn = _UPRIGHT.get(_orientation(image))
-    upright = rgb if turn is None else rgb.transpose(turn)
+    upright = rgb.copy() if turn is None else rgb.transpose(turn)
     upright.info = {}
     return upright
 

@@ -204,6 +204,10 @@ def _read_tar(source: Path) -> Iterator[tuple[str, bytes | None]]:
                 path = _entry_path(entry.name, link=entry.issym() or entry.islnk())
                 if path and not _is_clutter(path) and (stream := archive.extractfile(entry)):
                     yield path, None if entry.size > MAX_IMAGE_BYTES else stream.read()
+            # tarfile takes a cut or damaged header for the end, which is really a block of zeros.
+            archive.fileobj.seek(archive.offset)
+            if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                raise tarfile.ReadError("it ends early")
     except _DAMAGE as error:
         if not budget.entries:
             raise InvalidInputError("The dataset is not a folder, a zip or a tar.") from error

@@ -12,11 +12,13 @@ from wvprompt import images
 from wvprompt.errors import InvalidInputError, TooLargeError
 from wvprompt.progress import Progress, Update, silent
 from wvprompt.prompting.datasets.dataset import Dataset, Skipped, Split, some
-from wvprompt.prompting.datasets.files import File, list_files
+from wvprompt.prompting.datasets.files import File, list_files, tidy
+from wvprompt.prompting.datasets.finder import fold
 from wvprompt.prompting.datasets.layout import Example, label_by_folder, may_be_image
 from wvprompt.prompting.datasets.named import NAMED_SETS, named_files
 from wvprompt.prompting.datasets.pixels import PixelCache
 from wvprompt.prompting.datasets.splitting import split
+from wvprompt.prompting.datasets.table import is_table, label_by_table
 
 MAX_CLASSES = 1000
 MAX_CLASS_NAME_LENGTH = 200
@@ -54,6 +56,8 @@ def open_dataset(
     name, files = _list(source)
     candidates = [file for file in files if may_be_image(file)]
     examples = label_by_folder(candidates)
+    if tables := [file for file in files if is_table(file.path)]:
+        examples = label_by_table(tables, candidates, examples)
     if not examples:
         raise InvalidInputError(
             "The dataset has no labelled images. Put each class's images in a folder named for "
@@ -72,18 +76,23 @@ def open_dataset(
 
 def _list(source: str | Path) -> tuple[str, list[File]]:
     path = Path(source).expanduser()
-    # A bare name is always the named set: a folder of that name is `./digits`.
-    if isinstance(source, str) and source in NAMED_SETS:
-        return source, named_files(source)
+    # A bare name always means the named set. A folder of that name is `./digits`.
+    if source in NAMED_SETS:
+        return str(source), named_files(str(source))
     if not path.exists():
-        if str(source) in NAMED_SETS:
-            return str(source), named_files(str(source))
         raise InvalidInputError(
             f"There is no dataset at {str(source)!r}. Give a folder, a zip, a tar, "
             f"or one of {', '.join(NAMED_SETS)}."
         )
-    name = path.resolve().name if path.is_dir() else path.stem.removesuffix(".tar")
-    return name, list_files(path)
+    try:
+        if path.is_dir():
+            return path.resolve().name, list_files(path)
+        if is_table(path.name):
+            beside = list_files(path.parent)
+            return path.stem, [f for f in beside if may_be_image(f) or f.path == tidy(path.name)]
+        return path.stem.removesuffix(".tar"), list_files(path)
+    except PermissionError as error:
+        raise InvalidInputError(f"You may not read {error.filename!r}.") from error
 
 
 def _check_classes(examples: Sequence[Example]) -> None:
@@ -98,10 +107,10 @@ def _check_classes(examples: Sequence[Example]) -> None:
                 f"{MAX_CLASS_NAME_LENGTH} characters."
             )
         # In a dataset of letters, `a` and `A` really are two classes.
-        other = spellings.setdefault(name.strip().casefold(), name)
+        other = spellings.setdefault(fold(name).removesuffix("."), name)
         if other != name and len(name) > 1:
             raise InvalidInputError(
-                f"The classes {other!r} and {name!r} differ only in case or spaces. "
+                f"The classes {other!r} and {name!r} differ only in case, spaces or a dot. "
                 "Spell them alike if they are one class, or rename one."
             )
 
