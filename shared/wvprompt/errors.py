@@ -31,8 +31,27 @@ class InvalidInputError(WvpromptError):
     status = 422
 
 
+class BlockedError(InvalidInputError):
+    """An outgoing request to an address that the operator has not allowed."""
+
+
+class RateLimitedError(WvpromptError):
+    status = 429
+
+
 class UnavailableError(WvpromptError):
     status = 503
+
+
+class OutageError(UnavailableError):
+    """A service's own database or storage does not answer. Jobs wait for it to return."""
+
+
+class DiskFullError(WvpromptError):
+    status = 507
+
+    def __init__(self, message: str = "The service's disk is full. Free some space.") -> None:
+        super().__init__(message)
 
 
 def explain(error: ValidationError) -> str:

@@ -1,0 +1,46 @@
+"""The three services by name. Each is imported only when it is asked for."""
+
+from enum import StrEnum
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NoReturn
+
+if TYPE_CHECKING:
+    from wvprompt.service.settings import ServiceSettings
+
+
+class Service(StrEnum):
+    PROVIDER = "provider"
+    DEVELOPER = "developer"
+    VERIFIER = "verifier"
+
+
+def load_settings(service: str, **overrides: Any) -> "ServiceSettings":
+    """The `WVPROMPT_*` variables, under those overrides that are not None."""
+    from pydantic import ValidationError
+
+    from wvprompt.errors import InvalidInputError, explain
+
+    kind: type[ServiceSettings] = import_module(f"wvprompt_{service}.settings").Settings
+    try:
+        return kind(**{name: value for name, value in overrides.items() if value is not None})
+    except ValidationError as error:
+        raise InvalidInputError(f"A WVPROMPT_* setting is wrong. {explain(error)}") from error
+
+
+def serve(service: str, **overrides: Any) -> NoReturn:
+    from wvprompt.service.process import run_server
+
+    settings = load_settings(service, **overrides)
+    run_server(settings, import_module(f"wvprompt_{service}.app").create_app)
+
+
+def work(service: str, **overrides: Any) -> NoReturn:
+    from wvprompt.errors import InvalidInputError
+    from wvprompt.service.jobs import working
+    from wvprompt.service.process import run_worker
+
+    if service == Service.PROVIDER:
+        raise InvalidInputError("The provider has no jobs. Add to it with `wvprompt serve`.")
+    settings = load_settings(service, **overrides)
+    jobs = import_module(f"wvprompt_{service}.app").JOBS
+    run_worker(settings, lambda context: working(context, jobs))

@@ -1,0 +1,115 @@
+"""What the three clients share: keys, errors, retries and paging."""
+
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+from wvprompt import errors
+from wvprompt.client.common import Key, NewKey, Page, Problem
+
+M = TypeVar("M", bound=BaseModel)
+
+_ERRORS = {kind.status: kind for kind in reversed(errors.WvpromptError.__subclasses__())}
+_LONGEST_WAIT = 10
+
+
+def segment(text: str) -> str:
+    """Text as one segment of a path, whatever it holds."""
+    return quote(text, safe="").replace(".", "%2E")
+
+
+class BaseClient:
+    """Failures are raised as the classes of `wvprompt.errors`, with the service's own message.
+
+    A busy service or a dropped connection is tried again, `retries` times. Each POST carries an
+    idempotency key, so trying again never creates a thing twice.
+    """
+
+    def __init__(
+        self, url: str, key: str, *, http: httpx.Client | None = None, retries: int = 3
+    ) -> None:
+        self.url = url.strip().rstrip("/")
+        self._key = key.strip()
+        if not (self._key and self._key.isascii() and self._key.isprintable()):
+            raise errors.InvalidInputError("The API key is empty, or holds stray characters.")
+        self._http = http or httpx.Client(timeout=httpx.Timeout(120, connect=10))
+        self._retries = retries
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def whoami(self) -> Key:
+        return self.call(Key, "GET", "/keys/me")
+
+    def create_key(self, account: str, roles: Sequence[str], note: str | None = None) -> NewKey:
+        body = {"account": account, "roles": list(roles), "note": note}
+        return self.call(NewKey, "POST", "/keys", json=body)
+
+    def keys(self) -> Iterator[Key]:
+        return self.pages(Key, "/keys")
+
+    def revoke_key(self, key_id: str) -> Key:
+        return self.call(Key, "DELETE", f"/keys/{segment(key_id)}")
+
+    def call(self, reply: type[M], method: str, path: str, **options: Any) -> M:
+        response = self.send(method, path, **options)
+        try:
+            return reply.model_validate_json(response.content)
+        except ValidationError as error:
+            raise errors.UnavailableError(
+                f"{self.url} did not answer as this kind of wvprompt service does. Check the URL."
+            ) from error
+
+    def pages(self, item: type[M], path: str, **params: str) -> Iterator[M]:
+        while True:
+            page = self.call(Page[item], "GET", path, params=params)  # type: ignore[valid-type]
+            yield from page.items
+            if page.next is None:
+                return
+            params["after"] = page.next
+
+    def send(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """Send a file in `files`, not in `content`: httpx rewinds only those for a retry."""
+        headers = {"Authorization": f"Bearer {self._key}"}
+        if method == "POST":
+            headers["Idempotency-Key"] = uuid.uuid4().hex
+        headers |= options.pop("headers", {})
+        attempt = 0
+        while True:
+            wait = 0.25 * 2**attempt
+            try:
+                response = self._http.request(method, self.url + path, headers=headers, **options)
+            except (httpx.InvalidURL, httpx.UnsupportedProtocol) as error:
+                raise errors.InvalidInputError(f"{self.url!r} is not an http(s) URL.") from error
+            except httpx.RequestError as error:
+                if attempt == self._retries:
+                    raise errors.UnavailableError(f"Cannot reach {self.url}: {error}") from error
+            else:
+                if response.is_success:
+                    return response
+                if attempt == self._retries or response.status_code not in (429, 503):
+                    raise self._error(response)
+                if (asked := response.headers.get("retry-after", "")).isdecimal():
+                    wait = float(asked)
+            time.sleep(min(wait, _LONGEST_WAIT))
+            attempt += 1
+
+    def _error(self, response: httpx.Response) -> errors.WvpromptError:
+        status = response.status_code
+        try:
+            detail = Problem.model_validate_json(response.content).detail
+        except ValidationError:
+            detail = f"{self.url} answered {status} {response.reason_phrase}."
+        other = errors.UnavailableError if status >= 500 else errors.WvpromptError
+        return _ERRORS.get(status, other)(detail)

@@ -1,0 +1,63 @@
+"""The requests and replies that all three services share."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+T = TypeVar("T")
+
+# What a person types to name something: one line, in any script.
+Name = Annotated[
+    str,
+    StringConstraints(
+        strip_whitespace=True, min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]+$"
+    ),
+]
+
+
+class Request(BaseModel):
+    """A misspelt field is refused, not ignored."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class Problem(BaseModel):
+    """An error, as RFC 9457 lays it out."""
+
+    type: str = "about:blank"
+    title: str = Field(examples=["Not Found"])
+    status: int = Field(examples=[404])
+    detail: str = Field(examples=["There is no task named 'forests'."])
+
+
+class Page(BaseModel, Generic[T]):
+    items: list[T]
+    next: str | None = Field(description="Send this as `after` for the next page.")
+
+
+class Role(StrEnum):
+    CLIENT = "client"
+    DEVELOPER = "developer"
+    AUDITOR = "auditor"
+    OPERATOR = "operator"
+
+
+class KeyRequest(Request):
+    account: Name = Field(description="Created with its first key.", examples=["acme"])
+    roles: list[Role] = Field(min_length=1, examples=[["client"]])
+    note: Name | None = Field(default=None, examples=["mobile app"])
+
+
+class Key(BaseModel):
+    id: str
+    account: str
+    roles: list[Role]
+    note: str | None
+    created_at: datetime
+    revoked_at: datetime | None
+
+
+class NewKey(Key):
+    key: str = Field(description="Shown once. The service keeps only its hash.")

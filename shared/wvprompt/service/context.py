@@ -1,0 +1,52 @@
+"""What one process of a service holds. Its plain functions take this as their first argument."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Generic, TypeVar
+
+from cryptography.exceptions import InvalidTag
+from filelock import FileLock
+
+from wvprompt.errors import ConflictError
+from wvprompt.service.database import Database
+from wvprompt.service.settings import ServiceSettings
+from wvprompt.service.storage import open_storage
+from wvprompt.service.tables import Secret
+from wvprompt.service.vault import KEY_FILE, Vault, secret_key
+
+S = TypeVar("S", bound=ServiceSettings, covariant=True)
+
+
+class Context(Generic[S]):
+    """Opening one creates or upgrades the service's database."""
+
+    def __init__(self, settings: S) -> None:
+        settings.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.settings = settings
+        self.db = Database(settings)
+        self.storage = open_storage(settings)
+        # Set this after committing a job's row, and the job starts without waiting for a poll.
+        self.job_added = threading.Event()
+        with FileLock(settings.folder / "start.lock"):
+            self.db.migrate()
+            self.vault = Vault(secret_key(settings))
+        self._check_secret_key()
+
+    def secret(self, name: str, make: Callable[[], bytes]) -> bytes:
+        """A secret of the service itself: made once, encrypted, and the same in every process."""
+        # Of two processes that start together one loses the race, and reads the winner's.
+        with suppress(ConflictError), self.db.write() as session:
+            if session.get(Secret, name) is None:
+                session.add(Secret(name=name, sealed=self.vault.seal(make())))
+        with self.db.read() as session:
+            return self.vault.open(session.get_one(Secret, name).sealed)
+
+    def _check_secret_key(self) -> None:
+        try:
+            self.secret("key-check", bytes)
+        except InvalidTag:
+            raise ConflictError(
+                "This database was encrypted under another secret key. Set WVPROMPT_SECRET_KEY "
+                f"to the first machine's, which is in its {self.settings.service}/{KEY_FILE}."
+            ) from None

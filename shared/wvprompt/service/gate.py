@@ -1,0 +1,98 @@
+"""Who is calling, how often and with how much: all settled before a body is read."""
+
+import math
+import time
+from collections.abc import Mapping
+
+import limits
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from wvprompt.errors import WvpromptError
+from wvprompt.service.access import NO_KEY
+from wvprompt.service.database import Database
+from wvprompt.service.keys import Caller, find_caller
+from wvprompt.service.problems import problem, problem_from
+
+DEFAULT_BODY_LIMIT = 1 << 20
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+
+
+class Callers:
+    """Remembers each valid key for a second, which is how long a revocation takes to spread."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._known: dict[str, tuple[Caller, float]] = {}
+
+    async def find(self, key: str) -> Caller | None:
+        caller, expires = self._known.get(key, (None, 0.0))
+        if time.monotonic() < expires:
+            return caller
+        caller = await run_in_threadpool(find_caller, self._db, key)
+        if caller:
+            self._known[key] = caller, time.monotonic() + 1
+        return caller
+
+    def forget(self) -> None:
+        self._known.clear()
+
+
+class Gate:
+    def __init__(
+        self, app: ASGIApp, callers: Callers, rate_limit: str, body_limits: Mapping[str, int]
+    ) -> None:
+        self._app = app
+        self._callers = callers
+        self._rate = limits.parse(rate_limit)
+        self._limiter = limits.strategies.FixedWindowRateLimiter(limits.storage.MemoryStorage())
+        self._body_limits = body_limits
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        first_segment = "/".join(scope["path"].split("/")[:2])
+        limit = self._body_limits.get(first_segment, DEFAULT_BODY_LIMIT)
+        app = await self._refusal(scope, limit) or self._app
+        await app(scope, _limited(receive, limit), send)
+
+    async def _refusal(self, scope: Scope, limit: int) -> Response | None:
+        headers = Headers(scope=scope)
+        scheme, _, key = headers.get("authorization", "").partition(" ")
+        try:
+            caller = await self._callers.find(key.strip()) if scheme.lower() == "bearer" else None
+        except WvpromptError as error:
+            return problem_from(error)
+        scope.setdefault("state", {})["caller"] = caller
+        if caller is None:
+            return None if scope["method"] in _SAFE_METHODS else problem(401, NO_KEY)
+        if not self._limiter.hit(self._rate, caller.key_id):
+            reset = self._limiter.get_window_stats(self._rate, caller.key_id).reset_time
+            wait = {"Retry-After": str(max(1, math.ceil(reset - time.time())))}
+            return problem(429, f"This key is over its limit of {self._rate}.", wait)
+        if int(headers.get("content-length", 0)) > limit:
+            return problem(413, _too_large(limit))
+        return None
+
+
+def _limited(receive: Receive, limit: int) -> Receive:
+    """A chunked body states no length, so it is counted as it comes."""
+    received = 0
+
+    async def counting() -> Message:
+        nonlocal received
+        message = await receive()
+        received += len(message.get("body", b""))
+        if received > limit:
+            # The one class that FastAPI's body parser lets through.
+            raise HTTPException(413, _too_large(limit))
+        return message
+
+    return counting
+
+
+def _too_large(limit: int) -> str:
+    return f"The request is larger than the limit of {limit:,} bytes."

@@ -1,0 +1,41 @@
+"""Noticing a worker that never returns, which DBOS leaves to its user."""
+
+import secrets
+import time
+from pathlib import Path
+
+from sqlalchemy import delete, select
+
+from wvprompt.service.database import Database
+from wvprompt.service.tables import Worker
+
+BEAT_SECONDS = 1.0
+
+
+class Heartbeat:
+    """Counts silence in this worker's own beats, so a database outage makes no peer look dead."""
+
+    def __init__(self, db: Database, id_file: Path, takeover_seconds: int) -> None:
+        self._db = db
+        self._id_file = id_file
+        self._id = id_file.read_text()
+        self._patience = takeover_seconds / BEAT_SECONDS
+        self._due = 0.0
+        self._missed: dict[tuple[str, str], int] = {}
+
+    def beat(self) -> list[str]:
+        """Say that this worker lives, and return the peers that have been silent for too long."""
+        if time.monotonic() < self._due:
+            return []
+        with self._db.write() as session:
+            session.merge(Worker(id=self._id, beat=secrets.token_hex(8)))
+            peers = [(worker.id, worker.beat) for worker in session.scalars(select(Worker))]
+        self._due = time.monotonic() + BEAT_SECONDS
+        self._id_file.touch()  # a worker has no port, so its health check reads this time
+        self._missed = {peer: self._missed.get(peer, -1) + 1 for peer in peers}
+        return [peer for (peer, _), missed in self._missed.items() if missed >= self._patience]
+
+    def forget(self, dead: list[str]) -> None:
+        if dead:
+            with self._db.write() as session:
+                session.execute(delete(Worker).where(Worker.id.in_(dead)))

@@ -1,0 +1,68 @@
+"""The settings that all services share, read from `WVPROMPT_*` variables."""
+
+import re
+from ipaddress import ip_network
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal
+
+import limits
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+ORIGIN = re.compile(r"[a-z0-9._-]+:\d{1,5}")
+
+
+def _split(value: object) -> object:
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return value
+
+
+def _check_destinations(entries: tuple[str, ...]) -> tuple[str, ...]:
+    for entry in entries:
+        if not ORIGIN.fullmatch(entry):
+            ip_network(entry)
+    return entries
+
+
+def _check_rate(rate: str) -> str:
+    limits.parse(rate)
+    return rate
+
+
+CommaList = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
+
+
+class ServiceSettings(BaseSettings):
+    """Each service subclasses this, names itself, and adds its own settings."""
+
+    model_config = SettingsConfigDict(env_prefix="WVPROMPT_", env_ignore_empty=True, frozen=True)
+
+    service: ClassVar[str]
+    migrations: ClassVar[Path]
+
+    home: Path = Path(".wvprompt")
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=1, le=65535)
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    # Unset, each of these three lives in the service's folder.
+    database_url: SecretStr | None = None
+    storage_url: str | None = None
+    secret_key: SecretStr | None = Field(None, min_length=32)
+
+    # For each key, in each process.
+    rate_limit: Annotated[str, AfterValidator(_check_rate)] = "60000/minute"
+    # Private destinations that may be called: networks (10.0.0.0/8) or origins (provider:8000).
+    allow_outgoing: Annotated[CommaList, AfterValidator(_check_destinations)] = ()
+
+    # How many jobs this process runs at once. With none, it leaves them to workers.
+    job_slots: int = Field(1, ge=0)
+    # How long a worker may be silent before another takes its jobs.
+    takeover_seconds: int = Field(30, ge=2)
+    # How often a job may lose its worker before it is blamed for that, and fails.
+    max_recoveries: int = Field(25, ge=1)
+
+    @property
+    def folder(self) -> Path:
+        return self.home / self.service

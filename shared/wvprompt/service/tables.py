@@ -1,0 +1,92 @@
+"""The tables that every service has, and the column types for its own."""
+
+import secrets
+import time
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from sqlalchemy import JSON, DateTime, Dialect, ForeignKey, TypeDecorator
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+
+def new_id() -> str:
+    """Ids sort by age, so that a list pages by id alone."""
+    return f"{time.time_ns() // 1000:014x}{secrets.token_hex(5)}"
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class UtcDateTime(TypeDecorator[datetime]):
+    """SQLite has no time zones, so both databases hold plain UTC."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+TYPES = {datetime: UtcDateTime, dict[str, Any]: JSON, list[str]: JSON, list[int]: JSON}
+
+Id = Annotated[str, mapped_column(primary_key=True, default=new_id)]
+Created = Annotated[datetime, mapped_column(default=now)]
+
+
+class Table(DeclarativeBase):
+    type_annotation_map = TYPES
+
+
+class Account(Table):
+    __tablename__ = "accounts"
+
+    id: Mapped[Id]
+    name: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[Created]
+
+
+Owner = Annotated[str, mapped_column(ForeignKey(Account.__table__.c.id), index=True)]
+
+
+class ApiKey(Table):
+    __tablename__ = "api_keys"
+
+    id: Mapped[Id]
+    account_id: Mapped[Owner]
+    digest: Mapped[str] = mapped_column(unique=True)
+    roles: Mapped[list[str]]
+    note: Mapped[str | None]
+    created_at: Mapped[Created]
+    revoked_at: Mapped[datetime | None]
+
+    account: Mapped[Account] = relationship(lazy="joined")
+
+
+class Reservation(Table):
+    """The id that a request with an `Idempotency-Key` creates, however often it is sent."""
+
+    __tablename__ = "reservations"
+
+    key_digest: Mapped[str] = mapped_column(primary_key=True)
+    content_digest: Mapped[str]
+    reserved_id: Mapped[str]
+    created_at: Mapped[Created] = mapped_column(index=True)
+
+
+class Secret(Table):
+    __tablename__ = "secrets"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    sealed: Mapped[bytes]
+
+
+class Worker(Table):
+    __tablename__ = "workers"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    # Changes with every heartbeat. Peers watch for the change, so clocks need not agree.
+    beat: Mapped[str]

@@ -1,0 +1,142 @@
+"""Real service processes for tests.
+
+They use SQLite and a folder, or PostgreSQL and S3 when `.ci/servers` has set
+WVPROMPT_TEST_POSTGRES and WVPROMPT_TEST_S3.
+"""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import httpx
+import psycopg
+
+from wvprompt.client.common import KeyRequest, Role
+from wvprompt.service.context import Context
+from wvprompt.service.keys import create_key
+from wvprompt_cli.services import load_settings
+
+ROOT = Path(__file__).parent.parent
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, seconds: float = 120):
+    """The first true value of `condition()`. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.1)
+    return value
+
+
+def backends() -> dict[str, str]:
+    """Settings for a new, empty database and storage."""
+    name = f"test_{uuid.uuid4().hex}"
+    settings = {}
+    if postgres := os.environ.get("WVPROMPT_TEST_POSTGRES"):
+        with psycopg.connect(f"{postgres}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        settings["database_url"] = f"{postgres}/{name}"
+    if bucket := os.environ.get("WVPROMPT_TEST_S3"):
+        settings["storage_url"] = f"{bucket}/{name}"
+    return settings
+
+
+class Server:
+    """`with Server("provider", tmp_path, rate_limit="5/minute") as server:` runs one service.
+
+    Keywords are its settings. `key` has every role, in the account "owner", and `http` sends it.
+    `context` opens the same database and storage from the test's own process.
+    """
+
+    def __init__(self, service: str, home: Path, **settings) -> None:
+        self.service = service
+        self.home = home
+        fresh = {} if "database_url" in settings else backends()
+        self.settings = {**fresh, **settings, "home": home, "port": free_port()}
+        self.url = f"http://127.0.0.1:{self.settings['port']}"
+        self.log = home / f"{service}-{self.settings['port']}.log"
+        self.context = Context(self.load_settings())
+        self.key = self.new_key("owner", *Role)
+        self.http = self.client(self.key)
+        self.process = None
+        self.workers = []
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_) -> None:
+        for process in (self.process, *self.workers):
+            process.kill()
+            process.wait()
+        self.http.close()
+        self.context.db.engine.dispose()
+
+    def load_settings(self):
+        return load_settings(self.service, **self.settings)
+
+    def command(self, verb: str) -> list[str]:
+        function = {"serve": "serve", "worker": "work"}[verb]
+        code = f"from wvprompt_cli.services import *; {function}({self.service!r})"
+        return [sys.executable, "-c", code]
+
+    def new_key(self, account: str, *roles: str) -> str:
+        return create_key(self.context.db, KeyRequest(account=account, roles=roles)).key
+
+    def client(self, key: str) -> httpx.Client:
+        headers = {"Authorization": f"Bearer {key}"}
+        return httpx.Client(base_url=self.url, headers=headers, timeout=120)
+
+    def replica(self, **settings) -> "Server":
+        """Another server on the same database and storage, not yet started."""
+        shared = {"database_url": None, **self.settings, **settings}
+        del shared["home"]
+        return type(self)(self.service, self.home, **shared)
+
+    def start(self) -> None:
+        self.process = self._spawn("serve", {})
+        try:
+            wait_until(self._ready)
+        except BaseException:
+            self.process.kill()
+            raise
+
+    def start_worker(self, **settings) -> subprocess.Popen:
+        self.workers.append(self._spawn("worker", settings))
+        return self.workers[-1]
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self) -> int:
+        self.process.terminate()
+        return self.process.wait()
+
+    def _spawn(self, verb: str, settings: dict) -> subprocess.Popen:
+        variables = {
+            f"WVPROMPT_{name.upper()}": str(value)
+            for name, value in {**self.settings, **settings}.items()
+            if value is not None
+        }
+        with self.log.open("ab") as log:
+            return subprocess.Popen(
+                self.command(verb), env=os.environ | variables, stdout=log, stderr=log, cwd=ROOT
+            )
+
+    def _ready(self) -> bool:
+        assert self.process.poll() is None, self.log.read_text()
+        try:
+            return self.http.get("/readyz").is_success
+        except httpx.TransportError:
+            return False
