@@ -73,8 +73,13 @@ def pixel_count(data: bytes, *, side: int | None = None) -> int:
 
 def fit(image: Image.Image, side: int, *, crop: bool = False) -> NDArray[np.uint8]:
     """Resize straight to the square, or as Resize(256) and CenterCrop(224) would at this side."""
-    box = _centre(image.size, side) if crop else None
-    return np.array(image.resize((side, side), Image.Resampling.BILINEAR, box=box))
+    if not crop:
+        return np.array(image.resize((side, side), Image.Resampling.BILINEAR))
+    # A long strip loses its ends first, or scaling it up would take gigabytes.
+    short = min(image.size)
+    image = _centre(image, min(image.width, 8 * short), min(image.height, 8 * short))
+    width, height = (round(side * 256 / 224) * length // short for length in image.size)
+    return np.array(_centre(image.resize((width, height), Image.Resampling.BILINEAR), side, side))
 
 
 def encode_png(array: NDArray[np.uint8]) -> bytes:
@@ -83,17 +88,9 @@ def encode_png(array: NDArray[np.uint8]) -> bytes:
     return buffer.getvalue()
 
 
-def _centre(size: tuple[int, int], side: int) -> tuple[float, float, float, float]:
-    """The crop in the image's own coordinates, so that a long strip is never scaled up whole."""
-    short = round(side * 256 / 224)
-    width, height = (int(short * length / min(size)) for length in size)
-    left, top = round((width - side) / 2), round((height - side) / 2)
-    return (
-        left * size[0] / width,
-        top * size[1] / height,
-        (left + side) * size[0] / width,
-        (top + side) * size[1] / height,
-    )
+def _centre(image: Image.Image, width: int, height: int) -> Image.Image:
+    left, top = round((image.width - width) / 2), round((image.height - height) / 2)
+    return image.crop((left, top, left + width, top + height))
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from wvprompt.prompting.datasets.dataset import Dataset, Skipped, Split
 from wvprompt.prompting.datasets.named import NAMED_SETS
 from wvprompt.prompting.datasets.opening import BrokenImagesError, open_dataset
 from wvprompt.prompting.datasets.pixels import Pixels
+from wvprompt.prompting.datasets.sources import archive_name, packed
 
 __all__ = [
     "NAMED_SETS",
@@ -17,5 +18,7 @@ __all__ = [
     "Pixels",
     "Skipped",
     "Split",
+    "archive_name",
     "open_dataset",
+    "packed",
 ]

@@ -12,11 +12,10 @@ from wvprompt import images
 from wvprompt.errors import InvalidInputError, TooLargeError
 from wvprompt.progress import Progress, Update, silent
 from wvprompt.prompting.datasets.dataset import Dataset, Skipped, Split, some
-from wvprompt.prompting.datasets.files import File, list_files, tidy
 from wvprompt.prompting.datasets.finder import fold
 from wvprompt.prompting.datasets.layout import Example, label_by_folder, may_be_image
-from wvprompt.prompting.datasets.named import NAMED_SETS, named_files
 from wvprompt.prompting.datasets.pixels import PixelCache
+from wvprompt.prompting.datasets.sources import read_source
 from wvprompt.prompting.datasets.splitting import split
 from wvprompt.prompting.datasets.table import is_table, label_by_table
 
@@ -53,7 +52,7 @@ def open_dataset(
 
     Every image is decoded, so that none can fail later, in the middle of training.
     """
-    name, files = _list(source)
+    name, files = read_source(source)
     candidates = [file for file in files if may_be_image(file)]
     examples = label_by_folder(candidates)
     if tables := [file for file in files if is_table(file.path)]:
@@ -72,27 +71,6 @@ def open_dataset(
     labelled = {example.file.path for example in examples}
     unlabelled = [file.path for file in candidates if file.path not in labelled]
     return _assemble(name, checked, broken, unlabelled)
-
-
-def _list(source: str | Path) -> tuple[str, list[File]]:
-    path = Path(source).expanduser()
-    # A bare name always means the named set. A folder of that name is `./digits`.
-    if source in NAMED_SETS:
-        return str(source), named_files(str(source))
-    if not path.exists():
-        raise InvalidInputError(
-            f"There is no dataset at {str(source)!r}. Give a folder, a zip, a tar, "
-            f"or one of {', '.join(NAMED_SETS)}."
-        )
-    try:
-        if path.is_dir():
-            return path.resolve().name, list_files(path)
-        if is_table(path.name):
-            beside = list_files(path.parent)
-            return path.stem, [f for f in beside if may_be_image(f) or f.path == tidy(path.name)]
-        return path.stem.removesuffix(".tar"), list_files(path)
-    except PermissionError as error:
-        raise InvalidInputError(f"You may not read {error.filename!r}.") from error
 
 
 def _check_classes(examples: Sequence[Example]) -> None:
