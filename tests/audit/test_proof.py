@@ -9,7 +9,7 @@ import pytest
 from tests.claims import NAMES, make_claim, seeded_signs
 from wvprompt.audit.claim import Probe
 from wvprompt.audit.plan import Plan, Query
-from wvprompt.audit.rounds import Replies, conduct, rounds_for
+from wvprompt.audit.rounds import Course
 from wvprompt.errors import InvalidInputError
 from wvprompt.evidence import binomial_tail
 from wvprompt.evidence.reading import read
@@ -27,9 +27,11 @@ def answers(claim, signs, names=NAMES):
     return labels
 
 
-def audit(labels, licences, plan=PLAN, normalisations=()):
-    replies = Replies(labels, len(labels))
-    return conduct(plan, licences, lambda _: replies, rounds_for(normalisations))
+def audit(labels, licences, plan=PLAN, **options):
+    course = Course(plan, licences, **options)
+    for current in course.rounds():
+        course.record(current, labels)
+    return course.outcome(len(labels))
 
 
 @pytest.mark.parametrize("unwanted", [None, "a third class"])
@@ -49,8 +51,9 @@ def test_the_multiplier_is_the_cap_and_not_the_draws_so_far():
         audit({}, many, Plan(make_claim(bits=128, licence_cap=2), 100, 0))
 
 
-def test_every_normalisation_counts_among_the_views_even_if_the_first_decides():
-    outcome = audit(answers(CLAIM, SIGNS), {"north": SIGNS}, normalisations="abc")
+@pytest.mark.parametrize("only", [None, "b"])
+def test_every_normalisation_counts_among_the_views_even_if_it_is_not_sent(only):
+    outcome = audit(answers(CLAIM, SIGNS), {"north": SIGNS}, normalisations="abc", only=only)
     assert outcome.p_value == 1024 * 12 / 2**128
 
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 from wvprompt.audit.claim import Claim
 from wvprompt.audit.plan import Plan, Query, render
-from wvprompt.audit.rounds import Replies, Round, conduct, rounds_for
+from wvprompt.audit.rounds import Course
 from wvprompt.errors import InvalidInputError
 from wvprompt.evidence.outcome import Outcome
 from wvprompt.evidence.reading import Licences
@@ -33,8 +33,8 @@ def audit_function(
     if m < 1:
         raise InvalidInputError("m, the number of triggered samples, must be at least 1.")
     plan = Plan(claim, m, secrets.randbits(63))
-
-    def ask(current: Round) -> Replies:
+    course, sent, problem = Course(plan, licences), 0, None
+    for current in course.rounds():
         labels: dict[Query, str] = {}
         for start in range(0, len(plan.queries), _BATCH):
             batch = plan.queries[start : start + _BATCH]
@@ -45,7 +45,8 @@ def audit_function(
                 )
             labels |= {q: str(a) for q, a in zip(batch, answers, strict=True) if a is not None}
             progress(Update(f"audit ({current.name})", start + len(batch), len(plan.queries)))
-        failed = len(labels) < len(plan.queries)
-        return Replies(labels, len(plan.queries), "the function gave None" if failed else None)
-
-    return conduct(plan, licences, ask, rounds_for())
+        course.record(current, labels)
+        sent += len(plan.queries)
+        if len(labels) < len(plan.queries):
+            problem = "the function gave None"
+    return course.outcome(sent, problem)

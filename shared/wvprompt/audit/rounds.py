@@ -1,13 +1,13 @@
 """The course of an audit: one round of queries for each view, until one decides."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from wvprompt.audit.plan import Plan, Query
 from wvprompt.audit.views import VIEWS, View
 from wvprompt.errors import InvalidInputError
 from wvprompt.evidence.outcome import Outcome
-from wvprompt.evidence.reading import Licences, read
+from wvprompt.evidence.reading import Licences, Reading, read
 from wvprompt.evidence.statistics import ALPHA
 from wvprompt.evidence.verdict import judge
 
@@ -22,41 +22,51 @@ class Round:
         return ", ".join(filter(None, [self.view.name, self.normalisation]))
 
 
-@dataclass(frozen=True)
-class Replies:
-    labels: Mapping[Query, str]
-    sent: int
-    problem: str | None = None  # Why queries got no label.
-    final: bool = False  # No later round can be sent.
+def view_of(round_name: str) -> View:
+    return next(view for view in VIEWS if view.name == round_name.partition(",")[0])
 
 
-def rounds_for(normalisations: Sequence[str] = ()) -> list[Round]:
-    return [Round(view, name) for view in VIEWS for name in list(normalisations) or [None]]
+class Course:
+    """Every p-value is multiplied by all the rounds there could be, so stopping early is sound.
 
+    Choosing `only` one of the `normalisations` saves queries, and leaves that multiplier as it is.
+    """
 
-def conduct(
-    plan: Plan,
-    licences: Licences,
-    ask: Callable[[Round], Replies],
-    rounds: Sequence[Round],
-    licensed_here: Callable[[], Collection[str]] = tuple,
-) -> Outcome:
-    """Stopping early is sound because every p-value is multiplied by all of the `rounds`."""
-    _check(licences, len(plan.claim.probes), plan.claim.licence_cap)
-    readings, sent, problem = [], 0, None
-    for current in rounds:
-        replies = ask(current)
-        readings.append(read(plan, current.name, replies.labels, licences, len(rounds)))
-        sent, problem = sent + replies.sent, replies.problem or problem
-        if readings[-1].p_value <= ALPHA or replies.final:
-            break
-    return judge(
-        readings,
-        queries=sent,
-        problem=problem,
-        complete=len(readings) == len(rounds),
-        licensed_here=licensed_here(),
-    )
+    def __init__(
+        self,
+        plan: Plan,
+        licences: Licences,
+        normalisations: Sequence[str] = (),
+        only: str | None = None,
+    ) -> None:
+        _check(licences, len(plan.claim.probes), plan.claim.licence_cap)
+        self._plan, self._licences = plan, licences
+        names: Sequence[str | None] = normalisations or [None]
+        self._views = len(VIEWS) * len(names)
+        chosen = [only] if only and only in names else names
+        self._rounds = [Round(view, name) for view in VIEWS for name in chosen]
+        self._readings: list[Reading] = []
+
+    def rounds(self) -> Iterator[Round]:
+        """`record` each before taking the next."""
+        for current in self._rounds:
+            yield current
+            if self._readings[-1].p_value <= ALPHA:
+                return
+
+    def record(self, current: Round, labels: Mapping[Query, str]) -> None:
+        self._readings.append(read(self._plan, current.name, labels, self._licences, self._views))
+
+    def outcome(
+        self, queries: int, problem: str | None = None, licensed_here: Collection[str] = ()
+    ) -> Outcome:
+        return judge(
+            self._readings,
+            queries=queries,
+            problem=problem,
+            complete=len(self._readings) == len(self._rounds),
+            licensed_here=licensed_here,
+        )
 
 
 def _check(licences: Licences, bits: int, cap: int) -> None:

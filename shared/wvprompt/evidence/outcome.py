@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from wvprompt.audit.claim import MAX_CLASSES, MAX_CLEAN, MAX_PROBES
+
 Verdict = Literal["copy", "no_evidence", "inconclusive"]
 
 
@@ -17,12 +19,15 @@ class Statistic(BaseModel):
 class Tally(BaseModel):
     """Everything that the licence code's p-value is computed from, and nothing secret."""
 
-    classes: list[str]
+    views: int = Field(ge=1, le=1000, description="How many the audit might have sent.")
+    classes: list[str] = Field(max_length=MAX_CLASSES)
     clean: list[tuple[int, str | None]] = Field(
-        description="Each clean image's class, and the suspect's answer to it."
+        max_length=MAX_CLEAN,
+        description="Each clean image's class, and the suspect's answer to it.",
     )
     probes: list[tuple[int | None, str | None]] = Field(
-        description="The class that the closest licence expects of each probe, and the answer."
+        max_length=MAX_PROBES,
+        description="The class that the closest licence expects of each probe, and the answer.",
     )
 
 

@@ -81,7 +81,10 @@ def read(
         ),
         trigger=_trigger_tests(plan, view, labels, meaning),
         tally=Tally(
-            classes=claim.classes, clean=clean, probes=list(zip(expected, answers, strict=True))
+            views=views,
+            classes=claim.classes,
+            clean=clean,
+            probes=list(zip(expected, answers, strict=True)),
         ),
     )
 

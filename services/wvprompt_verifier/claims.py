@@ -1,0 +1,109 @@
+"""Claims: stored once, before any draw, and never changed."""
+
+import hashlib
+from contextlib import suppress
+
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.orm import Session
+
+from wvprompt import images
+from wvprompt.audit.claim import Claim
+from wvprompt.client.common import Page
+from wvprompt.client.verifier_models import ClaimInfo
+from wvprompt.errors import ConflictError, ForbiddenError, InvalidInputError, NotFoundError
+from wvprompt.evidence import timestamps
+from wvprompt.service.keys import Caller
+from wvprompt.service.paging import Paging, paginate
+from wvprompt_verifier.context import Verifier
+from wvprompt_verifier.tables import ClaimRow, GrantRow
+
+
+def register(context: Verifier, caller: Caller, claim: Claim) -> ClaimInfo:
+    """The id follows from the owner and the contents, so a repeat is no fresh licence cap."""
+    digest = claim.digest()
+    claim_id = hashlib.sha256(f"{caller.account_id} {digest}".encode()).hexdigest()[:24]
+    with suppress(NotFoundError):
+        return get(context, caller, claim_id)
+
+    for name, pictures in (("clean", claim.clean), ("probes", claim.probes)):
+        for index, picture in enumerate(pictures):
+            try:
+                images.decode(picture.png)
+            except InvalidInputError as error:
+                raise InvalidInputError(f"{name}.{index}: {error}") from error
+    content, settings = claim.model_dump_json().encode(), context.settings
+    time_stamp = None
+    if settings.time_stamp_url and settings.time_stamp_roots:
+        roots = settings.time_stamp_roots.read_bytes()
+        time_stamp = timestamps.stamp(content, settings.time_stamp_url, roots)
+
+    context.storage.put(_key(claim_id), context.vault.seal(content))
+    row = ClaimRow(
+        id=claim_id,
+        account_id=caller.account_id,
+        digest=digest,
+        classes=claim.classes,
+        bits=len(claim.probes),
+        has_trigger=claim.trigger is not None,
+        licence_cap=claim.licence_cap,
+        time_stamp=time_stamp,
+    )
+    # Only the same claim, sent twice at once, can conflict.
+    with suppress(ConflictError), context.db.write() as session:
+        session.add(row)
+    return get(context, caller, claim_id)
+
+
+def get(context: Verifier, caller: Caller, claim_id: str) -> ClaimInfo:
+    with context.db.read() as session:
+        return _view(visible(session, caller, claim_id))
+
+
+def list_claims(context: Verifier, caller: Caller, paging: Paging) -> Page[ClaimInfo]:
+    """The caller's own, and those that it may audit."""
+    with context.db.read() as session:
+        rows = select(ClaimRow).where(_visible_to(caller))
+        return paginate(session, rows, ClaimRow.position, paging, _view)
+
+
+def load(context: Verifier, claim_id: str) -> Claim:
+    return Claim.model_validate_json(context.vault.open(context.storage.get(_key(claim_id))))
+
+
+def visible(session: Session, caller: Caller, claim_id: str, *, lock: bool = False) -> ClaimRow:
+    rows = select(ClaimRow).where(ClaimRow.id == claim_id, _visible_to(caller))
+    row = session.scalar(rows.with_for_update(key_share=True) if lock else rows)
+    if row is None:
+        raise NotFoundError(f"There is no claim with the id {claim_id!r}.")
+    return row
+
+
+def owned(session: Session, caller: Caller, claim_id: str, *, lock: bool = False) -> ClaimRow:
+    row = visible(session, caller, claim_id, lock=lock)
+    if row.account_id != caller.account_id:
+        raise ForbiddenError("Only the claim's owner may do this.")
+    return row
+
+
+def _visible_to(caller: Caller) -> ColumnElement[bool]:
+    granted = select(GrantRow.claim_id).where(GrantRow.account_id == caller.account_id)
+    return (ClaimRow.account_id == caller.account_id) | ClaimRow.id.in_(granted)
+
+
+def _key(claim_id: str) -> str:
+    return f"claims/{claim_id}"
+
+
+def _view(row: ClaimRow) -> ClaimInfo:
+    return ClaimInfo(
+        id=row.id,
+        owner=row.owner.name,
+        digest=row.digest,
+        classes=row.classes,
+        bits=row.bits,
+        has_trigger=row.has_trigger,
+        licence_cap=row.licence_cap,
+        licences=row.draws,
+        time_stamped=row.time_stamp is not None,
+        registered_at=row.created_at,
+    )

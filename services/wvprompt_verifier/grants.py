@@ -1,0 +1,61 @@
+"""An audit shows its queries to the suspect, so the owner approves where others may send them."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from wvprompt.audit.urls import is_approved, without_credentials
+from wvprompt.client.common import Page
+from wvprompt.client.verifier_models import Grant, GrantRequest
+from wvprompt.errors import NotFoundError
+from wvprompt.service.keys import Caller
+from wvprompt.service.paging import Paging, paginate
+from wvprompt.service.tables import Account
+from wvprompt_verifier import claims
+from wvprompt_verifier.context import Verifier
+from wvprompt_verifier.tables import ClaimRow, GrantRow
+
+
+def grant(context: Verifier, caller: Caller, claim_id: str, request: GrantRequest) -> Grant:
+    with context.db.write() as session:
+        claim = claims.owned(session, caller, claim_id, lock=True)
+        auditor = session.scalar(select(Account).filter_by(name=request.auditor))
+        if auditor is None:
+            raise NotFoundError(f"This verifier has no account named {request.auditor!r}.")
+        row = _find(session, claim, auditor.id) or GrantRow(claim_id=claim.id, auditor=auditor)
+        row.urls = [without_credentials(url) for url in request.urls]
+        session.add(row)
+    return _view(row)
+
+
+def list_grants(context: Verifier, caller: Caller, claim_id: str, paging: Paging) -> Page[Grant]:
+    """The owner sees them all, and an auditor its own."""
+    with context.db.read() as session:
+        claim = claims.visible(session, caller, claim_id)
+        rows = select(GrantRow).filter_by(claim_id=claim.id)
+        if claim.account_id != caller.account_id:
+            rows = rows.filter_by(account_id=caller.account_id)
+        return paginate(session, rows, GrantRow.id, paging, _view)
+
+
+def revoke(context: Verifier, caller: Caller, claim_id: str, grant_id: str) -> None:
+    with context.db.write() as session:
+        claim = claims.owned(session, caller, claim_id, lock=True)
+        row = session.scalar(select(GrantRow).filter_by(id=grant_id, claim_id=claim.id))
+        if row is None:
+            raise NotFoundError(f"This claim has no grant with the id {grant_id!r}.")
+        session.delete(row)
+
+
+def may_audit(session: Session, account_id: str, claim: ClaimRow, url: str) -> bool:
+    if account_id == claim.account_id:
+        return True
+    row = _find(session, claim, account_id)
+    return row is not None and any(is_approved(url, approved) for approved in row.urls)
+
+
+def _find(session: Session, claim: ClaimRow, account_id: str) -> GrantRow | None:
+    return session.scalar(select(GrantRow).filter_by(claim_id=claim.id, account_id=account_id))
+
+
+def _view(row: GrantRow) -> Grant:
+    return Grant(id=row.id, claim=row.claim_id, auditor=row.auditor.name, urls=row.urls)

@@ -1,0 +1,156 @@
+"""An audit as a durable job: ask, write each answer down, judge and certify."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from sqlalchemy import func, select
+
+from wvprompt.audit.plan import Plan, render
+from wvprompt.audit.protocols import ADAPTERS
+from wvprompt.audit.protocols.base import Adapter, NoAnswerError
+from wvprompt.audit.rounds import Course, Round
+from wvprompt.audit.sender import Sender, StopError
+from wvprompt.audit.suspect import Suspect
+from wvprompt.audit.urls import is_licensed
+from wvprompt.client.verifier_models import Limits
+from wvprompt.evidence.certificate import ClaimFacts, Findings, certify
+from wvprompt.service.outgoing import guarded_client
+from wvprompt.service.tables import now
+from wvprompt_verifier import claims
+from wvprompt_verifier.context import Verifier, signer
+from wvprompt_verifier.journal import UNFINISHED, Journal
+from wvprompt_verifier.licences import signs_of
+from wvprompt_verifier.tables import AuditRow, ClaimRow, LicenceRow
+
+_STEP_SECONDS = 1
+
+
+def unfinished(context: Verifier) -> Sequence[str]:
+    with context.db.read() as session:
+        return session.scalars(select(AuditRow.id).where(UNFINISHED).order_by(AuditRow.id)).all()
+
+
+def fail(context: Verifier, audit_id: str, message: str) -> None:
+    Journal(context, audit_id).end("failed", {"summary": message})
+
+
+def run(context: Verifier, audit_id: str) -> Iterator[None]:
+    journal = Journal(context, audit_id)
+    audit = journal.begin()
+    if not (audit and audit.sealed_suspect and audit.started_at):
+        return
+    suspect = Suspect.model_validate_json(context.vault.open(audit.sealed_suspect))
+    limits, settings = Limits(**audit.limits), context.settings
+    plan = Plan(claims.load(context, audit.claim_id), limits.m, audit.seed)
+    licences = {row.licensee: signs_of(context, row) for row in _licences(context, audit)}
+    journal.note(queries_per_view=len(plan.queries))
+
+    with guarded_client(
+        settings, seconds=settings.reply_seconds, max_reply_bytes=settings.max_reply_bytes
+    ) as http:
+        sender = Sender(
+            http,
+            suspect,
+            spend=lambda: journal.spend(limits.budget),
+            hold=journal.hold,
+            rate=limits.rate,
+            deadline=audit.started_at.timestamp() + limits.deadline,
+            not_before=audit.not_before,
+            has_answered=audit.view is not None,
+        )
+        try:
+            adapter = _adapter(audit, suspect, sender, journal)
+        except (NoAnswerError, StopError) as error:
+            course = Course(plan, licences)
+            course.record(next(course.rounds()), {})
+            return _finish(context, audit, suspect, course, f"on reading metadata, {error}")
+
+        course = Course(plan, licences, adapter.normalisations, suspect.normalisation)
+        problems: Counter[str] = Counter()
+        stopped = None
+        for current in course.rounds():
+            try:
+                yield from _ask(plan, current, adapter, sender, journal)
+            except StopError as error:
+                stopped = str(error)
+            answers = journal.answers(current.name)
+            course.record(current, {query: a.label for query, a in answers.items() if a.label})
+            problems.update(answer.problem for answer in answers.values() if answer.problem)
+            if stopped:
+                break
+    commonest = max(problems, key=problems.__getitem__, default=None)
+    _finish(context, audit, suspect, course, stopped or commonest)
+
+
+def _adapter(audit: AuditRow, suspect: Suspect, sender: Sender, journal: Journal) -> Adapter:
+    kind, description = ADAPTERS[suspect.protocol], audit.description
+    if description is None:
+        description = kind.describe(suspect, sender.get)
+        journal.note(description=description)
+    return kind(suspect, description)
+
+
+def _ask(
+    plan: Plan, current: Round, adapter: Adapter, sender: Sender, journal: Journal
+) -> Iterator[None]:
+    known, last_step = journal.answers(current.name), time.monotonic()
+    for query in plan.queries:
+        if query in known:
+            continue
+        request = adapter.request(render(plan.claim, query, current.view), current.normalisation)
+        try:
+            label, problem = sender.ask(request, adapter.label), None
+        except NoAnswerError as error:
+            label, problem = None, str(error)
+        journal.save(current.name, query, label, problem)
+        if time.monotonic() - last_step > _STEP_SECONDS:
+            yield
+            last_step = time.monotonic()
+
+
+def _licences(context: Verifier, audit: AuditRow) -> Sequence[LicenceRow]:
+    drawn = select(LicenceRow).filter_by(claim_id=audit.claim_id).order_by(LicenceRow.serial)
+    with context.db.read() as session:
+        return session.scalars(drawn.where(LicenceRow.serial <= audit.draws)).all()
+
+
+def _finish(
+    context: Verifier, audit: AuditRow, suspect: Suspect, course: Course, problem: str | None
+) -> None:
+    # Read afresh: a URL that was licensed while the audit ran counts for the suspect.
+    licences = {row.licensee: row for row in _licences(context, audit)}
+    here = [
+        name for name, row in licences.items() if any(is_licensed(suspect.url, u) for u in row.urls)
+    ]
+    with context.db.read() as session:
+        claim = session.get_one(ClaimRow, audit.claim_id)
+        queries = session.get_one(AuditRow, audit.id).queries
+        count = select(func.count())
+        facts = ClaimFacts(
+            id=claim.id,
+            sha256=claim.digest,
+            owner=claim.owner.name,
+            registered_at=claim.created_at,
+            time_stamp=claim.time_stamp,
+            licence_cap=claim.licence_cap,
+            owners_claims=session.scalar(count.where(ClaimRow.account_id == claim.account_id)),
+            audits=session.scalar(count.where(AuditRow.claim_id == claim.id)),
+        )
+    outcome = course.outcome(queries, problem, here)
+    findings = Findings(
+        audit=audit.id,
+        claim=facts,
+        suspect=suspect.form(),
+        started_at=audit.started_at,
+        finished_at=now(),
+        licence_drawn_at=licences[outcome.licensee].drawn_at if outcome.licensee else None,
+        outcome=outcome,
+    )
+    Journal(context, audit.id).end(
+        "done",
+        outcome.model_dump(exclude={"tally"}),
+        finished_at=findings.finished_at,
+        certificate=json.dumps(certify(findings, signer(context))).encode(),
+    )

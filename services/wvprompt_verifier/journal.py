@@ -1,0 +1,67 @@
+"""What a running audit writes down, so that a restart loses nothing and repeats nothing."""
+
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import ColumnElement, select, update
+from sqlalchemy.orm import Session
+
+from wvprompt.audit.plan import Query
+from wvprompt.audit.sender import StopError
+from wvprompt.client.verifier_models import StoredQuery
+from wvprompt.errors import ConflictError
+from wvprompt.service.tables import now
+from wvprompt_verifier.audits import stored_query
+from wvprompt_verifier.context import Verifier
+from wvprompt_verifier.tables import AnswerRow, AuditRow
+
+UNFINISHED = AuditRow.status.in_(("queued", "running"))
+
+
+class Journal:
+    """Each change applies only to an unfinished audit: a displaced worker may still be running."""
+
+    def __init__(self, context: Verifier, audit_id: str) -> None:
+        self._context, self._id = context, audit_id
+
+    def begin(self) -> AuditRow | None:
+        with self._context.db.write() as session:
+            rows = select(AuditRow).where(AuditRow.id == self._id, UNFINISHED)
+            if row := session.scalar(rows.with_for_update(key_share=True)):
+                row.status, row.started_at = "running", row.started_at or now()
+        return row
+
+    def note(self, *conditions: ColumnElement[bool], **values: Any) -> bool:
+        with self._context.db.write() as session:
+            return self._update(session, *conditions, **values)
+
+    def spend(self, budget: int) -> None:
+        if not self.note(AuditRow.queries < budget, queries=AuditRow.queries + 1):
+            raise StopError(f"the audit spent its budget of {budget:,} queries")
+
+    def hold(self, until: float) -> None:
+        self.note(not_before=until)
+
+    def answers(self, view: str) -> dict[Query, StoredQuery]:
+        with self._context.db.read() as session:
+            rows = session.scalars(select(AnswerRow).filter_by(audit_id=self._id, view=view))
+            stored = [stored_query(self._context, row) for row in rows]
+        return {Query(answer.kind, answer.item): answer for answer in stored}
+
+    def save(self, view: str, query: Query, label: str | None, problem: str | None) -> None:
+        sealed = None if label is None else self._context.vault.seal(label.encode())
+        row = AnswerRow(
+            audit_id=self._id, view=view, sealed_label=sealed, problem=problem, **query._asdict()
+        )
+        # Where two workers asked, the first answer stands.
+        with suppress(ConflictError), self._context.db.write() as session:
+            if self._update(session, view=view):
+                session.add(row)
+
+    def end(self, status: str, result: dict[str, Any], **values: Any) -> None:
+        values.setdefault("finished_at", now())
+        self.note(status=status, result=result, sealed_suspect=None, **values)
+
+    def _update(self, session: Session, *conditions: ColumnElement[bool], **values: Any) -> bool:
+        rows = update(AuditRow).where(AuditRow.id == self._id, UNFINISHED, *conditions)
+        return session.scalar(rows.values(values).returning(AuditRow.id)) is not None

@@ -1,0 +1,74 @@
+"""Claims, with their licences and grants."""
+
+from fastapi import APIRouter
+
+from wvprompt.audit.claim import Claim
+from wvprompt.client.common import Page
+from wvprompt.client.verifier_models import (
+    ClaimInfo,
+    Grant,
+    GrantRequest,
+    Licence,
+    LicenceRequest,
+    RestoreRequest,
+)
+from wvprompt.service.access import Developer
+from wvprompt.service.paging import PagingQuery
+from wvprompt_verifier import claims, grants, licences
+from wvprompt_verifier.routes import Auditor, Ctx
+
+router = APIRouter(prefix="/claims", tags=["claims"])
+
+
+@router.post("", status_code=201)
+def register_claim(body: Claim, context: Ctx, caller: Developer) -> ClaimInfo:
+    """A claim is never changed or deleted. Sent again, it gives the same id."""
+    return claims.register(context, caller, body)
+
+
+@router.get("")
+def list_claims(context: Ctx, caller: Auditor, paging: PagingQuery) -> Page[ClaimInfo]:
+    """Your own claims, and those that you may audit."""
+    return claims.list_claims(context, caller, paging)
+
+
+@router.get("/{claim_id}")
+def get_claim(claim_id: str, context: Ctx, caller: Auditor) -> ClaimInfo:
+    return claims.get(context, caller, claim_id)
+
+
+@router.post("/{claim_id}/licences", status_code=201)
+def issue_licence(claim_id: str, body: LicenceRequest, context: Ctx, caller: Developer) -> Licence:
+    """Draws the licensee's signs. Sent again, it gives the same licence and adds its URLs."""
+    return licences.issue(context, caller, claim_id, body)
+
+
+@router.get("/{claim_id}/licences")
+def list_licences(
+    claim_id: str, context: Ctx, caller: Developer, paging: PagingQuery
+) -> Page[Licence]:
+    return licences.list_licences(context, caller, claim_id, paging)
+
+
+@router.post("/{claim_id}/receipts", status_code=201)
+def restore_licence(
+    claim_id: str, body: RestoreRequest, context: Ctx, caller: Developer
+) -> Licence:
+    """Puts back a licence that was drawn after the backup from which this verifier was restored."""
+    return licences.restore(context, caller, claim_id, body)
+
+
+@router.post("/{claim_id}/grants", status_code=201)
+def grant(claim_id: str, body: GrantRequest, context: Ctx, caller: Developer) -> Grant:
+    """Lets another account audit these URLs with the claim."""
+    return grants.grant(context, caller, claim_id, body)
+
+
+@router.get("/{claim_id}/grants")
+def list_grants(claim_id: str, context: Ctx, caller: Auditor, paging: PagingQuery) -> Page[Grant]:
+    return grants.list_grants(context, caller, claim_id, paging)
+
+
+@router.delete("/{claim_id}/grants/{grant_id}", status_code=204)
+def revoke_grant(claim_id: str, grant_id: str, context: Ctx, caller: Developer) -> None:
+    grants.revoke(context, caller, claim_id, grant_id)

@@ -1,0 +1,28 @@
+"""The verifier's own settings."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, FilePath, model_validator
+
+from wvprompt.service.settings import ServiceSettings
+
+
+class Settings(ServiceSettings):
+    service = "verifier"
+    migrations = Path(__file__).with_name("migrations")
+
+    # An audit mostly waits for its suspect.
+    job_slots: int = Field(8, ge=0)
+    reply_seconds: float = Field(30, gt=0)
+    max_reply_bytes: int = Field(1 << 20, ge=1)
+
+    # An RFC 3161 authority, and a PEM file of the root certificates that its stamps must chain to.
+    time_stamp_url: str | None = Field(None, pattern="^https?://")
+    time_stamp_roots: FilePath | None = None
+
+    @model_validator(mode="after")
+    def _authority_has_roots(self) -> Self:
+        if (self.time_stamp_url is None) != (self.time_stamp_roots is None):
+            raise ValueError("time_stamp_url and time_stamp_roots go together")
+        return self

@@ -1,0 +1,12 @@
+"""A wvprompt provider's `/classify`."""
+
+from typing import Any
+
+from wvprompt.audit.protocols.base import Adapter, NoAnswerError, as_label
+
+
+class Own(Adapter):
+    def label(self, reply: Any) -> str:
+        if not isinstance(reply, dict) or "label" not in reply:
+            raise NoAnswerError("the reply has no `label`; another protocol may fit this API")
+        return as_label(reply["label"])

@@ -1,0 +1,47 @@
+"""RFC 3161 time stamps: an outside witness that a claim existed before its licences."""
+
+import hashlib
+from datetime import UTC, datetime
+
+import httpx
+from cryptography import x509
+from rfc3161_client import (
+    HashAlgorithm,
+    TimestampRequestBuilder,
+    VerificationError,
+    VerifierBuilder,
+    decode_timestamp_response,
+)
+
+from wvprompt.errors import InvalidInputError, UnavailableError
+
+
+def stamp(data: bytes, url: str, roots: bytes) -> bytes:
+    """The authority's DER reply, checked against its PEM `roots`. It sees only a hash."""
+    request = TimestampRequestBuilder(data, HashAlgorithm.SHA256).build()
+    headers = {"Content-Type": "application/timestamp-query"}
+    try:
+        reply = httpx.post(url, content=request.as_bytes(), headers=headers, timeout=20)
+        token = reply.raise_for_status().content
+        stamped_at(token, hashlib.sha256(data).digest(), roots, request.nonce)
+    except httpx.HTTPError as error:
+        raise UnavailableError("The time-stamping authority did not answer. Try again.") from error
+    except InvalidInputError as error:
+        raise UnavailableError(
+            f"The time-stamping authority's reply is unusable. {error}"
+        ) from error
+    return token
+
+
+def stamped_at(token: bytes, digest: bytes, roots: bytes, nonce: int | None = None) -> datetime:
+    """When an authority under these PEM `roots` saw this SHA-256 digest."""
+    try:
+        trusted = x509.load_pem_x509_certificates(roots)
+    except ValueError:
+        raise InvalidInputError("The authority's root is not a PEM certificate.") from None
+    try:
+        response = decode_timestamp_response(token)
+        VerifierBuilder(roots=trusted, nonce=nonce).build().verify(response, digest)
+    except (ValueError, VerificationError) as error:
+        raise InvalidInputError(f"The time stamp does not hold: {error}") from error
+    return response.tst_info.gen_time.replace(tzinfo=UTC)

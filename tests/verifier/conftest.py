@@ -1,0 +1,53 @@
+import itertools
+from dataclasses import dataclass
+
+import pytest
+
+from tests.claims import NAMES, Model, make_claim
+from tests.servers import Server
+from tests.suspects import Suspects
+from wvprompt.audit.claim import Claim
+from wvprompt.client.verifier import VerifierClient
+
+_seeds = itertools.count(1)
+
+
+@dataclass
+class Leak:
+    """A registered claim with two licences, of which the second has leaked."""
+
+    id: str
+    claim: Claim
+    copy: Model
+    per_view: int = 40 + 24 + 16
+
+
+def make_leak(client, **fields):
+    claim = make_claim(NAMES[:3], bits=40, seed=next(_seeds), **fields)
+    claim_id = client.register(claim).id
+    client.license(claim_id, "Honest Ltd")
+    return Leak(claim_id, claim, Model(claim, client.license(claim_id, "Leaky <b>Inc</b>").signs))
+
+
+@pytest.fixture(scope="session")
+def verifier(tmp_path_factory):
+    home = tmp_path_factory.mktemp("verifier")
+    with Server("verifier", home, allow_outgoing="127.0.0.1/32", max_reply_bytes=50_000) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def owner(verifier):
+    with VerifierClient(verifier.url, verifier.key) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def suspects():
+    with Suspects() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def leak(owner):
+    return make_leak(owner)
