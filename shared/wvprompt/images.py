@@ -186,7 +186,7 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     """Viewers ignore a profile that is damaged or is for other channels, and so do we."""
     try:
         return ImageCms.buildTransform(
-            io.BytesIO(profile),  # type: ignore[arg-type]
+            io.BytesIO(profile),
             ImageCms.createProfile("sRGB"),
             mode,
             "RGB",

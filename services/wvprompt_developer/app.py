@@ -1,0 +1,28 @@
+"""The developer service: datasets in, licensed prompts out."""
+
+from fastapi import FastAPI
+
+from wvprompt.service.app import build_app
+from wvprompt.service.context import Context
+from wvprompt.service.jobs import working
+from wvprompt_developer.routes import connections, datasets, jobs, prompts
+from wvprompt_developer.settings import Settings
+from wvprompt_developer.trash import empty_trash
+from wvprompt_developer.worker import JOBS
+
+__all__ = ["JOBS", "create_app"]
+
+# An upload is held in memory, and a bundle is far larger than its prompt.
+MAX_PROMPT_BYTES = 512 * 2**20
+
+
+def create_app(settings: Settings) -> FastAPI:
+    context = Context(settings)
+    empty_trash(context)
+    return build_app(
+        context,
+        [datasets.router, jobs.router, prompts.router, connections.router],
+        description="Train a watermarked prompt on your images, license it, and publish it.",
+        body_limits={"/datasets": settings.max_upload_bytes, "/prompts": MAX_PROMPT_BYTES},
+        background=working(context, JOBS),
+    )

@@ -1,0 +1,96 @@
+"""Each account's verifier and provider, which are other parties with keys of their own."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from pydantic import BaseModel
+from sqlalchemy import delete, select
+
+from wvprompt.client.base import BaseClient
+from wvprompt.client.common import Page, Role
+from wvprompt.client.developer_models import Connection, ConnectionRequest, Peer
+from wvprompt.errors import (
+    BlockedError,
+    ConflictError,
+    ForbiddenError,
+    InvalidInputError,
+    NotFoundError,
+    UnauthorizedError,
+    WvpromptError,
+)
+from wvprompt.service.context import Context
+from wvprompt.service.keys import Caller
+from wvprompt.service.outgoing import guarded_client
+from wvprompt_developer.settings import Settings
+from wvprompt_developer.tables import ConnectionRow
+
+C = TypeVar("C", bound=BaseClient)
+
+
+class _Ready(BaseModel):
+    service: str
+
+
+def connect(
+    context: Context[Settings], caller: Caller, service: Peer, request: ConnectionRequest
+) -> Connection:
+    """Save the connection, once its URL and key are seen to work."""
+    key = request.key.get_secret_value()
+    try:
+        with guarded_client(context.settings, seconds=10) as http:
+            client = BaseClient(request.url, key, http=http, retries=0)
+            found, roles = client.call(_Ready, "GET", "/readyz").service, client.whoami().roles
+    except BlockedError:
+        raise
+    except WvpromptError as error:
+        raise InvalidInputError(f"That {service} cannot be used: {error}") from error
+    if found != service:
+        raise InvalidInputError(f"That URL is a {found}'s, not a {service}'s.")
+    if Role.DEVELOPER not in roles:
+        raise InvalidInputError(f"That key does not have the role developer at the {service}.")
+    return save_connection(context, caller.account_id, service, client.url, key)
+
+
+def save_connection(
+    context: Context[Settings], account_id: str, service: Peer, url: str, key: str
+) -> Connection:
+    """Asks nothing of the other service, so a first set-up can run before that has started."""
+    sealed = context.vault.seal(key.encode())
+    with context.db.write() as session:
+        session.merge(
+            ConnectionRow(account_id=account_id, service=service, url=url, sealed_key=sealed)
+        )
+    return Connection(service=service, url=url)
+
+
+def list_connections(context: Context[Settings], caller: Caller) -> Page[Connection]:
+    mine = select(ConnectionRow).filter_by(account_id=caller.account_id)
+    with context.db.read() as session:
+        rows = session.scalars(mine.order_by(ConnectionRow.service))
+        items = [Connection.model_validate(row, from_attributes=True) for row in rows]
+    return Page(items=items, next=None)
+
+
+def disconnect(context: Context[Settings], caller: Caller, service: Peer) -> None:
+    with context.db.write() as session:
+        session.execute(
+            delete(ConnectionRow).filter_by(account_id=caller.account_id, service=service)
+        )
+
+
+@contextmanager
+def calling(
+    context: Context[Settings], caller: Caller, service: Peer, client: type[C]
+) -> Iterator[C]:
+    with context.db.read() as session:
+        row = session.get(ConnectionRow, (caller.account_id, service))
+    if row is None:
+        raise ConflictError(f"Your account has no {service}. Set one at /connections/{service}.")
+    key = context.vault.open(row.sealed_key).decode()
+    try:
+        with guarded_client(context.settings) as http:
+            yield client(row.url, key, http=http)
+    except (UnauthorizedError, ForbiddenError, NotFoundError) as error:
+        # Passed on as they are, these would read as faults in the caller's own key or ids.
+        raise ConflictError(f"Your {service} at {row.url} refused: {error}") from error

@@ -1,0 +1,171 @@
+"""Datasets: checked as they arrive, and kept as the archive that was sent."""
+
+import hashlib
+import io
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from sqlalchemy import select
+
+from wvprompt import images
+from wvprompt.client.common import Page
+from wvprompt.client.developer_models import (
+    UNFINISHED,
+    BrokenImage,
+    DatasetClass,
+    DatasetContents,
+    DatasetInfo,
+)
+from wvprompt.errors import ConflictError, NotFoundError
+from wvprompt.progress import Progress
+from wvprompt.prompting.datasets import Dataset, open_dataset
+from wvprompt.service.context import Context
+from wvprompt.service.idempotency import Reserver
+from wvprompt.service.keys import Caller
+from wvprompt.service.paging import Paging, paginate
+from wvprompt_developer.settings import Settings
+from wvprompt_developer.tables import DatasetRow, JobRow, SampleRow, TrashRow, owned
+from wvprompt_developer.trash import empty_trash
+
+SAMPLES_PER_CLASS = 4
+SAMPLE_SIDE = 128
+BROKEN_SHOWN = 1000
+
+# Each check may hold one image of the largest size allowed.
+_checking = threading.BoundedSemaphore(2)
+
+
+def add_dataset(
+    context: Context[Settings], caller: Caller, name: str, archive: IO[bytes], once: Reserver
+) -> DatasetInfo:
+    with tempfile.NamedTemporaryFile() as copy:
+        shutil.copyfileobj(archive, copy)
+        copy.seek(0)
+        digest = hashlib.file_digest(copy, "sha256").hexdigest()
+        return _add(context, caller, name, Path(copy.name), once.id_for(f"{digest} {name}"))
+
+
+def add_named_dataset(
+    context: Context[Settings], caller: Caller, name: str, once: Reserver
+) -> DatasetInfo:
+    return _add(context, caller, name, name, once.id_for(name))
+
+
+def get_dataset(context: Context[Settings], caller: Caller, dataset_id: str) -> DatasetInfo:
+    with context.db.read() as session:
+        return dataset_view(owned(session, DatasetRow, caller, dataset_id))
+
+
+def list_datasets(context: Context[Settings], caller: Caller, paging: Paging) -> Page[DatasetInfo]:
+    mine = select(DatasetRow).filter_by(account_id=caller.account_id)
+    with context.db.read() as session:
+        return paginate(session, mine, DatasetRow.id, paging, dataset_view)
+
+
+def get_sample(context: Context[Settings], caller: Caller, dataset_id: str, number: int) -> bytes:
+    with context.db.read() as session:
+        owned(session, DatasetRow, caller, dataset_id)
+        sample = session.get(SampleRow, (dataset_id, number))
+    if sample is None:
+        raise NotFoundError(f"This dataset has no sample {number}.")
+    return sample.jpeg
+
+
+def delete_dataset(context: Context[Settings], caller: Caller, dataset_id: str) -> None:
+    users = select(JobRow.id).filter_by(dataset_id=dataset_id).where(JobRow.status.in_(UNFINISHED))
+    with context.db.write() as session:
+        row = owned(session, DatasetRow, caller, dataset_id, lock=True)
+        if job_id := session.scalar(users):
+            raise ConflictError(f"Job {job_id} uses this dataset. Cancel it, or let it end.")
+        session.delete(row)
+        session.add(TrashRow(key=f"datasets/{dataset_id}"))
+    empty_trash(context)
+
+
+@contextmanager
+def opened(context: Context[Settings], dataset_id: str, progress: Progress) -> Iterator[Dataset]:
+    """For a job, which has already settled whether broken images may be skipped."""
+    with context.db.read() as session:
+        row = session.get(DatasetRow, dataset_id)
+    if row is None:
+        raise NotFoundError("The job's dataset was deleted.")
+    if row.named:
+        yield open_dataset(row.name, progress=progress)
+        return
+    with context.storage.local(_archive_key(dataset_id)) as path:
+        yield open_dataset(path, skip_broken=True, progress=progress)
+
+
+def dataset_view(row: DatasetRow) -> DatasetInfo:
+    return DatasetInfo(id=row.id, name=row.name, created_at=row.created_at, **row.contents)
+
+
+def _archive_key(dataset_id: str) -> str:
+    return f"datasets/{dataset_id}/archive"
+
+
+def _add(
+    context: Context[Settings], caller: Caller, name: str, source: str | Path, dataset_id: str
+) -> DatasetInfo:
+    with context.db.read() as session:
+        if row := session.get(DatasetRow, dataset_id):
+            return dataset_view(row)
+    with _checking:
+        dataset = open_dataset(source, skip_broken=True)
+        dataset.require_trainable()
+        contents, samples = _describe(dataset)
+    if isinstance(source, Path):
+        with source.open("rb") as archive:
+            context.storage.put(_archive_key(dataset_id), archive)
+    row = DatasetRow(
+        id=dataset_id,
+        account_id=caller.account_id,
+        name=name,
+        named=isinstance(source, str),
+        contents=contents.model_dump(),
+    )
+    with context.db.write() as session:
+        if twin := session.get(DatasetRow, dataset_id):  # a retry overtook this request
+            return dataset_view(twin)
+        session.add(row)
+        session.flush()
+        session.add_all(
+            SampleRow(dataset_id=dataset_id, number=number, jpeg=jpeg)
+            for number, jpeg in enumerate(samples)
+        )
+    return dataset_view(row)
+
+
+def _describe(dataset: Dataset) -> tuple[DatasetContents, list[bytes]]:
+    classes: list[DatasetClass] = []
+    samples: list[bytes] = []
+    counts = (split.counts() for split in (dataset.train, dataset.val, dataset.test))
+    for label, (name, train, val, test) in enumerate(zip(dataset.classes, *counts, strict=True)):
+        shown = np.flatnonzero(dataset.everything.labels == label)[:SAMPLES_PER_CLASS].tolist()
+        numbers = list(range(len(samples), len(samples) + len(shown)))
+        samples += [_thumbnail(dataset.everything.file(index).read()) for index in shown]
+        classes.append(DatasetClass(name=name, train=train, val=val, test=test, samples=numbers))
+    contents = DatasetContents(
+        images=len(dataset.everything),
+        classes=classes,
+        broken=len(dataset.skipped),
+        broken_images=[
+            BrokenImage(path=item.path, reason=item.reason)
+            for item in dataset.skipped[:BROKEN_SHOWN]
+        ],
+        warnings=dataset.warnings,
+    )
+    return contents, samples
+
+
+def _thumbnail(data: bytes) -> bytes:
+    image, buffer = images.decode(data, side=SAMPLE_SIDE), io.BytesIO()
+    image.thumbnail((SAMPLE_SIDE, SAMPLE_SIDE))
+    image.save(buffer, "JPEG", quality=90)
+    return buffer.getvalue()

@@ -1,0 +1,161 @@
+"""Starting, watching and ending jobs. `worker` runs them."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from wvprompt.client.common import Page
+from wvprompt.client.developer_models import (
+    UNFINISHED,
+    DatasetInfo,
+    History,
+    Job,
+    JobProgress,
+    JobRequest,
+    JobStatus,
+    PromptInfo,
+)
+from wvprompt.errors import ConflictError, InvalidInputError
+from wvprompt.prompting.backbones import resolve
+from wvprompt.prompting.datasets.dataset import some
+from wvprompt.prompting.recipe import Recipe, make_recipe
+from wvprompt.service.context import Context
+from wvprompt.service.idempotency import Reserver
+from wvprompt.service.keys import Caller
+from wvprompt.service.paging import Paging, paginate
+from wvprompt.service.tables import now
+from wvprompt_developer.datasets import dataset_view
+from wvprompt_developer.prompts import prompt_view
+from wvprompt_developer.settings import Settings
+from wvprompt_developer.tables import DatasetRow, JobRow, PromptRow, TrashRow, owned
+from wvprompt_developer.trash import empty_trash
+
+
+def start_job(
+    context: Context[Settings], caller: Caller, request: JobRequest, once: Reserver
+) -> Job:
+    """Whatever can be seen to be wrong is refused here, before the job waits its turn."""
+    job_id = once.id_for(request.model_dump_json())
+    with context.db.write() as session:
+        # Locked, so that neither is deleted until this job is there to prevent it.
+        dataset = dataset_view(owned(session, DatasetRow, caller, request.dataset, lock=True))
+        if row := session.get(JobRow, job_id):
+            return job_view(context, row)
+        source = None
+        if request.prompt:
+            source = prompt_view(owned(session, PromptRow, caller, request.prompt, lock=True))
+        recipe = _recipe(request, source)
+        _check_backbone(recipe.backbone, context.settings.backbones)
+        _check_dataset(dataset, request, recipe, source)
+        row = JobRow(
+            id=job_id,
+            account_id=caller.account_id,
+            kind="embed" if source else "train",
+            name=request.name or (source or dataset).name,
+            dataset_id=dataset.id,
+            source_id=request.prompt,
+            sealed_recipe=context.vault.seal(recipe.model_dump_json().encode()),
+            status="queued",
+            progress=JobProgress().model_dump(),
+            history=[],
+            warnings=dataset.warnings,
+        )
+        session.add(row)
+    context.job_added.set()
+    return job_view(context, row)
+
+
+def get_job(context: Context[Settings], caller: Caller, job_id: str) -> Job:
+    with context.db.read() as session:
+        return job_view(context, owned(session, JobRow, caller, job_id))
+
+
+def get_history(context: Context[Settings], caller: Caller, job_id: str) -> History:
+    with context.db.read() as session:
+        return History.model_validate({"points": owned(session, JobRow, caller, job_id).history})
+
+
+def list_jobs(context: Context[Settings], caller: Caller, paging: Paging) -> Page[Job]:
+    mine = select(JobRow).filter_by(account_id=caller.account_id)
+    with context.db.read() as session:
+        return paginate(session, mine, JobRow.id, paging, lambda row: job_view(context, row))
+
+
+def cancel_job(context: Context[Settings], caller: Caller, job_id: str) -> Job:
+    with context.db.write() as session:
+        row = owned(session, JobRow, caller, job_id, lock=True)
+        if row.status in UNFINISHED:
+            end(session, row, "cancelled")
+        elif row.status != "cancelled":
+            raise ConflictError(f"This job has already ended, as {row.status}.")
+    empty_trash(context)
+    return job_view(context, row)
+
+
+def end(session: Session, row: JobRow, status: JobStatus) -> None:
+    row.status, row.ended_at = status, now()
+    finished = {"fraction": 1} if status == "done" else {}
+    row.progress = row.progress | {"stage": status, "seconds_left": None} | finished
+    session.add(TrashRow(key=f"jobs/{row.id}"))
+
+
+def job_view(context: Context[Settings], row: JobRow) -> Job:
+    return Job.model_validate(
+        {
+            "id": row.id,
+            "kind": row.kind,
+            "name": row.name,
+            "dataset": row.dataset_id,
+            "source": row.source_id,
+            "recipe": Recipe.model_validate_json(context.vault.open(row.sealed_recipe)),
+            "status": row.status,
+            "progress": row.progress,
+            "warnings": row.warnings,
+            "prompt": row.prompt_id,
+            "error": row.error,
+            "created_at": row.created_at,
+            "ended_at": row.ended_at,
+        }
+    )
+
+
+def _recipe(request: JobRequest, source: PromptInfo | None) -> Recipe:
+    if unknown := sorted(request.overrides.keys() - Recipe.model_fields.keys()):
+        raise InvalidInputError(f"A recipe has no such settings: {some(unknown)}.")
+    if source is None:
+        return make_recipe(request.recipe, **request.overrides)
+    fixed = {"backbone": source.backbone, "mapping": source.mapping}
+    fixed |= source.geometry.model_dump(exclude={"crop"})
+    if changed := [name for name in fixed if request.overrides.get(name) is not None]:
+        raise InvalidInputError(f"Embedding cannot change a prompt's {some(changed)}.")
+    recipe = make_recipe(request.recipe, **request.overrides | fixed)
+    if not recipe.code_bits:
+        raise InvalidInputError("With `code_bits` at 0 there is nothing to embed.")
+    return recipe
+
+
+def _check_backbone(backbone: str, allowed: Sequence[str]) -> None:
+    if resolve(backbone) not in map(resolve, allowed):
+        raise InvalidInputError(
+            f"This service does not allow the backbone {backbone!r}. It allows "
+            f"{', '.join(allowed)}, and its operator can add to WVPROMPT_BACKBONES."
+        )
+
+
+def _check_dataset(
+    dataset: DatasetInfo, request: JobRequest, recipe: Recipe, source: PromptInfo | None
+) -> None:
+    if dataset.broken and not request.skip_broken:
+        raise InvalidInputError(
+            f"The dataset has broken images ({dataset.broken:,}): "
+            f"{some([image.path for image in dataset.broken_images])}. "
+            "Upload it again without them, or set `skip_broken`."
+        )
+    classes = [item.name for item in dataset.classes]
+    if recipe.target is not None and recipe.target not in classes:
+        raise InvalidInputError(f"The target {recipe.target!r} is not one of {some(classes, 20)}.")
+    if source and (unknown := sorted(set(classes) - set(source.classes))):
+        raise InvalidInputError(
+            f"The dataset has classes that the prompt does not: {some(unknown)}."
+        )

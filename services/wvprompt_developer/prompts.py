@@ -1,0 +1,140 @@
+"""An account's prompts. Each is stored encrypted, as a bundle or as an uploaded prompt file."""
+
+import hashlib
+import secrets
+
+from sqlalchemy import select
+
+from wvprompt.client.common import Page
+from wvprompt.client.developer_models import UNFINISHED, PromptFacts, PromptInfo
+from wvprompt.errors import ConflictError
+from wvprompt.images import encode_png
+from wvprompt.marks.bundle import Bundle
+from wvprompt.prompting.promptfile import PromptFile
+from wvprompt.service.context import Context
+from wvprompt.service.idempotency import Reserver
+from wvprompt.service.keys import Caller
+from wvprompt.service.paging import Paging, paginate
+from wvprompt_developer.settings import Settings
+from wvprompt_developer.tables import JobRow, PromptRow, TrashRow, owned
+from wvprompt_developer.trash import empty_trash
+
+
+def add_prompt(
+    context: Context[Settings], caller: Caller, name: str, data: bytes, once: Reserver
+) -> PromptInfo:
+    """Take in an owner's bundle, or a prompt file that a job can then give a code."""
+    content = Bundle.from_bytes(data) if _is_bundle(data) else PromptFile.from_bytes(data)
+    prompt_id = once.id_for(f"{hashlib.sha256(data).hexdigest()} {name}")
+    with context.db.read() as session:
+        if row := session.get(PromptRow, prompt_id):
+            return prompt_view(row)
+    row = store(context, prompt_id, caller.account_id, name, content)
+    with context.db.write() as session:
+        session.add(row)
+    return prompt_view(row)
+
+
+def store(
+    context: Context[Settings],
+    prompt_id: str,
+    account_id: str,
+    name: str,
+    content: Bundle | PromptFile,
+) -> PromptRow:
+    """Write the file, and return its row for the caller to commit."""
+    file, report = (
+        (content.prompt, content.report) if isinstance(content, Bundle) else (content, None)
+    )
+    header = file.header
+    facts = PromptFacts(
+        backbone=header.backbone,
+        classes=header.classes,
+        geometry=header.geometry,
+        mapping=header.mapping,
+        report=report,
+    )
+    # A key of its own, so that a displaced worker cannot overwrite secrets that are in use.
+    key = f"prompts/{prompt_id}/{secrets.token_hex(8)}"
+    context.storage.put(key, context.vault.seal(content.to_bytes()))
+    return PromptRow(
+        id=prompt_id,
+        account_id=account_id,
+        name=name,
+        facts=facts.model_dump(mode="json"),
+        file_key=key,
+        sealed_picture=context.vault.seal(encode_png(file.picture())),
+    )
+
+
+def load(context: Context[Settings], row: PromptRow) -> Bundle | PromptFile:
+    data = _read(context, row)
+    return Bundle.from_bytes(data) if row.facts["report"] else PromptFile.from_bytes(data)
+
+
+def load_bundle(context: Context[Settings], row: PromptRow) -> Bundle:
+    return Bundle.from_bytes(_read_bundle(context, row))
+
+
+def find_prompt(context: Context[Settings], caller: Caller, prompt_id: str) -> PromptRow:
+    with context.db.read() as session:
+        return owned(session, PromptRow, caller, prompt_id)
+
+
+def get_prompt(context: Context[Settings], caller: Caller, prompt_id: str) -> PromptInfo:
+    return prompt_view(find_prompt(context, caller, prompt_id))
+
+
+def list_prompts(context: Context[Settings], caller: Caller, paging: Paging) -> Page[PromptInfo]:
+    mine = select(PromptRow).filter_by(account_id=caller.account_id)
+    with context.db.read() as session:
+        return paginate(session, mine, PromptRow.id, paging, prompt_view)
+
+
+def get_picture(context: Context[Settings], caller: Caller, prompt_id: str) -> bytes:
+    with context.db.read() as session:
+        return context.vault.open(owned(session, PromptRow, caller, prompt_id).sealed_picture)
+
+
+def get_bundle(context: Context[Settings], caller: Caller, prompt_id: str) -> bytes:
+    return _read_bundle(context, find_prompt(context, caller, prompt_id))
+
+
+def delete_prompt(context: Context[Settings], caller: Caller, prompt_id: str) -> None:
+    """The verifier keeps the claim and its licences, so audits and certificates still work."""
+    users = select(JobRow.id).filter_by(source_id=prompt_id).where(JobRow.status.in_(UNFINISHED))
+    with context.db.write() as session:
+        row = owned(session, PromptRow, caller, prompt_id, lock=True)
+        if job_id := session.scalar(users):
+            raise ConflictError(f"Job {job_id} uses this prompt. Cancel it, or let it end.")
+        session.delete(row)
+        session.add(TrashRow(key=f"prompts/{prompt_id}"))
+    empty_trash(context)
+
+
+def prompt_view(row: PromptRow) -> PromptInfo:
+    report = row.facts["report"]
+    return PromptInfo(
+        id=row.id,
+        name=row.name,
+        dataset=row.dataset_id,
+        protected=bool(report and report["protected"]),
+        claim=row.claim_id,
+        created_at=row.created_at,
+        **row.facts,
+    )
+
+
+def _is_bundle(data: bytes) -> bool:
+    """By its tensors' names. Whichever reader gets the file then checks all of it."""
+    return b'"prompt.pixels":' in data[8 : 8 + int.from_bytes(data[:8], "little")]
+
+
+def _read(context: Context[Settings], row: PromptRow) -> bytes:
+    return context.vault.open(context.storage.get(row.file_key))
+
+
+def _read_bundle(context: Context[Settings], row: PromptRow) -> bytes:
+    if not row.facts["report"]:
+        raise ConflictError("This prompt has no marks yet. Start a job with it as `prompt`.")
+    return _read(context, row)

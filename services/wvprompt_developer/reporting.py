@@ -1,0 +1,74 @@
+"""A running job's progress, written to its row, which is also where it learns of a cancel."""
+
+import math
+import time
+
+from wvprompt.client.developer_models import UNFINISHED
+from wvprompt.progress import Update
+from wvprompt.service.database import Database
+from wvprompt_developer.tables import JobRow
+
+WRITE_SECONDS = 0.5
+MAX_POINTS = 500
+_METRICS = ("loss", "dacc", "wsr")
+
+
+class JobEndedError(Exception):
+    """The job was cancelled, or another worker finished it."""
+
+
+class Reporter:
+    def __init__(self, db: Database, job_id: str) -> None:
+        self._db, self._job_id = db, job_id
+        self._due = 0.0
+        self._stage = ""
+        self._first: tuple[float, float] | None = None
+        self._unwritten: list[dict[str, float]] = []
+
+    def __call__(self, update: Update) -> None:
+        metrics = {k: v for k, v in update.metrics.items() if k in _METRICS and math.isfinite(v)}
+        if metrics and update.overall is not None:
+            self._unwritten.append({"fraction": update.overall, **metrics})
+        if (
+            time.monotonic() < self._due
+            and update.stage == self._stage
+            and update.done < update.total
+        ):
+            return
+        with self._db.write() as session:
+            row = session.get_one(JobRow, self._job_id, with_for_update=True)
+            if row.status not in UNFINISHED:
+                raise JobEndedError
+            progress = row.progress | {
+                "stage": update.stage,
+                "done": update.done,
+                "total": update.total,
+            }
+            for point in self._unwritten:
+                progress |= point
+            if update.overall is not None:
+                progress |= {"fraction": update.overall, "seconds_left": self._left(update.overall)}
+            row.status, row.progress = "running", progress
+            if self._unwritten:
+                row.history = extend(row.history, self._unwritten)
+        self._due, self._stage, self._unwritten = time.monotonic() + WRITE_SECONDS, update.stage, []
+
+    def _left(self, fraction: float) -> float | None:
+        """At the pace of this worker, which may not be the one that began the job."""
+        self._first = self._first or (time.monotonic(), fraction)
+        started, initial = self._first
+        if fraction - initial < 0.001:
+            return None
+        return round((time.monotonic() - started) * max(0, 1 - fraction) / (fraction - initial))
+
+
+def extend(history: list[dict[str, float]], new: list[dict[str, float]]) -> list[dict[str, float]]:
+    """Add points, in place of any from work that a crash undid, and thin a long history."""
+    points = [point for point in history if point["fraction"] <= new[0]["fraction"]] + new
+    if len(points) <= MAX_POINTS:
+        return points
+    # One point for each stretch of the job, holding the last value of each metric in it.
+    stretches: dict[int, dict[str, float]] = {}
+    for point in points:
+        stretches.setdefault(int(point["fraction"] * MAX_POINTS / 2), {}).update(point)
+    return list(stretches.values())

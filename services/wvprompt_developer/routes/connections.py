@@ -1,0 +1,25 @@
+from fastapi import APIRouter
+
+from wvprompt.client.common import Page
+from wvprompt.client.developer_models import Connection, ConnectionRequest, Peer
+from wvprompt.service.access import Developer
+from wvprompt_developer import connections
+from wvprompt_developer.routes.common import Ctx
+
+router = APIRouter(prefix="/connections", tags=["connections"])
+
+
+@router.put("/{service}")
+def connect(service: Peer, body: ConnectionRequest, context: Ctx, caller: Developer) -> Connection:
+    """Set where this account registers claims, or publishes. The key is tried, then encrypted."""
+    return connections.connect(context, caller, service, body)
+
+
+@router.get("")
+def list_connections(context: Ctx, caller: Developer) -> Page[Connection]:
+    return connections.list_connections(context, caller)
+
+
+@router.delete("/{service}", status_code=204)
+def disconnect(service: Peer, context: Ctx, caller: Developer) -> None:
+    connections.disconnect(context, caller, service)

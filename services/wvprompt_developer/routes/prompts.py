@@ -1,0 +1,104 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response, UploadFile
+
+from wvprompt.client.common import Page
+from wvprompt.client.developer_models import (
+    LicenceInfo,
+    LicenceRequest,
+    PromptInfo,
+    Publication,
+    PublishRequest,
+)
+from wvprompt.client.verifier_models import Licensee
+from wvprompt.service.access import Developer
+from wvprompt.service.idempotency import Idempotency
+from wvprompt.service.paging import PagingQuery
+from wvprompt_developer import licences, prompts
+from wvprompt_developer.routes.common import BINARY, Ctx, UploadName, gives, name_of
+
+router = APIRouter(prefix="/prompts", tags=["prompts"])
+
+
+@router.post("", status_code=201)
+def add_prompt(
+    file: UploadFile, context: Ctx, caller: Developer, once: Idempotency, name: UploadName = None
+) -> PromptInfo:
+    """Upload an owner's bundle, or a prompt file that a job can then give a licence code."""
+    return prompts.add_prompt(context, caller, name or name_of(file), file.file.read(), once)
+
+
+@router.get("")
+def list_prompts(context: Ctx, caller: Developer, paging: PagingQuery) -> Page[PromptInfo]:
+    return prompts.list_prompts(context, caller, paging)
+
+
+@router.get("/{prompt_id}")
+def get_prompt(prompt_id: str, context: Ctx, caller: Developer) -> PromptInfo:
+    return prompts.get_prompt(context, caller, prompt_id)
+
+
+@router.delete("/{prompt_id}", status_code=204)
+def delete_prompt(prompt_id: str, context: Ctx, caller: Developer) -> None:
+    """Free its storage. Its claim, its published copies and its certificates stay."""
+    prompts.delete_prompt(context, caller, prompt_id)
+
+
+@router.get("/{prompt_id}/picture", response_class=Response, responses=gives("image/png"))
+def get_picture(prompt_id: str, context: Ctx, caller: Developer) -> Response:
+    return Response(prompts.get_picture(context, caller, prompt_id), media_type="image/png")
+
+
+@router.get("/{prompt_id}/bundle", response_class=Response, responses=gives(BINARY))
+def get_bundle(prompt_id: str, context: Ctx, caller: Developer) -> Response:
+    """The owner's secrets, with the uncoded prompt. Give it to nobody."""
+    return _attachment(prompts.get_bundle(context, caller, prompt_id), "prompt.bundle")
+
+
+@router.post("/{prompt_id}/claim")
+def register_claim(prompt_id: str, context: Ctx, caller: Developer) -> PromptInfo:
+    """Register the claim with your verifier. The first licence does this too."""
+    return licences.register_claim(context, caller, prompt_id)
+
+
+@router.post("/{prompt_id}/licences")
+def issue_licence(
+    prompt_id: str, body: LicenceRequest, context: Ctx, caller: Developer
+) -> LicenceInfo:
+    """Have the verifier draw a licence. A repeat gives the same one, with any new URLs added."""
+    return licences.issue_licence(context, caller, prompt_id, body.licensee, body.urls)
+
+
+@router.get("/{prompt_id}/licences")
+def list_licences(
+    prompt_id: str, context: Ctx, caller: Developer, paging: PagingQuery
+) -> Page[LicenceInfo]:
+    return licences.list_licences(context, caller, prompt_id, paging)
+
+
+@router.get("/{prompt_id}/download", response_class=Response, responses=gives(BINARY))
+def download(
+    prompt_id: str,
+    context: Ctx,
+    caller: Developer,
+    licensee: Annotated[Licensee | None, Query(description="Unset: your own account.")] = None,
+) -> Response:
+    """The licensee's copy, as a prompt file. The licence is issued if it is new."""
+    copy = licences.licensed_copy(context, caller, prompt_id, licensee)
+    return _attachment(copy, "prompt.safetensors")
+
+
+@router.post("/{prompt_id}/publish")
+def publish(
+    prompt_id: str, body: PublishRequest, context: Ctx, caller: Developer, once: Idempotency
+) -> Publication:
+    """Send a licensed copy to your provider, and add the task's URL to that licence."""
+    return licences.publish(context, caller, prompt_id, body, once)
+
+
+def _attachment(data: bytes, filename: str) -> Response:
+    headers = {
+        "Content-Disposition": f'attachment; filename="{filename}"',
+        "Cache-Control": "no-store",
+    }
+    return Response(data, media_type=BINARY, headers=headers)

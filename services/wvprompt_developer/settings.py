@@ -1,0 +1,17 @@
+from pathlib import Path
+
+from pydantic import Field
+
+from wvprompt.prompting.backbones import SHORT_NAMES
+from wvprompt.service.settings import CommaList, ServiceSettings
+
+
+class Settings(ServiceSettings):
+    service = "developer"
+    migrations = Path(__file__).with_name("migrations")
+
+    # The backbones that jobs may load, by short or timm name.
+    backbones: CommaList = tuple(SHORT_NAMES)
+    max_upload_bytes: int = Field(4 * 2**30, ge=1)
+    # A job fills its device. For another device, start another worker.
+    job_slots: int = Field(1, ge=0, le=1)

@@ -1,0 +1,114 @@
+"""The developer service's tables. A column named `sealed_*` is encrypted."""
+
+from datetime import datetime
+from typing import Any, TypeVar
+
+from sqlalchemy import JSON, ForeignKey, UniqueConstraint
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+
+from wvprompt.errors import NotFoundError
+from wvprompt.service.keys import Caller
+from wvprompt.service.tables import TYPES, Created, Id, Owner
+
+
+class Table(DeclarativeBase):
+    type_annotation_map = TYPES
+
+
+class ConnectionRow(Table):
+    __tablename__ = "connections"
+
+    account_id: Mapped[Owner] = mapped_column(primary_key=True)
+    service: Mapped[str] = mapped_column(primary_key=True)
+    url: Mapped[str]
+    sealed_key: Mapped[bytes]
+
+
+class DatasetRow(Table):
+    __tablename__ = "datasets"
+
+    id: Mapped[Id]
+    account_id: Mapped[Owner]
+    name: Mapped[str]
+    # A named set is loaded by its name, and takes no storage.
+    named: Mapped[bool]
+    contents: Mapped[dict[str, Any]]
+    created_at: Mapped[Created]
+
+
+class SampleRow(Table):
+    __tablename__ = "samples"
+
+    dataset_id: Mapped[str] = mapped_column(
+        ForeignKey(DatasetRow.id, ondelete="CASCADE"), primary_key=True
+    )
+    number: Mapped[int] = mapped_column(primary_key=True)
+    jpeg: Mapped[bytes]
+
+
+class JobRow(Table):
+    __tablename__ = "jobs"
+
+    id: Mapped[Id]
+    account_id: Mapped[Owner]
+    kind: Mapped[str]
+    name: Mapped[str]
+    # No foreign keys: a job's record outlives its dataset and its prompts.
+    dataset_id: Mapped[str]
+    source_id: Mapped[str | None]
+    prompt_id: Mapped[str | None]
+    # The recipe may name the trigger's target.
+    sealed_recipe: Mapped[bytes]
+    status: Mapped[str] = mapped_column(index=True)
+    progress: Mapped[dict[str, Any]]
+    history: Mapped[list[dict[str, float]]] = mapped_column(JSON, deferred=True)
+    warnings: Mapped[list[str]]
+    error: Mapped[str | None]
+    created_at: Mapped[Created]
+    ended_at: Mapped[datetime | None]
+
+
+class PromptRow(Table):
+    __tablename__ = "prompts"
+
+    id: Mapped[Id]
+    account_id: Mapped[Owner]
+    name: Mapped[str]
+    dataset_id: Mapped[str | None]
+    facts: Mapped[dict[str, Any]]
+    # The storage key of the encrypted bundle or, where there is no report, prompt file.
+    file_key: Mapped[str]
+    sealed_picture: Mapped[bytes] = mapped_column(deferred=True)
+    claim_id: Mapped[str | None]
+    created_at: Mapped[Created]
+
+
+class LicenceRow(Table):
+    __tablename__ = "licences"
+    __table_args__ = (UniqueConstraint("prompt_id", "licensee"),)
+
+    id: Mapped[Id]
+    prompt_id: Mapped[str] = mapped_column(ForeignKey(PromptRow.id, ondelete="CASCADE"))
+    licensee: Mapped[str]
+    # The verifier's whole reply, with the signs and the receipt.
+    sealed_licence: Mapped[bytes]
+
+
+class TrashRow(Table):
+    __tablename__ = "trash"
+
+    id: Mapped[Id]
+    key: Mapped[str]
+
+
+Owned = TypeVar("Owned", DatasetRow, JobRow, PromptRow)
+
+
+def owned(
+    session: Session, table: type[Owned], caller: Caller, row_id: str, *, lock: bool = False
+) -> Owned:
+    """Another account's row looks just like one that does not exist."""
+    row = session.get(table, row_id, with_for_update=lock)
+    if row is None or row.account_id != caller.account_id:
+        raise NotFoundError(f"You have no {table.__tablename__[:-1]} with the id {row_id!r}.")
+    return row

@@ -1,0 +1,98 @@
+"""Running jobs, from their last checkpoint to their end."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from sqlalchemy import select
+
+from wvprompt.client.developer_models import UNFINISHED, Job, JobKind
+from wvprompt.errors import NotFoundError
+from wvprompt.marks.bundle import Bundle
+from wvprompt.progress import Progress, Update
+from wvprompt.prompting.promptfile import PromptFile
+from wvprompt.service.context import Context
+from wvprompt.service.jobs import Jobs
+from wvprompt_developer import datasets, prompts
+from wvprompt_developer.jobs import end, job_view
+from wvprompt_developer.reporting import JobEndedError, Reporter
+from wvprompt_developer.settings import Settings
+from wvprompt_developer.tables import JobRow, PromptRow, TrashRow
+from wvprompt_developer.trash import empty_trash
+
+
+def _unfinished(context: Context[Settings]) -> list[str]:
+    ids = select(JobRow.id).where(JobRow.status.in_(UNFINISHED)).order_by(JobRow.id)
+    with context.db.read() as session:
+        return list(session.scalars(ids))
+
+
+def _run(context: Context[Settings], job_id: str) -> Iterator[None]:
+    with context.db.read() as session:
+        job = job_view(context, session.get_one(JobRow, job_id))
+    progress = Reporter(context.db, job_id)
+    with suppress(JobEndedError):
+        progress(Update("starting", 0, 0))
+        yield from KINDS[job.kind](context, job, progress)
+    # A cancel may have cleared the job's folder just before one more checkpoint was written.
+    with context.db.write() as session:
+        session.add(TrashRow(key=f"jobs/{job_id}"))
+    empty_trash(context)
+
+
+def _fail(context: Context[Settings], job_id: str, message: str) -> None:
+    with context.db.write() as session:
+        row = session.get_one(JobRow, job_id, with_for_update=True)
+        if row.status in UNFINISHED:
+            row.error = message
+            end(session, row, "failed")
+    empty_trash(context)
+
+
+def _make_prompt(context: Context[Settings], job: Job, progress: Progress) -> Iterator[None]:
+    from wvprompt.marks.run import Run  # torch: only a process that gets a job pays for it
+
+    key, checkpoint = f"jobs/{job.id}/checkpoint", None
+    with suppress(NotFoundError):
+        checkpoint = context.vault.open(context.storage.get(key))
+    with datasets.opened(context, job.dataset, progress) as dataset:
+        run = Run(dataset, job.recipe, checkpoint, start=_source(context, job))
+        while not run.done:
+            run.advance(progress)
+            context.storage.put(key, context.vault.seal(run.checkpoint()))
+            yield
+        _deliver(context, job, run.bundle())
+
+
+def _source(context: Context[Settings], job: Job) -> Bundle | PromptFile | None:
+    if job.source is None:
+        return None
+    with context.db.read() as session:
+        row = session.get(PromptRow, job.source)
+    if row is None:
+        raise NotFoundError("The job's prompt was deleted.")
+    return prompts.load(context, row)
+
+
+def _deliver(context: Context[Settings], job: Job, bundle: Bundle) -> None:
+    """The prompt appears and the job ends in one transaction, so each happens once."""
+    with context.db.read() as session:
+        account_id = session.get_one(JobRow, job.id).account_id
+    prompt = prompts.store(context, job.id, account_id, job.name, bundle)
+    prompt.dataset_id = job.dataset
+    with context.db.write() as session:
+        row = session.get_one(JobRow, job.id, with_for_update=True)
+        if row.status in UNFINISHED:
+            session.add(prompt)
+            row.prompt_id = prompt.id
+            row.progress = row.progress | {"dacc": bundle.report.dacc, "wsr": bundle.report.wsr}
+            end(session, row, "done")
+        else:
+            session.add(TrashRow(key=prompt.file_key))
+
+
+# Each kind yields after every checkpoint, and ends its own row with `jobs.end`.
+KINDS: dict[JobKind, Callable[[Context[Settings], Job, Progress], Iterator[None]]] = {
+    "train": _make_prompt,
+    "embed": _make_prompt,
+}
+JOBS = Jobs(_unfinished, _run, _fail)

@@ -1,0 +1,163 @@
+"""The client of the developer service."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from wvprompt.client.base import BaseClient, segment
+from wvprompt.client.common import Page
+from wvprompt.client.developer_models import (
+    UNFINISHED,
+    Connection,
+    DatasetInfo,
+    History,
+    Job,
+    LicenceInfo,
+    Peer,
+    Point,
+    PromptInfo,
+    Publication,
+)
+from wvprompt.errors import InvalidInputError, WvpromptError
+from wvprompt.prompting.recipe import RecipeName
+
+# The service answers once it has checked every image, which for a large set takes minutes.
+_PATIENT = httpx.Timeout(3600, connect=10)
+
+
+class DeveloperClient(BaseClient):
+    def connect(self, service: Peer, url: str, key: str) -> Connection:
+        """Tell the service where this account registers claims, or publishes."""
+        body = {"url": url, "key": key}
+        return self.call(Connection, "PUT", f"/connections/{segment(service)}", json=body)
+
+    def connections(self) -> list[Connection]:
+        return self.call(Page[Connection], "GET", "/connections").items
+
+    def disconnect(self, service: Peer) -> None:
+        self.send("DELETE", f"/connections/{segment(service)}")
+
+    def add_dataset(self, source: str | Path, name: str | None = None) -> DatasetInfo:
+        """`source` is whatever `open_dataset` takes. A folder is sent as a zip."""
+        from wvprompt.prompting.datasets import NAMED_SETS, packed
+
+        if source in NAMED_SETS:
+            body = {"name": source}
+            return self.call(DatasetInfo, "POST", "/datasets/named", json=body, timeout=_PATIENT)
+        with packed(source) as (own_name, archive):
+            return self.call(
+                DatasetInfo,
+                "POST",
+                "/datasets",
+                files={"file": ("dataset", archive)},
+                data={"name": name or own_name},
+                timeout=_PATIENT,
+            )
+
+    def datasets(self) -> Iterator[DatasetInfo]:
+        return self.pages(DatasetInfo, "/datasets")
+
+    def dataset(self, dataset: str) -> DatasetInfo:
+        return self.call(DatasetInfo, "GET", f"/datasets/{segment(dataset)}")
+
+    def sample(self, dataset: str, number: int) -> bytes:
+        """A thumbnail, as JPEG."""
+        return self.send("GET", f"/datasets/{segment(dataset)}/samples/{number}").content
+
+    def delete_dataset(self, dataset: str) -> None:
+        self.send("DELETE", f"/datasets/{segment(dataset)}")
+
+    def start_job(
+        self,
+        dataset: str,
+        recipe: RecipeName = "default",
+        *,
+        prompt: str | None = None,
+        name: str | None = None,
+        skip_broken: bool = False,
+        **overrides: Any,
+    ) -> Job:
+        """Train a prompt or, given `prompt`, only embed a new licence code in that one."""
+        body = {
+            "dataset": dataset,
+            "prompt": prompt,
+            "name": name,
+            "recipe": recipe,
+            "overrides": overrides,
+            "skip_broken": skip_broken,
+        }
+        return self.call(Job, "POST", "/jobs", json=body)
+
+    def jobs(self) -> Iterator[Job]:
+        return self.pages(Job, "/jobs")
+
+    def job(self, job: str) -> Job:
+        return self.call(Job, "GET", f"/jobs/{segment(job)}")
+
+    def history(self, job: str) -> list[Point]:
+        return self.call(History, "GET", f"/jobs/{segment(job)}/history").points
+
+    def cancel(self, job: str) -> Job:
+        return self.call(Job, "POST", f"/jobs/{segment(job)}/cancel")
+
+    def wait(self, job: str, watch: Callable[[Job], object] | None = None) -> PromptInfo:
+        """The prompt that the job makes. `watch` sees the job twice a second until then."""
+        while True:
+            state = self.job(job)
+            if watch:
+                watch(state)
+            if state.prompt:
+                return self.prompt(state.prompt)
+            if state.status not in UNFINISHED:
+                raise WvpromptError(state.error or f"The job was {state.status}.")
+            time.sleep(0.5)
+
+    def add_prompt(self, path: str | Path, name: str | None = None) -> PromptInfo:
+        """Upload an owner's bundle, or a prompt file that a job can then give a code."""
+        path = Path(path)
+        if not path.is_file():
+            raise InvalidInputError(f"There is no file at {str(path)!r}.")
+        with path.open("rb") as file:
+            form = {"files": {"file": ("prompt", file)}, "data": {"name": name or path.stem}}
+            return self.call(PromptInfo, "POST", "/prompts", **form)
+
+    def prompts(self) -> Iterator[PromptInfo]:
+        return self.pages(PromptInfo, "/prompts")
+
+    def prompt(self, prompt: str) -> PromptInfo:
+        return self.call(PromptInfo, "GET", f"/prompts/{segment(prompt)}")
+
+    def picture(self, prompt: str) -> bytes:
+        """The prompt's pixels, as PNG."""
+        return self.send("GET", f"/prompts/{segment(prompt)}/picture").content
+
+    def bundle(self, prompt: str) -> bytes:
+        """The owner's secrets, with the uncoded prompt. Give it to nobody."""
+        return self.send("GET", f"/prompts/{segment(prompt)}/bundle").content
+
+    def delete_prompt(self, prompt: str) -> None:
+        self.send("DELETE", f"/prompts/{segment(prompt)}")
+
+    def register_claim(self, prompt: str) -> PromptInfo:
+        return self.call(PromptInfo, "POST", f"/prompts/{segment(prompt)}/claim")
+
+    def license(
+        self, prompt: str, licensee: str | None = None, urls: Sequence[str] = ()
+    ) -> LicenceInfo:
+        body = {"licensee": licensee, "urls": list(urls)}
+        return self.call(LicenceInfo, "POST", f"/prompts/{segment(prompt)}/licences", json=body)
+
+    def licences(self, prompt: str) -> Iterator[LicenceInfo]:
+        return self.pages(LicenceInfo, f"/prompts/{segment(prompt)}/licences")
+
+    def download(self, prompt: str, licensee: str | None = None) -> bytes:
+        """The licensee's copy, as a prompt file. The licence is issued if it is new."""
+        params = {} if licensee is None else {"licensee": licensee}
+        return self.send("GET", f"/prompts/{segment(prompt)}/download", params=params).content
+
+    def publish(self, prompt: str, task: str, licensee: str | None = None) -> Publication:
+        body = {"task": task, "licensee": licensee}
+        return self.call(Publication, "POST", f"/prompts/{segment(prompt)}/publish", json=body)

@@ -1,0 +1,45 @@
+import pytest
+
+from tests.archives import write_folder
+from tests.developer.tiny import TINY, digit_files
+from tests.servers import Server
+from wvprompt.client.developer import DeveloperClient
+
+
+@pytest.fixture(scope="package")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("developer")
+
+
+@pytest.fixture(scope="package")
+def verifier(home):
+    with Server("verifier", home, allow_outgoing="127.0.0.0/8") as server:
+        yield server
+
+
+@pytest.fixture(scope="package")
+def provider(home):
+    with Server("provider", home) as server:
+        yield server
+
+
+@pytest.fixture(scope="package")
+def server(home):
+    with Server("developer", home, backbones="rn18", allow_outgoing="127.0.0.0/8") as server:
+        yield server
+
+
+@pytest.fixture(scope="package")
+def client(server):
+    with DeveloperClient(server.url, server.key) as client:
+        yield client
+
+
+@pytest.fixture(scope="package")
+def dataset(client, home):
+    return client.add_dataset(write_folder(home / "three digits", digit_files()))
+
+
+@pytest.fixture(scope="package")
+def prompt(client, dataset):
+    return client.wait(client.start_job(dataset.id, **TINY).id)
