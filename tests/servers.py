@@ -135,7 +135,7 @@ class Server:
             )
 
     def _ready(self) -> bool:
-        assert self.process.poll() is None, self.log.read_text()
+        assert self.process.poll() is None, self.log.read_text()[-1500:]
         try:
             return self.http.get("/readyz").is_success
         except httpx.TransportError:

@@ -16,6 +16,8 @@ from wvprompt.errors import ConflictError, DiskFullError, InvalidInputError, Out
 from wvprompt.service.settings import ServiceSettings
 
 MIGRATIONS = Path(__file__).with_name("migrations")
+# Where DBOS keeps its tables, in place of the schema `dbos` that it has on PostgreSQL.
+JOBS_FILE = "jobs.sqlite"
 _MIGRATION_LOCK = 0x77767072
 _POSTGRES_DISK_FULL = "53100"
 
@@ -72,7 +74,8 @@ def _url(settings: ServiceSettings) -> sa.URL:
     scheme, _, rest = settings.database_url.get_secret_value().partition("://")
     if scheme not in ("postgres", "postgresql", "postgresql+psycopg"):
         raise InvalidInputError("WVPROMPT_DATABASE_URL must start with postgresql://.")
-    return sa.make_url(f"postgresql+psycopg://{rest}")
+    # Each service needs a database of its own. `{service}` lets one setting name all three.
+    return sa.make_url(f"postgresql+psycopg://{rest.replace('{service}', settings.service)}")
 
 
 def _tune_sqlite(connection: sqlite3.Connection, _: Any) -> None:

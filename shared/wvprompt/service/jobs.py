@@ -22,6 +22,7 @@ from filelock import FileLock, Timeout
 
 from wvprompt.errors import DiskFullError, OutageError, WvpromptError
 from wvprompt.service.context import Context
+from wvprompt.service.database import JOBS_FILE
 from wvprompt.service.files import is_disk_full, replacing
 from wvprompt.service.heartbeat import BEAT_SECONDS, Heartbeat
 from wvprompt.service.settings import ServiceSettings
@@ -159,7 +160,7 @@ def _identity(folder: Path) -> Iterator[Path]:
 def _config(context: Context[S], worker_id: str) -> DBOSConfig:
     url = context.db.url
     if context.db.embedded:
-        url = url.set(database=str(context.settings.folder.resolve() / "jobs.sqlite"))
+        url = url.set(database=str(context.settings.folder.resolve() / JOBS_FILE))
     return {
         "name": f"wvprompt-{context.settings.service}",
         "system_database_url": url.render_as_string(hide_password=False),

@@ -35,6 +35,8 @@ TYPES = {datetime: UtcDateTime, dict[str, Any]: JSON, list[str]: JSON, list[int]
 
 Id = Annotated[str, mapped_column(primary_key=True, default=new_id)]
 Created = Annotated[datetime, mapped_column(default=now)]
+# An account's id. Accounts are never deleted, so it needs no foreign key.
+Owner = Annotated[str, mapped_column(index=True)]
 
 
 class Table(DeclarativeBase):
@@ -49,14 +51,11 @@ class Account(Table):
     created_at: Mapped[Created]
 
 
-Owner = Annotated[str, mapped_column(ForeignKey(Account.__table__.c.id), index=True)]
-
-
 class ApiKey(Table):
     __tablename__ = "api_keys"
 
     id: Mapped[Id]
-    account_id: Mapped[Owner]
+    account_id: Mapped[Owner] = mapped_column(ForeignKey(Account.id))
     digest: Mapped[str] = mapped_column(unique=True)
     roles: Mapped[list[str]]
     note: Mapped[str | None]

@@ -1,0 +1,42 @@
+"""The provider, put together."""
+
+from fastapi import FastAPI
+
+from wvprompt.images import MAX_IMAGE_BYTES
+from wvprompt.prompting.promptfile import MAX_BYTES
+from wvprompt.service.app import build_app
+from wvprompt.service.context import Context
+from wvprompt_provider.budgets import Allowance
+from wvprompt_provider.catalogue import Catalogue
+from wvprompt_provider.classifier import Classifier
+from wvprompt_provider.library import Library
+from wvprompt_provider.parts import Parts
+from wvprompt_provider.routes import classify, prompts, v2
+from wvprompt_provider.settings import Settings
+
+# Room for the largest image in base64, or for a few dozen phone photos.
+MAX_REQUEST_BYTES = 2 * MAX_IMAGE_BYTES
+
+
+def create_app(settings: Settings) -> FastAPI:
+    context = Context(settings)
+    catalogue = Catalogue(context)
+    app = build_app(
+        context,
+        [classify.router, prompts.router, v2.router],
+        description="Serves visual prompts on frozen backbones, and answers with labels only.",
+        body_limits={
+            "/classify": MAX_REQUEST_BYTES,
+            "/v2": MAX_REQUEST_BYTES,
+            "/prompts": MAX_BYTES,
+        },
+        background=catalogue.watching(),
+    )
+    app.add_middleware(v2.ProtocolErrors)
+    app.state.parts = Parts(
+        catalogue,
+        Library(context, catalogue),
+        Classifier(settings, catalogue, app.state.registry),
+        Allowance(settings.max_waiting_mb << 20),
+    )
+    return app

@@ -1,0 +1,134 @@
+"""Which prompt answers for each task, as this process sees it, with the busy ones in memory."""
+
+import asyncio
+import logging
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import select
+
+from wvprompt.errors import InvalidInputError, NotFoundError, UnavailableError, WvpromptError
+from wvprompt.prompting.backbone import Backbone
+from wvprompt.prompting.backbones import resolve
+from wvprompt.prompting.prompt import Prompt
+from wvprompt.prompting.promptfile import PromptFile
+from wvprompt.service.context import Context
+from wvprompt_provider.settings import Settings
+from wvprompt_provider.tables import PromptRow, TaskRow
+
+POLL_SECONDS = 0.5
+
+log = logging.getLogger(__name__)
+
+
+def storage_key(prompt_id: str) -> str:
+    return f"prompts/{prompt_id}"
+
+
+def no_such_task(name: str) -> NotFoundError:
+    return NotFoundError(f"There is no task named {name!r}. GET /tasks lists them.")
+
+
+class Catalogue:
+    """A prompt's id names bytes that never change, so only the map from tasks to ids goes stale."""
+
+    def __init__(self, context: Context[Settings]) -> None:
+        self._context = context
+        self.allowed = sorted({resolve(name) for name in context.settings.backbones})
+        self._backbone_locks = {name: threading.Lock() for name in self.allowed}
+        self._active: dict[str, str] = {}
+        # Held across each read of the database, so that an older read never replaces a newer.
+        self._refreshing = threading.Lock()
+        # The event loop alone touches these three.
+        self._loaded: OrderedDict[str, Prompt] = OrderedDict()
+        self._loading: dict[str, asyncio.Task[Prompt]] = {}
+        self._loaded_bytes = 0
+
+    async def prompt_for(self, task: str) -> Prompt:
+        prompt_id = self._active.get(task) or await asyncio.to_thread(self.refresh, task)
+        while prompt_id is not None:
+            try:
+                return await self._prompt(prompt_id)
+            except NotFoundError as error:
+                # Another replica has just replaced this version, and deleted it.
+                stale, prompt_id = prompt_id, await asyncio.to_thread(self.refresh, task)
+                if prompt_id == stale:
+                    raise UnavailableError(f"The file of {task!r} is not in storage.") from error
+        raise no_such_task(task)
+
+    def refresh(self, task: str) -> str | None:
+        """Read one task again now, and return the id of the prompt that answers for it."""
+        with self._refreshing, self._context.db.read() as session:
+            row = session.get(TaskRow, task)
+            if row is None:
+                self._active.pop(task, None)
+                return None
+            self._active[task] = row.active_prompt_id
+            return row.active_prompt_id
+
+    def backbone(self, name: str) -> Backbone:
+        if (lock := self._backbone_locks.get(resolve(name))) is None:
+            raise InvalidInputError(
+                f"This provider does not serve the backbone {name}, only {', '.join(self.allowed)}."
+                " Its operator can add one to WVPROMPT_BACKBONES."
+            )
+        with lock:
+            return Backbone.load(name)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Load the backbones in use, then follow what other replicas publish and delete."""
+        with self._context.db.read() as session:
+            in_use = set(session.scalars(select(PromptRow.backbone).distinct()))
+        for name in in_use.intersection(self.allowed):
+            self.backbone(name)
+        stopping = threading.Event()
+        watcher = threading.Thread(target=self._watch, args=[stopping], daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            stopping.set()
+            watcher.join()
+
+    def _watch(self, stopping: threading.Event) -> None:
+        query = select(TaskRow.name, TaskRow.active_prompt_id)
+        while not stopping.wait(POLL_SECONDS):
+            try:
+                with self._refreshing, self._context.db.read() as session:
+                    self._active = dict(session.execute(query).all())
+            except WvpromptError as error:
+                log.warning("Cannot refresh the library for now: %s", error)
+
+    async def _prompt(self, prompt_id: str) -> Prompt:
+        if prompt_id in self._loaded:
+            self._loaded.move_to_end(prompt_id)
+            return self._loaded[prompt_id]
+        if prompt_id not in self._loading:
+            self._loading[prompt_id] = asyncio.create_task(self._load(prompt_id))
+        return await asyncio.shield(self._loading[prompt_id])
+
+    async def _load(self, prompt_id: str) -> Prompt:
+        try:
+            prompt = await asyncio.to_thread(self._read, prompt_id)
+        finally:
+            del self._loading[prompt_id]
+        # Replaced versions leave at once, so that memory stays flat however often they change.
+        for replaced in self._loaded.keys() - set(self._active.values()):
+            self._loaded_bytes -= _size(self._loaded.pop(replaced))
+        self._loaded_bytes += _size(prompt)
+        while self._loaded and self._loaded_bytes > self._context.settings.prompt_cache_mb << 20:
+            self._loaded_bytes -= _size(self._loaded.popitem(last=False)[1])
+        self._loaded[prompt_id] = prompt
+        return prompt
+
+    def _read(self, prompt_id: str) -> Prompt:
+        sealed = self._context.storage.get(storage_key(prompt_id))
+        file = PromptFile.from_bytes(self._context.vault.open(sealed))
+        return Prompt(file, self.backbone(file.header.backbone))
+
+
+def _size(prompt: Prompt) -> int:
+    return sum(tensor.nbytes for tensor in prompt.parameters())

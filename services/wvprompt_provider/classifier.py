@@ -1,0 +1,79 @@
+"""From image files to labels: admit, decode, batch. Nothing heavy runs on the event loop."""
+
+import asyncio
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from prometheus_client import CollectorRegistry, Gauge, Histogram
+
+from wvprompt import images
+from wvprompt.errors import InvalidInputError, TooLargeError, WvpromptError
+from wvprompt.prompting.geometry import Geometry
+from wvprompt_provider.batching import Batcher
+from wvprompt_provider.budgets import Allowance, PixelBudget
+from wvprompt_provider.catalogue import Catalogue
+from wvprompt_provider.forward import Query, label_batch
+from wvprompt_provider.settings import Settings
+
+MAX_IMAGES = 256
+
+
+class Classifier:
+    def __init__(
+        self, settings: Settings, catalogue: Catalogue, registry: CollectorRegistry
+    ) -> None:
+        self._catalogue = catalogue
+        self.waiting_images = Allowance(settings.max_waiting_images)
+        self._pixels = PixelBudget(settings.max_decoding_megapixels * 10**6)
+        # At least two, so that one huge photo does not hold up everyone's thumbnails.
+        self._decoders = ThreadPoolExecutor(max(2, torch.get_num_threads()), "decode")
+        self._batcher = Batcher(self._forward)
+        self._batch_sizes = Histogram(
+            "wvprompt_batch_images",
+            "Images in each forward pass.",
+            buckets=[2**power for power in range(9)],
+            registry=registry,
+        )
+        waiting = Gauge("wvprompt_waiting_images", "Images not yet labelled.", registry=registry)
+        waiting.set_function(lambda: self.waiting_images.used)
+
+    async def classify(self, task: str, files: Sequence[bytes]) -> list[str]:
+        """All of a request's images are labelled by one version of the task."""
+        if len(files) > MAX_IMAGES:
+            raise TooLargeError(f"A request may hold at most {MAX_IMAGES} images.")
+        if not files:
+            raise InvalidInputError("The request holds no image.")
+        with self.waiting_images.holding(len(files)):
+            prompt = await self._catalogue.prompt_for(task)
+            fitted = await self._decode_all(prompt.geometry, files)
+            labels = self._batcher.submit([(prompt, image) for image in fitted])
+            return await asyncio.gather(*map(asyncio.wrap_future, labels))
+
+    async def _decode_all(
+        self, geometry: Geometry, files: Sequence[bytes]
+    ) -> list[NDArray[np.uint8]]:
+        loop = asyncio.get_running_loop()
+        pending = [loop.run_in_executor(self._decoders, self._decode, geometry, f) for f in files]
+        fitted = []
+        try:
+            for image in pending:
+                fitted.append(await image)
+        except WvpromptError as error:
+            if len(files) == 1:
+                raise
+            raise type(error)(f"Image {len(fitted) + 1} of {len(files)}: {error}") from error
+        finally:
+            for image in pending:
+                image.cancel()
+        return fitted
+
+    def _decode(self, geometry: Geometry, file: bytes) -> NDArray[np.uint8]:
+        with self._pixels.holding(images.pixel_count(file, side=geometry.image_side)):
+            return geometry.prepare(file)
+
+    def _forward(self, queries: Sequence[Query]) -> list[str]:
+        self._batch_sizes.observe(len(queries))
+        return label_batch(queries)

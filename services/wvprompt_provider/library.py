@@ -1,0 +1,160 @@
+"""Publishing, listing, rolling back and deleting prompts."""
+
+import hashlib
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session, contains_eager, joinedload
+
+from wvprompt.client.common import Page
+from wvprompt.client.provider import PromptVersion, Task
+from wvprompt.errors import ConflictError, ForbiddenError, NotFoundError
+from wvprompt.prompting.promptfile import PromptFile
+from wvprompt.service.context import Context
+from wvprompt.service.keys import Caller
+from wvprompt.service.paging import Paging, paginate
+from wvprompt_provider.catalogue import Catalogue, no_such_task, storage_key
+from wvprompt_provider.settings import Settings
+from wvprompt_provider.tables import PromptRow, TaskRow
+
+
+class Library:
+    """A task belongs to the account that made it. Anyone may see its name and classes."""
+
+    def __init__(self, context: Context[Settings], catalogue: Catalogue) -> None:
+        self._context = context
+        self._db = context.db
+        self._catalogue = catalogue
+
+    def publish(self, caller: Caller, name: str, data: bytes, prompt_id: str) -> PromptVersion:
+        file = PromptFile.from_bytes(data)
+        backbone = self._catalogue.backbone(file.header.backbone)
+        backbone.check(file)
+        with self._db.read() as session:
+            _check_free(session.get(TaskRow, name), caller)
+        # The file goes first, so that no row ever names a file that is not there.
+        self._context.storage.put(storage_key(prompt_id), self._context.vault.seal(data))
+        with self._db.write() as session:
+            task = session.get(TaskRow, name, with_for_update=True)
+            _check_free(task, caller)
+            row = session.get(PromptRow, prompt_id)
+            if row is None:
+                task = task or TaskRow(name=name, account_id=caller.account_id, last_version=0)
+                task.last_version += 1
+                task.active_prompt_id = prompt_id
+                row = PromptRow(
+                    id=prompt_id,
+                    task=task,
+                    version=task.last_version,
+                    backbone=backbone.name,
+                    classes=file.header.classes,
+                    sha256=hashlib.sha256(data).hexdigest(),
+                    size=len(data),
+                )
+                session.add(row)
+                session.flush()
+            published = _prompt_view(row)
+        self._catalogue.refresh(name)
+        return published
+
+    def activate(self, caller: Caller, prompt_id: str) -> PromptVersion:
+        with self._db.write() as session:
+            row = _locked_prompt(session, caller, prompt_id)
+            row.task.active_prompt_id = row.id
+        self._catalogue.refresh(row.task_name)
+        return _prompt_view(row)
+
+    def prompt(self, caller: Caller, prompt_id: str) -> PromptVersion:
+        with self._db.read() as session:
+            return _prompt_view(_own_prompt(session, caller, prompt_id))
+
+    def prompts(self, caller: Caller, task: str | None, paging: Paging) -> Page[PromptVersion]:
+        rows = select(PromptRow).join(PromptRow.task).options(contains_eager(PromptRow.task))
+        rows = rows.where(TaskRow.account_id == caller.account_id)
+        if task is not None:
+            rows = rows.where(TaskRow.name == task)
+        with self._db.read() as session:
+            return paginate(session, rows, PromptRow.id, paging, _prompt_view)
+
+    def delete_prompt(self, caller: Caller, prompt_id: str) -> None:
+        """If it was answering, the newest left takes over. The last takes its task with it."""
+        with self._db.write() as session:
+            task = _locked_prompt(session, caller, prompt_id).task
+            session.execute(delete(PromptRow).where(PromptRow.id == prompt_id))
+            others = select(PromptRow.id).where(PromptRow.task_name == task.name)
+            newest = session.scalar(others.order_by(PromptRow.version.desc()).limit(1))
+            if newest is None:
+                session.delete(task)
+            elif task.active_prompt_id == prompt_id:
+                task.active_prompt_id = newest
+        self._release(task.name, [prompt_id])
+
+    def task(self, name: str) -> Task:
+        with self._db.read() as session:
+            row = session.get(TaskRow, name, options=[joinedload(TaskRow.active)])
+            if row is None:
+                raise no_such_task(name)
+            return _task_view(row)
+
+    def tasks(self, paging: Paging) -> Page[Task]:
+        rows = select(TaskRow).options(joinedload(TaskRow.active))
+        with self._db.read() as session:
+            return paginate(session, rows, TaskRow.name, paging, _task_view, descending=False)
+
+    def delete_task(self, caller: Caller, name: str) -> None:
+        with self._db.write() as session:
+            task = session.get(TaskRow, name, with_for_update=True)
+            if task is None:
+                raise no_such_task(name)
+            if task.account_id != caller.account_id:
+                raise ForbiddenError(f"The task {name!r} belongs to another account.")
+            versions = delete(PromptRow).where(PromptRow.task_name == name)
+            deleted = list(session.scalars(versions.returning(PromptRow.id)))
+            session.delete(task)
+        self._release(name, deleted)
+
+    def _release(self, task: str, prompt_ids: list[str]) -> None:
+        self._catalogue.refresh(task)
+        for prompt_id in prompt_ids:
+            self._context.storage.delete(storage_key(prompt_id))
+
+
+def _check_free(task: TaskRow | None, caller: Caller) -> None:
+    if task and task.account_id != caller.account_id:
+        raise ConflictError(f"The task {task.name!r} belongs to another account. Pick a new name.")
+
+
+def _own_prompt(session: Session, caller: Caller, prompt_id: str) -> PromptRow:
+    row = session.get(
+        PromptRow, prompt_id, options=[joinedload(PromptRow.task)], populate_existing=True
+    )
+    if row is None or row.task.account_id != caller.account_id:
+        raise NotFoundError(f"You have no prompt with the id {prompt_id!r}.")
+    return row
+
+
+def _locked_prompt(session: Session, caller: Caller, prompt_id: str) -> PromptRow:
+    """Every change to a task's versions holds the task's row, and reads only once it has it."""
+    name = _own_prompt(session, caller, prompt_id).task_name
+    session.execute(select(TaskRow.name).where(TaskRow.name == name).with_for_update())
+    return _own_prompt(session, caller, prompt_id)
+
+
+def _prompt_view(row: PromptRow) -> PromptVersion:
+    return PromptVersion(
+        id=row.id,
+        task=row.task_name,
+        version=row.version,
+        active=row.task.active_prompt_id == row.id,
+        backbone=row.backbone,
+        classes=row.classes,
+        sha256=row.sha256,
+        size=row.size,
+        created_at=row.created_at,
+    )
+
+
+def _task_view(row: TaskRow) -> Task:
+    active = row.active
+    return Task(
+        name=row.name, version=active.version, backbone=active.backbone, classes=active.classes
+    )

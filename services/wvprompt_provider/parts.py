@@ -1,0 +1,31 @@
+"""The parts of a running provider, as its routes ask for them."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from wvprompt.client.common import Role
+from wvprompt.service.access import Allow
+from wvprompt.service.keys import Caller
+from wvprompt_provider.budgets import Allowance
+from wvprompt_provider.catalogue import Catalogue
+from wvprompt_provider.classifier import Classifier
+from wvprompt_provider.library import Library
+
+
+@dataclass(frozen=True)
+class Parts:
+    catalogue: Catalogue
+    library: Library
+    classifier: Classifier
+    waiting_bytes: Allowance
+
+
+async def _parts(request: Request) -> Parts:
+    parts: Parts = request.app.state.parts
+    return parts
+
+
+Provider = Annotated[Parts, Depends(_parts)]
+Client = Annotated[Caller, Depends(Allow(Role.CLIENT, Role.DEVELOPER))]

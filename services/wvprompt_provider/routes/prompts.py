@@ -1,0 +1,70 @@
+"""`/prompts`: what a developer uses. No route gives a prompt's file back."""
+
+import hashlib
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from starlette.concurrency import run_in_threadpool
+
+from wvprompt.client.common import Page
+from wvprompt.client.provider import PromptVersion, TaskName
+from wvprompt.errors import InvalidInputError
+from wvprompt.service.access import AnyCaller, Developer
+from wvprompt.service.idempotency import Idempotency
+from wvprompt.service.paging import PagingQuery
+from wvprompt_provider.parts import Provider
+from wvprompt_provider.uploads import FILE, body_schema, files_in, held_body
+
+router = APIRouter(tags=["prompts"])
+
+
+@router.post("/prompts", status_code=201, openapi_extra=body_schema(file=FILE))
+async def publish(
+    task: Annotated[TaskName, Query(examples=["land-use"])],
+    request: Request,
+    provider: Provider,
+    caller: Developer,
+    once: Idempotency,
+) -> PromptVersion:
+    """Create a task from a prompt file, or give one of yours a new version, which takes over."""
+
+    def store(data: bytes) -> PromptVersion:
+        prompt_id = once.id_for(f"{hashlib.sha256(data).hexdigest()} {task}")
+        return provider.library.publish(caller, task, data, prompt_id)
+
+    async with held_body(request, provider.waiting_bytes) as body:
+        files, _ = await files_in(request.headers, body)
+        if len(files) > 1:
+            raise InvalidInputError("Send one prompt file at a time.")
+        return await run_in_threadpool(store, files[0])
+
+
+@router.get("/prompts")
+def list_prompts(
+    provider: Provider, caller: Developer, paging: PagingQuery, task: TaskName | None = None
+) -> Page[PromptVersion]:
+    """Your prompts, newest first."""
+    return provider.library.prompts(caller, task, paging)
+
+
+@router.get("/prompts/{prompt_id}")
+def get_prompt(prompt_id: str, provider: Provider, caller: Developer) -> PromptVersion:
+    return provider.library.prompt(caller, prompt_id)
+
+
+@router.post("/prompts/{prompt_id}/activate")
+def activate(prompt_id: str, provider: Provider, caller: Developer) -> PromptVersion:
+    """Make this version answer for its task. This is how to roll back."""
+    return provider.library.activate(caller, prompt_id)
+
+
+@router.delete("/prompts/{prompt_id}", status_code=204)
+def delete_prompt(prompt_id: str, provider: Provider, caller: Developer) -> None:
+    """Delete a version. If it was answering, the newest that is left takes over."""
+    provider.library.delete_prompt(caller, prompt_id)
+
+
+@router.get("/backbones")
+def list_backbones(provider: Provider, _: AnyCaller) -> list[str]:
+    """The backbones that this provider's operator allows."""
+    return provider.catalogue.allowed

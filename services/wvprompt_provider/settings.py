@@ -1,0 +1,24 @@
+"""The provider's own settings."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from wvprompt.prompting.backbones import SHORT_NAMES
+from wvprompt.service.settings import CommaList, ServiceSettings
+
+
+class Settings(ServiceSettings):
+    service = "provider"
+    migrations = Path(__file__).with_name("migrations")
+
+    # The only backbones that a prompt may make this provider download and load.
+    backbones: CommaList = tuple(SHORT_NAMES.values())
+    # Prompts beyond this much memory are dropped, least used first, and read again when asked for.
+    prompt_cache_mb: int = Field(2048, ge=1)
+
+    # With this much work waiting, further requests get 503.
+    max_waiting_images: int = Field(256, ge=1)
+    max_waiting_mb: int = Field(512, ge=1)
+    # Images wait their turn so that no more than this is being decoded at once.
+    max_decoding_megapixels: int = Field(64, ge=1)

@@ -1,0 +1,40 @@
+"""The prompt library. The files themselves are in storage."""
+
+from sqlalchemy import ForeignKey, UniqueConstraint
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from wvprompt.service.tables import TYPES, Created, Id, Owner
+
+
+class Table(DeclarativeBase):
+    type_annotation_map = TYPES
+
+
+class TaskRow(Table):
+    __tablename__ = "tasks"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    account_id: Mapped[Owner]
+    active_prompt_id: Mapped[str]
+    # A deleted version's number is never given out again.
+    last_version: Mapped[int]
+
+    active: Mapped["PromptRow"] = relationship(
+        primaryjoin="foreign(TaskRow.active_prompt_id) == PromptRow.id", viewonly=True
+    )
+
+
+class PromptRow(Table):
+    __tablename__ = "prompts"
+    __table_args__ = (UniqueConstraint("task_name", "version"),)
+
+    id: Mapped[Id]
+    task_name: Mapped[str] = mapped_column(ForeignKey(TaskRow.name))
+    version: Mapped[int]
+    backbone: Mapped[str]
+    classes: Mapped[list[str]]
+    sha256: Mapped[str]
+    size: Mapped[int]
+    created_at: Mapped[Created]
+
+    task: Mapped[TaskRow] = relationship()

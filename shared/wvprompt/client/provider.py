@@ -1,0 +1,98 @@
+"""The provider's requests, replies and client."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Annotated
+from urllib.parse import urlencode
+
+from pydantic import BaseModel, Field, StringConstraints
+
+from wvprompt.client.base import BaseClient, segment
+from wvprompt.errors import ConflictError
+
+# No slash, because the Open Inference Protocol puts the name in a path.
+TaskName = Annotated[
+    str,
+    StringConstraints(
+        strip_whitespace=True, min_length=1, max_length=100, pattern=r"^[^/\x00-\x1f\x7f]+$"
+    ),
+]
+
+
+class Label(BaseModel):
+    label: str = Field(examples=["Forest"])
+
+
+class Labels(BaseModel):
+    labels: list[str] = Field(examples=[["Forest", "River"]])
+
+
+class Task(BaseModel):
+    name: str = Field(examples=["land-use"])
+    version: int = Field(description="The version that answers now.", examples=[2])
+    backbone: str = Field(examples=["resnet18.tv_in1k"])
+    classes: list[str] = Field(examples=[["Forest", "River"]])
+
+
+class PromptVersion(BaseModel):
+    id: str
+    task: str = Field(examples=["land-use"])
+    version: int = Field(examples=[2])
+    active: bool = Field(description="Whether the task answers with this version.")
+    backbone: str = Field(examples=["resnet18.tv_in1k"])
+    classes: list[str] = Field(examples=[["Forest", "River"]])
+    sha256: str
+    size: int = Field(description="Of the file, in bytes.")
+    created_at: datetime
+
+
+class ProviderClient(BaseClient):
+    def classify(self, task: str, image: bytes) -> str:
+        """The label of one image file."""
+        return self.call(Label, "POST", "/classify", params={"task": task}, content=image).label
+
+    def classify_many(self, task: str, images: Sequence[bytes]) -> list[str]:
+        """The labels of up to 256 image files, sent in one request."""
+        files = [("files", (str(place), image)) for place, image in enumerate(images, 1)]
+        return self.call(Labels, "POST", "/classify", params={"task": task}, files=files).labels
+
+    def classify_url(self, task: str) -> str:
+        """Where the task is served: what an audit asks, and what a licence lists."""
+        return f"{self.url}/classify?{urlencode({'task': task})}"
+
+    def tasks(self) -> Iterator[Task]:
+        return self.pages(Task, "/tasks")
+
+    def task(self, name: str) -> Task:
+        return self.call(Task, "GET", f"/tasks/{segment(name)}")
+
+    def delete_task(self, name: str) -> None:
+        self.send("DELETE", f"/tasks/{segment(name)}")
+
+    def publish(
+        self, task: str, prompt_file: bytes, *, idempotency_key: str | None = None
+    ) -> PromptVersion:
+        """Create the task, or give it a new version, which takes over at once."""
+        query = {"task": task}
+        headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
+        return self.call(
+            PromptVersion, "POST", "/prompts", params=query, content=prompt_file, headers=headers
+        )
+
+    def prompts(self, task: str | None = None) -> Iterator[PromptVersion]:
+        """This account's prompts, newest first."""
+        return self.pages(PromptVersion, "/prompts", **({"task": task} if task else {}))
+
+    def activate(self, prompt_id: str) -> PromptVersion:
+        return self.call(PromptVersion, "POST", f"/prompts/{segment(prompt_id)}/activate")
+
+    def roll_back(self, task: str) -> PromptVersion:
+        """Serve the version before the one that answers now."""
+        current = self.task(task).version
+        earlier = [prompt for prompt in self.prompts(task) if prompt.version < current]
+        if not earlier:
+            raise ConflictError(f"You have no version of {task!r} before version {current}.")
+        return self.activate(max(earlier, key=lambda prompt: prompt.version).id)
+
+    def delete_prompt(self, prompt_id: str) -> None:
+        self.send("DELETE", f"/prompts/{segment(prompt_id)}")

@@ -1,0 +1,81 @@
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from tests.factories import random_prompt
+from wvprompt.errors import UnavailableError
+from wvprompt.prompting.prompt import Prompt
+from wvprompt_provider.batching import Batcher
+from wvprompt_provider.budgets import Allowance, PixelBudget
+from wvprompt_provider.forward import label_batch
+
+CLASSES = [str(index) for index in range(30)]
+
+
+def query(prompt, seed=0):
+    side = prompt.geometry.image_side
+    return prompt, np.random.default_rng(seed).integers(0, 256, (side, side, 3), np.uint8)
+
+
+def test_a_mixed_batch_gives_each_image_its_own_prompts_label():
+    prompts = [
+        Prompt(random_prompt(CLASSES, seed=1)),
+        Prompt(random_prompt(CLASSES, seed=2, form="inset", mapping="linear")),
+        Prompt(random_prompt(CLASSES, seed=3, form="fixed_patch")),
+    ]
+    queries = [query(prompts[place % 3], place) for place in range(10)]
+    assert label_batch(queries) == [prompt.classify(image[None])[0] for prompt, image in queries]
+
+
+def test_a_lone_query_goes_at_once_and_those_behind_it_share_passes():
+    small, other, large = (Prompt(random_prompt(canvas=canvas)) for canvas in (32, 32, 64))
+    passes, started, proceed = [], threading.Event(), threading.Event()
+
+    def forward(queries):
+        passes.append([prompt for prompt, _ in queries])
+        started.set()
+        proceed.wait()
+        return label_batch(queries)
+
+    batcher = Batcher(forward)
+    futures = batcher.submit([query(small)])
+    started.wait()
+    for prompt in (small, large, other, large):
+        futures += batcher.submit([query(prompt)])
+    batcher.submit([query(other)])[0].cancel()
+    proceed.set()
+    assert all(future.result() in ("cat", "dog") for future in futures)
+    assert passes == [[small], [small, other], [large, large]]
+
+
+def test_a_failed_pass_does_not_stop_the_next():
+    prompt = Prompt(random_prompt())
+    batcher = Batcher(label_batch)
+    with pytest.raises(RuntimeError):
+        batcher.submit([(prompt, np.zeros((32, 32, 5), np.uint8))])[0].result()
+    assert batcher.submit([query(prompt)])[0].result() in ("cat", "dog")
+
+
+def test_an_allowance_refuses_only_while_it_is_spent():
+    allowance = Allowance(3)
+    with allowance.holding(2), allowance.holding(5), pytest.raises(UnavailableError):
+        allowance.check()
+    assert allowance.used == 0
+
+
+def test_decoding_stays_within_its_pixels_and_an_oversize_image_goes_alone():
+    budget, decoding, seen = PixelBudget(100), [], []
+
+    def decode(pixels):
+        with budget.holding(pixels):
+            decoding.append(pixels)
+            time.sleep(0.002)
+            seen.append(list(decoding))
+            decoding.remove(pixels)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(decode, [10, 40, 60, 500] * 10))
+    assert all(sum(together) <= 100 or together == [500] for together in seen)

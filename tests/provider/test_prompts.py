@@ -1,0 +1,146 @@
+import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+
+from tests.factories import random_prompt
+from tests.servers import wait_until
+from wvprompt.client.provider import ProviderClient
+from wvprompt.errors import ConflictError, ForbiddenError, InvalidInputError, NotFoundError
+
+
+def version(name):
+    """A prompt file whose every label starts with `name`."""
+    return random_prompt([f"{name}-0", f"{name}-1"]).to_bytes()
+
+
+def answering(client, task, pictures):
+    return client.classify(task, pictures[0]).partition("-")[0]
+
+
+def test_a_new_version_takes_over_and_can_be_rolled_back(client, pictures):
+    client.publish("roll", version("one"))
+    second = client.publish("roll", version("two"))
+    assert (second.version, answering(client, "roll", pictures)) == (2, "two")
+    assert client.roll_back("roll").version == client.task("roll").version == 1
+    assert answering(client, "roll", pictures) == "one"
+    assert [(p.version, p.active) for p in client.prompts("roll")] == [(2, False), (1, True)]
+    with pytest.raises(ConflictError, match="before version 1"):
+        client.roll_back("roll")
+
+
+def test_deleting_falls_back_then_ends_the_task_and_frees_storage(server, client, pictures):
+    first, second = (client.publish("gone", version(name)) for name in ("one", "two"))
+    client.delete_prompt(second.id)
+    assert answering(client, "gone", pictures) == "one"
+    third = client.publish("gone", version("three"))
+    assert third.version == 3
+    client.delete_prompt(first.id)
+    assert answering(client, "gone", pictures) == "three"
+    client.delete_prompt(third.id)
+    with pytest.raises(NotFoundError):
+        client.classify("gone", pictures[0])
+    stored = " ".join(server.context.storage.keys())
+    assert not any(prompt.id in stored for prompt in (first, second, third))
+
+
+def test_a_stored_prompt_is_encrypted(server, client):
+    published = client.publish("sealed", version("plaintext"))
+    assert b"plaintext" not in server.context.storage.get(f"prompts/{published.id}")
+
+
+def test_a_task_belongs_to_its_account(server, client):
+    mine = client.publish("owned", version("one"))
+    other = ProviderClient(server.url, server.new_key("rival", "developer"))
+    with pytest.raises(ConflictError, match="another account"):
+        other.publish("owned", version("two"))
+    with pytest.raises(ForbiddenError):
+        other.delete_task("owned")
+    for act in (other.activate, other.delete_prompt):
+        with pytest.raises(NotFoundError):
+            act(mine.id)
+    with pytest.raises(NotFoundError):
+        other.send("GET", f"/prompts/{mine.id}")
+    assert list(other.prompts()) == list(other.prompts("owned")) == []
+    assert other.task("owned").classes == ["one-0", "one-1"]
+
+
+def test_a_client_key_cannot_publish(server):
+    with pytest.raises(ForbiddenError, match="developer"):
+        ProviderClient(server.url, server.new_key("owner", "client")).publish("x", version("x"))
+
+
+@pytest.mark.parametrize("name", ["forêt & lac?", "<b>", "..", "50% #1"])
+def test_a_name_stays_text(client, pictures, name):
+    client.publish(name, version("one"))
+    assert client.task(name).name == name
+    assert name in [task.name for task in client.tasks()]
+    assert answering(client, name, pictures) == "one"
+    client.delete_task(name)
+    assert name not in [task.name for task in client.tasks()]
+
+
+def test_a_file_that_cannot_be_served_changes_nothing(client, pictures):
+    client.publish("steady", version("one"))
+    good = random_prompt()
+
+    def with_header(**fields):
+        return replace(good, header=good.header.model_copy(update=fields)).to_bytes()
+
+    for data, cause in [
+        (with_header(backbone="resnet50.tv_in1k"), "does not serve the backbone"),
+        (with_header(backbone="hf-hub:someone/model"), "not a backbone"),
+        (with_header(backbone_digest="sha256:" + "0" * 64), "other weights"),
+        (pickle.dumps({"pixels": 1}), None),
+    ]:
+        with pytest.raises(InvalidInputError, match=cause):
+            client.publish("steady", data)
+    assert client.task("steady").version == 1
+
+
+def test_a_repeated_upload_makes_one_version(server):
+    def upload(data):
+        headers = {"Idempotency-Key": "same"}
+        return server.http.post("/prompts?task=once", files={"file": data}, headers=headers)
+
+    assert upload(version("one")).json() == upload(version("one")).json()
+    assert upload(version("two")).status_code == 422
+    assert len(server.http.get("/prompts?task=once").json()["items"]) == 1
+
+
+def test_concurrent_uploads_each_get_a_version(client):
+    data = version("one")
+    with ThreadPoolExecutor(6) as pool:
+        published = pool.map(lambda _: client.publish("race", data), range(6))
+    assert sorted(prompt.version for prompt in published) == [1, 2, 3, 4, 5, 6]
+
+
+def test_replicas_follow_changes_without_a_failed_request(server, client, pictures):
+    current = client.publish("live", version("v0"))
+    with server.replica() as replica:
+        other = ProviderClient(replica.url, server.key, retries=0)
+        stop = threading.Event()
+
+        def keep_asking(through):
+            seen = set()
+            while not stop.is_set():
+                seen.add(answering(through, "live", pictures))
+            return seen
+
+        with ThreadPoolExecutor(2) as pool:
+            askers = [pool.submit(keep_asking, through) for through in (client, other)]
+            try:
+                for number in range(1, 16):
+                    old, current = current, client.publish("live", version(f"v{number}"))
+                    client.delete_prompt(old.id)
+            finally:
+                stop.set()
+        for asker in askers:
+            assert asker.result() <= {f"v{number}" for number in range(16)}
+        wait_until(lambda: answering(other, "live", pictures) == "v15")
+
+        client.delete_task("live")
+        url = "/classify?task=live"
+        wait_until(lambda: replica.http.post(url, content=pictures[0]).status_code == 404)
