@@ -43,7 +43,7 @@ class LicenceRequest(Request):
 
 class RestoreRequest(Request):
     receipt: dict[str, Any]
-    urls: Urls = []
+    urls: Urls = Field(default=[])
 
 
 class Licence(BaseModel):

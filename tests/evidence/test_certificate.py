@@ -1,0 +1,116 @@
+import base64
+import json
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from cryptography.hazmat.primitives.serialization import load_pem_public_key
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.claims import Model, make_claim, seeded_signs
+from wvprompt.audit.local import audit_function
+from wvprompt.audit.suspect import Suspect
+from wvprompt.errors import InvalidInputError
+from wvprompt.evidence.certificate import PAYLOAD_TYPE, ClaimFacts, Findings, certify, check
+from wvprompt.evidence.signing import Signer, new_private_key
+
+SIGNER = Signer(bytes(range(32)))
+CLAIM = make_claim()
+LICENCES = {"Leaky": seeded_signs(64, 0), "Bystander": seeded_signs(64, 1)}
+DAYS = [datetime(2030, 1, 1, tzinfo=UTC) + timedelta(days) for days in range(4)]
+COPY = Model(CLAIM, LICENCES["Leaky"])
+ENVELOPE = certify(
+    Findings(
+        audit="a1",
+        claim=ClaimFacts(
+            id="c1",
+            sha256=CLAIM.digest(),
+            owner="owner",
+            registered_at=DAYS[0],
+            time_stamp=None,
+            licence_cap=1024,
+            owners_claims=1,
+            audits=1,
+        ),
+        suspect=Suspect(url="https://api.example.com/classify").form(),
+        licence_drawn_at=DAYS[1],
+        started_at=DAYS[2],
+        finished_at=DAYS[3],
+        outcome=audit_function(CLAIM, LICENCES, lambda images: list(map(COPY.index, images))),
+    ),
+    SIGNER,
+)
+FILE = json.dumps(ENVELOPE).encode()
+PAYLOAD = base64.b64decode(ENVELOPE["payload"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_p_value_is_recomputed_however_the_files_were_saved(encoding):
+    pretty = json.dumps(ENVELOPE, indent=2)
+    files = (t.replace("\n", "\r\n").encode(encoding) for t in (pretty, SIGNER.public_key.decode()))
+    checked = check(*files)
+    assert (checked.verdict, checked.licensee, checked.p_value) == ("copy", "Leaky", 4096 / 2**64)
+
+
+def test_it_is_an_in_toto_statement_that_verifies_by_the_dsse_specification_alone():
+    signed = b"DSSEv1 28 application/vnd.in-toto+json %d %b" % (len(PAYLOAD), PAYLOAD)
+    signature = base64.b64decode(ENVELOPE["signatures"][0]["sig"])
+    load_pem_public_key(SIGNER.public_key).verify(signature, signed)
+    statement = json.loads(PAYLOAD)
+    assert statement["_type"] == "https://in-toto.io/Statement/v1"
+    assert statement["subject"] == [{"name": "claim/c1", "digest": {"sha256": CLAIM.digest()}}]
+
+
+def test_it_gives_no_secret_away():
+    for secret in ("Bystander", "iVBOR", '"pattern"', '"target"', '"signs"', '"plus"', '"row"'):
+        assert secret.encode() not in PAYLOAD
+    tally = json.loads(PAYLOAD)["predicate"]["outcome"]["tally"]
+    assert set(tally) == {"views", "classes", "clean", "probes"}
+
+
+def test_another_key_or_payload_type_is_refused():
+    with pytest.raises(InvalidInputError, match="another key"):
+        check(FILE, Signer(new_private_key()).public_key)
+    with pytest.raises(InvalidInputError, match="PEM"):
+        check(FILE, b"not a key")
+    with pytest.raises(InvalidInputError, match="does not hold application"):
+        check(json.dumps(SIGNER.sign(PAYLOAD, "text/plain")).encode(), SIGNER.public_key)
+
+
+@pytest.mark.parametrize(
+    ("change", "what"),
+    [
+        (lambda p: p["outcome"]["tally"]["probes"][0].__setitem__(1, None), "matches"),
+        (lambda p: p["outcome"]["tally"].update(clean=[]), "matches"),
+        (lambda p: p["outcome"].update(p_value=1e-30), "p-value"),
+        (lambda p: p["claim"].update(licence_cap=2), "p-value"),
+        (lambda p: p["outcome"]["tally"].update(views=1), "views"),
+        (lambda p: p["outcome"].update(verdict="no_evidence"), "verdict"),
+        (lambda p: p.update(licence_drawn_at="2029-01-01T00:00:00Z"), "times"),
+        (lambda p: p["claim"].update(sha256="0" * 64), "subject"),
+    ],
+)
+def test_a_signature_does_not_excuse_wrong_arithmetic(change, what):
+    statement = json.loads(PAYLOAD)
+    change(statement["predicate"])
+    signed = SIGNER.sign(json.dumps(statement).encode(), PAYLOAD_TYPE)
+    with pytest.raises(InvalidInputError, match=f"inconsistent in its {what}"):
+        check(json.dumps(signed).encode(), SIGNER.public_key)
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(st.integers(0, len(FILE) - 1) | st.integers(-250, -1), st.binary(max_size=2))
+def test_a_damaged_file_is_refused_or_says_the_same(place, replacement):
+    with suppress(InvalidInputError):
+        checked = check(FILE[:place] + replacement + FILE[place:][1:], SIGNER.public_key)
+        assert checked == check(FILE, SIGNER.public_key)
+
+
+@pytest.mark.parametrize(
+    "value", [None, 1, "é", [], [1], {}, [{"sig": 1}], [{"sig": "AA==", "keyid": []}], "\ud800"]
+)
+@pytest.mark.parametrize("name", ENVELOPE)
+def test_a_malformed_envelope_is_refused(name, value):
+    with pytest.raises(InvalidInputError):
+        check(json.dumps(ENVELOPE | {name: value}).encode(), SIGNER.public_key)
