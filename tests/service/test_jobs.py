@@ -1,15 +1,13 @@
-import signal
+import os
+from unittest.mock import Mock
 
+import psycopg
 import pytest
 
 from tests.servers import wait_until
-from tests.service.toy import Toy
-
-
-@pytest.fixture(scope="module")
-def toy(tmp_path_factory):
-    with Toy("toy", tmp_path_factory.mktemp("toy"), takeover_seconds=3, max_recoveries=2) as toy:
-        yield toy
+from tests.service.toy import Settings, Toy
+from wvprompt.service.context import Context
+from wvprompt.service.heartbeat import Heartbeat
 
 
 def start(toy, order):
@@ -19,7 +17,7 @@ def start(toy, order):
 def steps(toy, job):
     """The (count, process id) of every step done so far."""
     names = [key.rpartition("/")[2] for key in toy.context.storage.keys(f"steps/{job}")]
-    return [tuple(map(int, name.split("-"))) for name in names]
+    return [tuple(map(int, name.split("-")[:2])) for name in names]
 
 
 def ending(toy, job):
@@ -49,30 +47,69 @@ def test_a_job_whose_process_died_before_enqueueing_it_still_runs(toy):
 
 @pytest.mark.parametrize("end", [Toy.kill, Toy.stop])
 def test_a_job_resumes_from_its_checkpoint_after_a_restart(toy, end):
-    job = start(toy, "30")
+    job = start(toy, "15")
     wait_until(lambda: len(steps(toy, job)) >= 2)
     end(toy)
     toy.start()
     assert ending(toy, job) == "done"
-    assert [count for count, _ in steps(toy, job)] == list(range(30))
+    assert [count for count, _ in steps(toy, job)] == list(range(15))
     assert len({process for _, process in steps(toy, job)}) == 2
 
 
-def test_a_worker_takes_over_from_one_that_is_silent_and_shuts_it_out(tmp_path):
+def test_a_worker_that_was_given_up_for_dead_stops_within_a_step(toy):
+    job = start(toy, "20")
+    wait_until(lambda: steps(toy, job))
+    worker = (toy.context.settings.folder / "workers" / "0.id").read_text()
+    assert toy.http.post("/give-up", params={"worker": worker}).json() == 1
+    assert ending(toy, job) == "done"
+    assert len(steps(toy, job)) in (20, 21)
+
+
+def test_a_worker_takes_over_from_one_that_never_returns(tmp_path):
     with Toy("toy", tmp_path, job_slots=0, takeover_seconds=2) as toy:
-        first = toy.start_worker(job_slots=1)
-        job = start(toy, "30")
-        wait_until(lambda: steps(toy, job))
-        first.send_signal(signal.SIGSTOP)
-        before = len(steps(toy, job))
-        second = toy.start_worker(job_slots=1)
-        wait_until(lambda: any(process == second.pid for _, process in steps(toy, job)))
-        first.send_signal(signal.SIGCONT)
+        workers = {worker.pid: worker for worker in (toy.start_worker(job_slots=1) for _ in "ab")}
+        wait_until(lambda: toy.log.read_text().count("Waiting for jobs") == 2)
+        job = start(toy, "15")
+        workers[wait_until(lambda: steps(toy, job))[0][1]].kill()
 
         assert ending(toy, job) == "done"
-        processes = [process for _, process in steps(toy, job)]
-        assert set(processes) == {first.pid, second.pid}
-        assert processes.count(first.pid) <= before + 1
+        assert [count for count, _ in steps(toy, job)] == list(range(15))
+        assert {process for _, process in steps(toy, job)} == set(workers)
+
+
+def test_an_outage_makes_no_peer_look_dead(tmp_path, monkeypatch):
+    db = Context(Settings(home=tmp_path)).db
+    clock = [0]
+    monkeypatch.setattr("wvprompt.service.heartbeat.time", Mock(monotonic=lambda: clock[0]))
+    for name in "ab":
+        (tmp_path / name).write_text(name)
+    a, b = (Heartbeat(db, tmp_path / name, takeover_seconds=3) for name in "ab")
+
+    def beat_after(seconds):
+        clock[0] += seconds
+        return a.beat()
+
+    b.beat()
+    assert [beat_after(seconds) for seconds in (1, 3600, 1, 1)] == [[], [], [], ["b"]]
+
+
+@pytest.mark.skipif("WVPROMPT_TEST_POSTGRES" not in os.environ, reason="needs PostgreSQL")
+def test_a_lost_database_gives_503_and_the_job_goes_on_when_it_returns(toy):
+    job = start(toy, "15")
+    wait_until(lambda: steps(toy, job))
+    name = toy.context.db.url.database
+    server = os.environ["WVPROMPT_TEST_POSTGRES"]
+    with psycopg.connect(f"{server}/postgres", autocommit=True) as admin:
+        admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        admin.execute(
+            "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = %s",
+            [name],
+        )
+        reply = toy.http.get("/keys")
+        admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+    assert (reply.status_code, reply.headers["Retry-After"]) == (503, "1")
+    assert "cannot reach its database" in reply.json()["detail"]
+    assert ending(toy, job) == ending(toy, start(toy, "1")) == "done"
 
 
 def test_a_job_that_keeps_killing_its_worker_fails(tmp_path):

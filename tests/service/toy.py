@@ -5,6 +5,7 @@ import sys
 import time
 from pathlib import Path
 
+from dbos import DBOS
 from fastapi import APIRouter, Request
 
 from tests.servers import Server
@@ -16,6 +17,7 @@ from wvprompt.service.idempotency import Idempotency
 from wvprompt.service.jobs import Jobs, working
 from wvprompt.service.process import run_server, run_worker
 from wvprompt.service.settings import ServiceSettings
+from wvprompt.service.tables import new_id
 
 router = APIRouter()
 
@@ -38,7 +40,7 @@ def run(context, job_id):
         os._exit(9)
     for count in range(len(context.storage.keys(f"steps/{job_id}")), int(order)):
         time.sleep(0.1)
-        context.storage.put(f"steps/{job_id}/{count:03}-{os.getpid()}", b"")
+        context.storage.put(f"steps/{job_id}/{count:03}-{os.getpid()}-{new_id()}", b"")
         yield
     context.storage.put(f"ended/{job_id}", b"done")
 
@@ -56,6 +58,11 @@ def start(order: str, context: AnyContext, _: Developer, once: Idempotency) -> s
     context.storage.put(f"jobs/{job_id}", order.encode())
     context.job_added.set()
     return job_id
+
+
+@router.post("/give-up")
+def give_up(worker: str, _: Developer) -> int:
+    return len(DBOS.recover_workflows([worker]))
 
 
 @router.post("/upload")

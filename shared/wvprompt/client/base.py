@@ -56,7 +56,7 @@ class BaseClient:
         body = {"account": account, "roles": list(roles), "note": note}
         return self.call(NewKey, "POST", "/keys", json=body)
 
-    def keys(self) -> Iterator[Key]:
+    def list_keys(self) -> Iterator[Key]:
         return self.pages(Key, "/keys")
 
     def revoke_key(self, key_id: str) -> Key:

@@ -20,6 +20,9 @@ MIGRATIONS = Path(__file__).with_name("migrations")
 JOBS_FILE = "jobs.sqlite"
 _MIGRATION_LOCK = 0x77767072
 _POSTGRES_DISK_FULL = "53100"
+_SQLITE_OPTIONS: dict[str, Any] = {"timeout": 30}
+# A machine that vanishes in a transaction would otherwise hold its locks for hours.
+_POSTGRES_OPTIONS = {"connect_timeout": 5, "options": "-c idle_in_transaction_session_timeout=60s"}
 
 
 class Database:
@@ -32,7 +35,7 @@ class Database:
             pool_pre_ping=True,
             max_overflow=15,
             hide_parameters=True,
-            connect_args={"timeout": 30} if self.embedded else {"connect_timeout": 5},
+            connect_args=_SQLITE_OPTIONS if self.embedded else _POSTGRES_OPTIONS,
         )
         if self.embedded:
             sa.event.listen(self.engine, "connect", _tune_sqlite)
@@ -99,7 +102,7 @@ def _transaction(engine: sa.Engine) -> Iterator[Session]:
         raise ConflictError("Another request changed the same thing. Try again.") from error
     except sa.exc.DataError as error:
         raise InvalidInputError("A value holds a NUL character or is out of range.") from error
-    except (sa.exc.OperationalError, sa.exc.TimeoutError) as error:
+    except (sa.exc.OperationalError, sa.exc.InternalError, sa.exc.TimeoutError) as error:
         cause = getattr(error, "orig", None)
         code = getattr(cause, "sqlite_errorcode", None) or getattr(cause, "sqlstate", None)
         if code == sqlite3.SQLITE_ERROR:  # SQLite files faulty SQL under this class too

@@ -1,6 +1,7 @@
 """Noticing a worker that never returns, which DBOS leaves to its user."""
 
 import secrets
+import socket
 import time
 from pathlib import Path
 
@@ -17,8 +18,9 @@ class Heartbeat:
 
     def __init__(self, db: Database, id_file: Path, takeover_seconds: int) -> None:
         self._db = db
-        self._id_file = id_file
         self._id = id_file.read_text()
+        # A worker has no port, so a container's health check reads this file's time.
+        self._alive = id_file.with_name(f"{socket.gethostname()}.alive")
         self._patience = takeover_seconds / BEAT_SECONDS
         self._due = 0.0
         self._missed: dict[tuple[str, str], int] = {}
@@ -31,7 +33,7 @@ class Heartbeat:
             session.merge(Worker(id=self._id, beat=secrets.token_hex(8)))
             peers = [(worker.id, worker.beat) for worker in session.scalars(select(Worker))]
         self._due = time.monotonic() + BEAT_SECONDS
-        self._id_file.touch()  # a worker has no port, so its health check reads this time
+        self._alive.touch()
         self._missed = {peer: self._missed.get(peer, -1) + 1 for peer in peers}
         return [peer for (peer, _), missed in self._missed.items() if missed >= self._patience]
 

@@ -3,8 +3,10 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from ipaddress import ip_network
+from typing import Any
 
 import httpx
 import ssrfguard
@@ -12,6 +14,9 @@ from ssrfguard.httpx import SafeTransport
 
 from wvprompt.errors import BlockedError
 from wvprompt.service.settings import ORIGIN, ServiceSettings
+
+# When the request that this thread is making must be over.
+_deadline: ContextVar[float] = ContextVar("deadline")
 
 
 def guarded_client(
@@ -58,19 +63,20 @@ class _Guard(httpx.BaseTransport):
         self._checked = SafeTransport(policy=_policy(allowed), resolver=resolver, verify=trust)
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
-        deadline = time.monotonic() + self._seconds
+        _deadline.set(time.monotonic() + self._seconds)
+        request.extensions["trace"] = _hold_to_deadline
         transport = self._direct if _origin(request.url) in self._allowed else self._checked
         with _explained():
             response = transport.handle_request(request)
         try:
-            body = self._read(response, deadline)
+            body = self._read(response)
         finally:
             response.close()
         return httpx.Response(
             response.status_code, headers=response.headers, stream=httpx.ByteStream(body)
         )
 
-    def _read(self, response: httpx.Response, deadline: float) -> bytes:
+    def _read(self, response: httpx.Response) -> bytes:
         if response.headers.get("content-encoding", "identity") != "identity":
             raise httpx.ReadError("The reply is compressed, which was not asked for.")
         body = bytearray()
@@ -78,13 +84,25 @@ class _Guard(httpx.BaseTransport):
             body += chunk
             if len(body) > self._max_reply_bytes:
                 raise httpx.ReadError(f"The reply is over {self._max_reply_bytes:,} bytes.")
-            if time.monotonic() > deadline:
-                raise httpx.ReadTimeout(f"The reply took over {self._seconds:g} seconds.")
         return bytes(body)
 
     def close(self) -> None:
         self._direct.close()
         self._checked.close()
+
+
+def _hold_to_deadline(event: str, info: dict[str, Any]) -> None:
+    """httpx times each read alone, so a server could drip its headers or body for ever."""
+    if event not in ("connection.connect_tcp.complete", "connection.start_tls.complete"):
+        return
+    stream = info["return_value"]
+    read = stream.read
+
+    def read_in_time(max_bytes: int, timeout: float | None = None) -> Any:
+        left = max(_deadline.get() - time.monotonic(), 1e-6)
+        return read(max_bytes, min(left, timeout or left))
+
+    stream.read = read_in_time
 
 
 @cache

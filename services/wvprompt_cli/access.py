@@ -1,0 +1,79 @@
+"""The first account's keys, and its connections from the developer service to the other two."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from wvprompt.errors import InvalidInputError, explain
+
+ACCESS_FILE = "access.json"
+ACCOUNT = "owner"
+
+
+class Endpoint(BaseModel):
+    url: str
+    key: str
+
+
+class Access(BaseModel):
+    provider: Endpoint
+    developer: Endpoint
+    verifier: Endpoint
+
+
+def read_access(path: Path) -> Access:
+    try:
+        return Access.model_validate_json(path.read_text("utf-8-sig"))
+    except ValidationError as error:
+        raise InvalidInputError(f"{path} cannot be read. {explain(error)}") from None
+
+
+def provision(
+    home: Path | None, path: Path, urls: Mapping[str, str], peer_urls: Mapping[str, str]
+) -> Access:
+    """Write the three services' URLs to `path`, each with a key that has every role.
+
+    Keys that are already there and still work are kept, and so is a connection that its owner
+    changed. `peer_urls` says where the developer service finds the provider and the verifier.
+    """
+    from wvprompt.client.common import KeyRequest, Role
+    from wvprompt.client.developer_models import Peer
+    from wvprompt.service.context import Context
+    from wvprompt.service.files import replacing
+    from wvprompt.service.keys import create_key, find_caller
+    from wvprompt_cli.services import load_settings
+    from wvprompt_developer.connections import list_connections, save_connection
+
+    contexts: dict[str, Context[Any]] = {
+        name: Context(load_settings(name, home=home)) for name in urls
+    }
+
+    def new_key(service: str, note: str, *roles: Role) -> str:
+        request = KeyRequest(account=ACCOUNT, roles=list(roles), note=note)
+        return create_key(contexts[service].db, request).key
+
+    before: dict[str, Endpoint] = dict(read_access(path)) if path.exists() else {}
+    endpoints = {}
+    for name, url in urls.items():
+        works = name in before and find_caller(contexts[name].db, before[name].key)
+        key = before[name].key if works else new_key(name, ACCESS_FILE, *Role)
+        endpoints[name] = Endpoint(url=url, key=key)
+    access = Access(**endpoints)
+
+    developer = contexts["developer"]
+    owner = find_caller(developer.db, access.developer.key)
+    assert owner is not None
+    connected = {item.service: item.url for item in list_connections(developer, owner).items}
+    for peer in get_args(Peer):
+        ours = peer in before and connected.get(peer) == before[peer].url
+        if peer not in connected or (ours and before[peer] != endpoints[peer]):
+            key = new_key(peer, "developer service", Role.DEVELOPER)
+            save_connection(developer, owner.account_id, peer, peer_urls[peer], key)
+
+    with replacing(path) as file:
+        file.write(access.model_dump_json(indent=2).encode() + b"\n")
+    for context in contexts.values():
+        context.db.engine.dispose()
+    return access

@@ -1,0 +1,156 @@
+"""What an operator does: run the services, manage keys, back up and restore."""
+
+import json
+import signal
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from wvprompt_cli import services
+from wvprompt_cli.services import Service
+
+if TYPE_CHECKING:
+    from wvprompt.service.database import Database
+
+DEFAULT_HOME = Path(".wvprompt")
+
+Home = Annotated[
+    Path, typer.Option(envvar="WVPROMPT_HOME", file_okay=False, help="Where the state is kept.")
+]
+FirstPort = Annotated[
+    int, typer.Option(min=1, max=65533, help="The provider's. The other two take the next two.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+
+keys = typer.Typer(help="Create, list and revoke API keys, straight in a service's database.")
+
+
+def up(home: Home = DEFAULT_HOME, port: FirstPort = 8000) -> None:
+    """Run the provider, the developer service and the verifier on this machine."""
+    from wvprompt_cli.access import ACCESS_FILE
+    from wvprompt_cli.stack import running
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    typer.echo("Starting the three services...", err=True)
+    with suppress(KeyboardInterrupt), running(home, port) as stack:
+        for name, endpoint in stack.access:
+            typer.echo(f"{name:<10} {endpoint.url}")
+        typer.echo(f"The keys are in {home / ACCESS_FILE}. Stop with Ctrl-C.")
+        stack.wait()
+
+
+def serve(
+    service: Service,
+    home: Home = DEFAULT_HOME,
+    host: Annotated[str | None, typer.Option(show_default="WVPROMPT_HOST, or 127.0.0.1")] = None,
+    port: Annotated[int | None, typer.Option(show_default="WVPROMPT_PORT, or 8000")] = None,
+) -> None:
+    """Run one service, set up by WVPROMPT_* variables."""
+    services.serve(service.value, home=home, host=host, port=port)
+
+
+def worker(service: Service, home: Home = DEFAULT_HOME) -> None:
+    """Add training capacity to the developer service, or audit capacity to the verifier."""
+    services.work(service.value, home=home)
+
+
+def setup(
+    provider: Annotated[str, typer.Option(help="The URL at which the developer service finds it.")],
+    verifier: Annotated[str, typer.Option(help="The URL at which the developer service finds it.")],
+    home: Home = DEFAULT_HOME,
+    port: FirstPort = 8000,
+) -> None:
+    """Make the first keys and connections, as `up` does, for services that you start yourself."""
+    from wvprompt_cli.access import ACCESS_FILE, provision
+    from wvprompt_cli.stack import loopback_urls
+
+    urls = loopback_urls(range(port, port + 3))
+    provision(home, home / ACCESS_FILE, urls, {"provider": provider, "verifier": verifier})
+    typer.echo(f"The keys are in {home / ACCESS_FILE}.")
+
+
+@keys.command("create")
+def create_key(
+    service: Service,
+    account: Annotated[str, typer.Argument(help="Created with its first key.")],
+    role: Annotated[
+        list[str], typer.Option(help="client, developer, auditor or operator. May be repeated.")
+    ],
+    note: Annotated[str | None, typer.Option(help="What the key is for.")] = None,
+    home: Home = DEFAULT_HOME,
+    as_json: AsJson = False,
+) -> None:
+    """Print a new key. It is shown only this once."""
+    from pydantic import ValidationError
+
+    from wvprompt.client.common import KeyRequest
+    from wvprompt.errors import InvalidInputError, explain
+    from wvprompt.service.keys import create_key
+
+    try:
+        request = KeyRequest.model_validate({"account": account, "roles": role, "note": note})
+    except ValidationError as error:
+        raise InvalidInputError(explain(error)) from None
+    key = create_key(_database(service, home), request)
+    typer.echo(key.model_dump_json() if as_json else key.key)
+
+
+@keys.command("list")
+def list_keys(service: Service, home: Home = DEFAULT_HOME, as_json: AsJson = False) -> None:
+    """List a service's keys, newest first."""
+    from wvprompt.service.keys import list_keys
+    from wvprompt.service.paging import Paging
+
+    found = list_keys(_database(service, home), Paging(limit=2**31 - 2)).items
+    if as_json:
+        return typer.echo(json.dumps({"keys": [key.model_dump(mode="json") for key in found]}))
+    for key in found:
+        roles = "revoked" if key.revoked_at else ",".join(key.roles)
+        typer.echo(f"{key.id}\t{key.created_at:%Y-%m-%d}\t{key.account}\t{roles}\t{key.note or ''}")
+
+
+@keys.command("revoke")
+def revoke_key(
+    service: Service, key_id: str, home: Home = DEFAULT_HOME, as_json: AsJson = False
+) -> None:
+    """Revoke a key by its id. Running services refuse it within a second."""
+    from wvprompt.service.keys import revoke_key
+
+    key = revoke_key(_database(service, home), key_id)
+    typer.echo(key.model_dump_json() if as_json else f"Revoked {key.id}, of {key.account}.")
+
+
+def backup(
+    service: Service,
+    file: Annotated[Path, typer.Argument(dir_okay=False)],
+    home: Home = DEFAULT_HOME,
+    as_json: AsJson = False,
+) -> None:
+    """Write a service's data and secret keys to one file. The service may keep running."""
+    from wvprompt.service.backup import back_up
+
+    done = back_up(services.load_settings(service.value, home=home), file)
+    said = f"Wrote {done.rows} rows and {done.files} files. Keep {file} as safe as the keys in it."
+    typer.echo(done.model_dump_json() if as_json else said)
+
+
+def restore(
+    service: Service,
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)],
+    home: Home = DEFAULT_HOME,
+    as_json: AsJson = False,
+) -> None:
+    """Fill a new, stopped service from a backup."""
+    from wvprompt.service.backup import restore
+
+    done = restore(services.load_settings(service.value, home=home), file)
+    said = f"Restored the {done.service} as it was on {done.created_at:%Y-%m-%d at %H:%M} UTC."
+    typer.echo(done.model_dump_json() if as_json else said)
+
+
+def _database(service: Service, home: Path) -> "Database":
+    from wvprompt.service.context import Context
+
+    return Context(services.load_settings(service.value, home=home)).db
