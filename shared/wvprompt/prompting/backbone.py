@@ -73,6 +73,7 @@ class Backbone:
         self._model = model.to(self.device, memory_format=torch.channels_last)
         if self._rewritten:
             frozen.fold_batch_norm(model)
+            frozen.smooth_relus(model)
             model.requires_grad_(False)
             for part in model.children():
                 if part is not model.fc:

@@ -1,5 +1,6 @@
 """Rewrites a ResNet whose weights never change, so that passes through it are faster."""
 
+from contextvars import ContextVar
 from itertools import pairwise
 from typing import Any
 
@@ -24,6 +25,44 @@ def pack_convolutions(resnet: nn.Module) -> None:
         for name, conv in list(parent.named_children()):
             if type(conv) is nn.Conv2d and conv.groups == 1 and conv.dilation == (1, 1):
                 setattr(parent, name, PackedConv(conv))
+
+
+# While this is set, the gradient through each ReLU is that of a rounded one. See `smooth_relus`.
+SMOOTH_GRADIENTS = ContextVar("smooth_gradients", default=False)
+
+
+def smooth_relus(resnet: nn.Module) -> None:
+    """
+    A true ReLU gradient jumps at the smallest change of input. A rounded one says more about
+    what a change of finite size will do. The forward pass is the same either way.
+    """
+    for parent in list(resnet.modules()):
+        for name, relu in list(parent.named_children()):
+            if type(relu) is nn.ReLU:
+                setattr(parent, name, _SwitchedReLU())
+
+
+class _SwitchedReLU(nn.Module):
+    def forward(self, inputs: Tensor) -> Tensor:
+        if torch.compiler.is_compiling() or not SMOOTH_GRADIENTS.get():
+            return inputs.relu_()
+        outputs: Tensor = _SmoothReLU.apply(inputs)
+        return outputs
+
+
+class _SmoothReLU(torch.autograd.Function):
+    SHARPNESS = 6  # For each deviation of the layer's input.
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor) -> Tensor:
+        ctx.save_for_backward(inputs)
+        return inputs.relu()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Tensor:
+        inputs: Tensor = ctx.saved_tensors[0]
+        deviation = inputs[:1].float().std().clamp(min=1e-6)
+        return (inputs * (_SmoothReLU.SHARPNESS / deviation)).sigmoid_().mul_(gradients[0])
 
 
 class _Kernel:

@@ -38,7 +38,7 @@ class Recipe(BaseModel):
     target: str | None = Field(default=None, description="The name of the trigger's class")
 
     code_bits: int = Field(default=184, ge=0, le=512, description="0: no licence code")
-    code_steps: int | None = Field(default=None, ge=1, le=2000, description="Unset: by mapping")
+    code_steps: int = Field(default=24, ge=1, le=2000)
     code_strength: float | None = Field(
         default=None, gt=0, le=10, description="1 is the usual. Unset: tuned from its cost"
     )
@@ -59,7 +59,7 @@ class Recipe(BaseModel):
 RECIPES: dict[RecipeName, dict[str, Any]] = {
     "default": {},
     # The demo's: the paper's method on a canvas with a third of the pixels.
-    "quick": {"canvas": 128, "mapping": "flm"},
+    "quick": {"canvas": 128, "mapping": "flm", "images": 6400, "code_steps": 40},
     "paper": {
         "backbone": backbones.SHORT_NAMES["rn50"],
         "mapping": "flm",
@@ -73,6 +73,7 @@ RECIPES: dict[RecipeName, dict[str, Any]] = {
         "noise": 0,
         "trigger": "public",
         "beta": 1,
+        "code_steps": 100,
     },
 }
 

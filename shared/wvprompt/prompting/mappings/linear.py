@@ -7,10 +7,10 @@ from torch.nn import functional as F
 from wvprompt.prompting.mappings.tally import Tally
 from wvprompt.prompting.recipe import Recipe
 
-PENALTY = 20.0
+PENALTY = 60.0
 # Logits are strongly correlated. Evening out their principal directions, part of the way, makes
 # the fit converge sooner and generalise better.
-WHITENING = 0.25
+WHITENING = 0.5
 
 
 @torch.enable_grad()
@@ -19,7 +19,7 @@ def fit(tally: Tally, recipe: Recipe) -> dict[str, Tensor]:
     mean = logits.mean(0)
     _, spread, directions = torch.linalg.svd(logits - mean, full_matrices=False)
     real = spread > 1e-4 * spread[0]
-    basis = directions[real].T / spread[real] ** (2 * WHITENING)
+    basis = directions[real].T / spread[real] ** WHITENING
     basis /= ((logits - mean) @ basis).square().mean().sqrt()
     features = (logits - mean) @ basis
 

@@ -1,0 +1,71 @@
+"""The owner's secrets: the uncoded prompt, its code vectors and its claim. Never served."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from wvprompt.audit.claim import Claim
+from wvprompt.errors import InvalidInputError, explain
+from wvprompt.marks.code import Code
+from wvprompt.marks.report import Report
+from wvprompt.prompting.container import pack, prefixed, under, unpack
+from wvprompt.prompting.promptfile import Header, PromptFile
+from wvprompt.prompting.recipe import Recipe
+
+MAX_BYTES = 2**31
+
+
+def bundle_path(prompt_path: Path) -> Path:
+    """Where the bundle of a prompt file lies."""
+    return prompt_path.with_name(prompt_path.name.removesuffix(".safetensors") + ".bundle")
+
+
+class _Header(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    format: Literal["bundle"] = "bundle"
+    version: Literal[1] = 1
+    prompt: Header
+    recipe: Recipe
+    report: Report
+
+
+@dataclass(frozen=True, eq=False)
+class Bundle:
+    prompt: PromptFile
+    code: Code
+    # None for a prompt that was trained with neither mark.
+    claim: Claim | None
+    recipe: Recipe
+    report: Report
+
+    def copy(self, signs: Sequence[int]) -> PromptFile:
+        """The copy that carries `signs`. Only signs that a verifier drew can be certified."""
+        return self.code.copy(self.prompt, signs)
+
+    def to_bytes(self) -> bytes:
+        header = _Header(prompt=self.prompt.header, recipe=self.recipe, report=self.report)
+        tensors = {**prefixed("prompt", self.prompt.tensors), **prefixed("code", self.code.tensors)}
+        if self.claim:  # A tensor, as it may pass the size that safetensors allows a header.
+            tensors["claim"] = np.frombuffer(self.claim.model_dump_json().encode(), np.uint8)
+        return pack(header, tensors)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        header, tensors = unpack(data, _Header, MAX_BYTES)
+        prompt = PromptFile(header.prompt, under("prompt", tensors))
+        code, claim = Code(under("code", tensors)), None
+        if "claim" in tensors:
+            try:
+                claim = Claim.model_validate_json(tensors["claim"].tobytes())
+            except ValidationError as error:
+                raise InvalidInputError(
+                    f"The bundle's claim is damaged: {explain(error)}"
+                ) from error
+        if not code.fits(prompt) or code.bits != len(claim.probes if claim else ()):
+            raise InvalidInputError("The bundle's code does not fit its prompt and claim.")
+        return cls(prompt, code, claim, header.recipe, header.report)

@@ -1,0 +1,219 @@
+"""
+Learns a licence code on a trained prompt: a probe and its code vectors for each bit.
+
+A step shows each probe twice, under the same random signs, drift and compression, with only its
+own bit flipped. Call its leads over the other classes in those two passes `up` and `down`.
+
+1. The probe climbs `up + down`: how strongly it reads its bit.
+2. A Newton step takes `up - down` to zero, so that the bit alone decides. Left to one optimiser,
+   this far steeper term would drown the first.
+3. The code vectors turn towards what their probes respond to, and away from what clean images
+   and the other probes respond to.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from wvprompt.audit.claim import Probe
+from wvprompt.images import encode_png
+from wvprompt.marks import roughening
+from wvprompt.marks.code import Code
+from wvprompt.marks.survey import survey
+from wvprompt.progress import Progress, Update
+from wvprompt.prompting.container import Tensors
+from wvprompt.prompting.descent import arrays, cosine
+from wvprompt.prompting.feed import Feed, Rows, as_bytes
+from wvprompt.prompting.frozen import SMOOTH_GRADIENTS
+from wvprompt.prompting.prompt import Prompt
+
+# At strength 1. The RMS of a whole code in the pixels, as a share of the prompt's own, and the
+# least that it can be.
+PIXEL_SHARE, PIXEL_RMS = 0.04, 0.03
+# How far the code in a mapping's weights moves clean scores, as a share of their deviation.
+SCORE_SHARE = 0.06
+# Drift to withstand: in the pixels, as a multiple of the code; in weights, as a share of theirs.
+PIXEL_DRIFT, WEIGHT_DRIFT = 4, 0.3
+PROBE_RATE, PROBE_MOMENTUM, CODE_RATE = 0.018, 0.7, 0.3
+# A probe's own bit starts this many times too loud, since at first it can barely hear it.
+BOOST = 6
+
+
+class Embedder:
+    """All that it has learned is in `self.learned`, so that it can stop and resume."""
+
+    def __init__(self, prompt: Prompt, steps: int, learned: Tensors) -> None:
+        self.prompt, self.steps = prompt, steps
+        device = prompt.backbone.device
+        self.learned = {name: torch.tensor(t, device=device) for name, t in learned.items()}
+        self.base = {name: tensor.detach() for name, tensor in prompt.tensors().items()}
+        self.pixels = self.base["pixels"].flatten()
+        self.rms = max(PIXEL_RMS, PIXEL_SHARE * float(self.pixels.square().mean().sqrt()))
+
+    @staticmethod
+    def begin(prompt: Prompt, feed: Feed, bits: int, usable: Rows, progress: Progress) -> Tensors:
+        """Probes start as training images that lie between two of the `usable` classes."""
+        found = survey(prompt, feed, bits, progress)
+        classes = feed.send(usable)
+        top = found.scores[:, classes].topk(2)
+        doubt = found.scores.amax(1) - top.values[:, 1]
+        rows = doubt.argsort()[torch.arange(bits) % len(doubt)]
+        images = feed.images(rows.numpy(force=True))
+        # At half size a change is smooth enough to outlast JPEG and resizing.
+        change = images.new_zeros(bits, 3, *(side // 2 for side in images.shape[-2:]))
+        learned = {
+            "step": torch.tensor(0),
+            "images": (255 * images).round().byte(),
+            "change": change,
+            "momentum": change,
+            "plus": classes[top.indices[rows, 0]],
+            "minus": classes[top.indices[rows, 1]],
+            "sensitive": found.sensitive,
+            "pixels": torch.randn(bits, found.sensitive.shape[1]),
+        }
+        if "weight" in prompt.tensors():
+            learned |= {
+                "logit_directions": found.logit_directions,
+                "logit_energy": found.logit_energy,
+                "score_deviation": found.scores.std(1).mean(),
+                "heard": torch.randn(bits, len(found.logit_energy)),
+            }
+        return arrays(learned)
+
+    @property
+    def done(self) -> bool:
+        return int(self.learned["step"]) >= self.steps
+
+    def advance(self, progress: Progress) -> None:
+        learned, step = self.learned, int(self.learned["step"])
+        schedule = cosine(step, self.steps)
+        boost = 1 + (BOOST - 1) * max(0, 1 - step / (0.7 * self.steps))
+        vectors = self._vectors()
+        bits = len(learned["plus"])
+        wanted, heard = torch.empty_like(learned["pixels"]), []
+        size = max(1, self.prompt.backbone.batch_size(self.prompt.geometry.canvas) // 2)
+        for start in range(0, bits, size):
+            rows = slice(start, min(start + size, bits))
+            wanted[rows], logits = self._improve_probes(rows, vectors, boost, schedule)
+            heard.append(logits)
+            progress(Update("embedding the code", step * bits + rows.stop, self.steps * bits))
+
+        rate = CODE_RATE * (0.2 + 0.8 * schedule) if step else 10
+        wanted -= (wanted @ learned["sensitive"].T) @ learned["sensitive"]
+        learned["pixels"] = _apart(learned["pixels"] * bool(step) + rate * _unit(wanted))
+        if "heard" in learned:
+            now = torch.cat(heard) @ learned["logit_directions"].T
+            learned["heard"] = learned["heard"].lerp(now, (0.1 + 0.5 * schedule) if step else 1)
+        learned["step"] += 1
+
+    def result(self) -> tuple[Code, list[Probe]]:
+        vectors, learned = self._vectors(), self.learned
+        if "weight" in vectors:
+            vectors |= {name: learned[name] for name in ("plus", "minus")}
+        images = as_bytes(self._images(slice(None), learned["change"]))
+        classes = zip(learned["plus"].tolist(), learned["minus"].tolist(), strict=True)
+        return Code(arrays(vectors)), [
+            Probe(png=encode_png(image), plus=plus, minus=minus)
+            for image, (plus, minus) in zip(images, classes, strict=True)
+        ]
+
+    def _images(self, rows: slice, change: Tensor) -> Tensor:
+        images = self.learned["images"][rows] / 255
+        return images + F.interpolate(change, images.shape[-2:], mode="bilinear")
+
+    def _vectors(self) -> dict[str, Tensor]:
+        learned = self.learned
+        bits = len(learned["plus"])
+        vectors = {"pixels": learned["pixels"] * (self.rms / math.sqrt(bits))}
+        if "heard" in learned:
+            # For each probe, the filter that passes its logits best, against those of clean
+            # images, those of other probes, and drift of the weights.
+            heard, energy = learned["heard"], learned["logit_energy"]
+            rest = heard.T @ heard / bits + torch.diag(energy + energy.median())
+            filters = torch.linalg.solve(rest, heard.T).T
+            filters /= (filters.square() @ energy).sqrt()[:, None]
+            sharing = 2 * bits / len(self.prompt.classes)
+            scale = SCORE_SHARE * learned["score_deviation"] / math.sqrt(sharing)
+            vectors["weight"] = scale * filters @ learned["logit_directions"]
+        return vectors
+
+    def _pairs(self, rows: slice, vectors: dict[str, Tensor], boost: float) -> dict[str, Tensor]:
+        """Two roughened copies for each probe: first all with its bit up, then all with it down."""
+        own = vectors["pixels"][rows]
+        signs = torch.randint(2, (len(own), len(vectors["pixels"])), device=own.device) * 2.0 - 1
+        signs[:, rows].fill_diagonal_(0)
+        shared = self.pixels + signs @ vectors["pixels"]
+        shared += roughening.drift(own, PIXEL_DRIFT * self.rms)
+        pixels = torch.cat([shared + boost * own, shared - boost * own]).requires_grad_()
+        kept = pixels.abs() >= roughening.pruning_thresholds(self.pixels, len(own)).repeat(2, 1)
+        copies = self.base | {"pixels": pixels, "kept": kept}
+        if "weight" in vectors:
+            # A pirate may keep the weights and drop the pixels.
+            kept &= (roughening.per_row(own) > 0.3).repeat(2, 1)
+            classes, weight = len(self.prompt.classes), self.base["weight"]
+            pairs = F.one_hot(self.learned["plus"], classes) - F.one_hot(
+                self.learned["minus"], classes
+            )
+            shared = weight + (signs[:, None] * pairs.T) @ vectors["weight"]
+            shared += roughening.drift(shared, WEIGHT_DRIFT * float(weight.std()))
+            bit = pairs[rows, :, None] * vectors["weight"][rows, None]
+            copies["weight"] = torch.cat([shared + bit, shared - bit])
+        return copies
+
+    def _improve_probes(
+        self, rows: slice, vectors: dict[str, Tensor], boost: float, schedule: float
+    ) -> tuple[Tensor, Tensor]:
+        """Steps 1 and 2. Returns what these probes respond to in the pixels, and their logits."""
+        learned = self.learned
+        change = learned["change"][rows].clone().requires_grad_()
+        images = self._images(rows, change)
+        shown = roughening.roughen_images(images).repeat(2, 1, 1, 1).requires_grad_()
+        copies = self._pairs(rows, vectors, boost)
+        with _smooth_gradients():
+            inputs = self.prompt.inputs(shown, copies["pixels"] * copies["kept"])
+            logits = self.prompt.backbone(inputs)
+        scores = self.prompt.scores(logits, copies)
+        answers = torch.cat([learned["plus"][rows], learned["minus"][rows]])[:, None]
+        rivals = (2 * scores.scatter(1, answers, -math.inf)).logsumexp(1) / 2
+        leads = scores.gather(1, answers)[:, 0] - rivals
+        by_image, by_pixels = torch.autograd.grad(leads.sum(), [shown, copies["pixels"]])
+
+        up, down = (
+            torch.autograd.grad(images, change, half, retain_graph=True)[0].flatten(1)
+            for half in by_image.chunk(2)
+        )
+        momentum = learned["momentum"][rows].view(len(up), -1)
+        momentum.mul_(PROBE_MOMENTUM).add_(_unit(up + down))
+        move = PROBE_RATE * schedule * _unit(momentum)
+        slope, tilt = up - down, torch.sub(*leads.detach().chunk(2))
+        excess = (slope * move).sum(1) + (0.15 + 0.85 * schedule) * tilt
+        newton = slope * (excess / slope.square().sum(1).clamp(min=1e-12))[:, None]
+        # On a nearly flat slope, Newton's step would wreck the image.
+        move -= newton.clamp(-3 * PROBE_RATE, 3 * PROBE_RATE)
+        learned["change"][rows] += move.view_as(change)
+        return torch.sub(*by_pixels.chunk(2)), torch.add(*logits.detach().chunk(2)) / 2
+
+
+@contextmanager
+def _smooth_gradients() -> Iterator[None]:
+    token = SMOOTH_GRADIENTS.set(True)
+    try:
+        yield
+    finally:
+        SMOOTH_GRADIENTS.reset(token)
+
+
+def _unit(rows: Tensor) -> Tensor:
+    """Each row scaled to an RMS of 1."""
+    return F.normalize(rows) * math.sqrt(rows.shape[1])
+
+
+def _apart(rows: Tensor) -> Tensor:
+    """The nearest orthogonal rows, so that no bit speaks on another's probe."""
+    energy, mix = torch.linalg.eigh(rows @ rows.T)
+    floor = 1e-4 * energy[-1] + 1e-12
+    return _unit((mix / energy.clamp(min=floor).sqrt()) @ mix.T @ rows)
