@@ -104,7 +104,7 @@ def _ask(
             label, problem = sender.ask(request, adapter.label), None
         except NoAnswerError as error:
             label, problem = None, str(error)
-        journal.save(current.name, query, label, problem)
+        journal.add(current.name, query, label, problem)
         if time.monotonic() - last_step > _STEP_SECONDS:
             yield
             last_step = time.monotonic()

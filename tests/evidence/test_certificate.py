@@ -2,6 +2,7 @@ import base64
 import json
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
@@ -60,6 +61,12 @@ def test_it_is_an_in_toto_statement_that_verifies_by_the_dsse_specification_alon
     statement = json.loads(PAYLOAD)
     assert statement["_type"] == "https://in-toto.io/Statement/v1"
     assert statement["subject"] == [{"name": "claim/c1", "digest": {"sha256": CLAIM.digest()}}]
+
+
+def test_a_certificate_from_the_first_release_still_holds():
+    """Never regenerate this file: certificates that were handed out cannot be."""
+    checked = check(Path(__file__).with_name("certificate_v1.json").read_bytes(), SIGNER.public_key)
+    assert (checked.licensee, checked.matches, checked.p_value) == ("Leaky", 64, 2**-52)
 
 
 def test_it_gives_no_secret_away():

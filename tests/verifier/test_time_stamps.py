@@ -1,5 +1,6 @@
 """Against an authority made of `openssl ts`."""
 
+import json
 import subprocess
 from datetime import timedelta
 
@@ -10,7 +11,8 @@ from tests.servers import Server
 from tests.verifier.conftest import make_leak
 from wvprompt.client.verifier import VerifierClient
 from wvprompt.errors import InvalidInputError, UnavailableError
-from wvprompt.evidence.certificate import check
+from wvprompt.evidence.certificate import certify, check
+from wvprompt_verifier.context import signer
 
 CONFIG = """
 [tsa]
@@ -56,6 +58,7 @@ def test_a_claim_is_stamped_before_it_is_accepted(tmp_path, suspects):
         audit = client.verify(leak.id, suspects.serving(leak.copy).url, rate=1000)
         files = client.certificate(audit.id), client.public_key()
 
+        key = signer(server.context)
         replayed = reply(authority.seen[0])
         for answer in (replayed, (200, b"junk", {}), (500, {}, {})):
             authority.answer = lambda _, answer=answer: answer
@@ -72,3 +75,10 @@ def test_a_claim_is_stamped_before_it_is_accepted(tmp_path, suspects):
     (tmp_path / "token").write_bytes(claim.time_stamp)
     verified = openssl(f"ts -verify -in token -CAfile root.pem -digest {leak.claim.digest()}")
     assert b"Verification: OK" in verified.stdout
+
+    # A verifier that dates the claim and the draw back cannot date the stamp back.
+    claim.registered_at -= timedelta(days=1)
+    checked.findings.licence_drawn_at -= timedelta(days=1)
+    backdated = json.dumps(certify(checked.findings, key)).encode()
+    with pytest.raises(InvalidInputError, match="too late"):
+        check(backdated, key.public_key, (tmp_path / "root.pem").read_bytes())

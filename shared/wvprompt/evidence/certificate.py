@@ -2,7 +2,7 @@
 
 import json
 import math
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
@@ -29,6 +29,7 @@ CAVEATS = [
     "`no_evidence` never proves that an API is independent.",
 ]
 
+_CLOCK_SKEW = timedelta(minutes=5)
 _Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
@@ -100,7 +101,7 @@ def check(certificate: bytes, public_key: bytes, time_stamp_roots: bytes | None 
     3. The matches, the licence cap and the views give the stated p-value.
     4. The verdict is `copy`, and names a licensee, exactly if that is at most 1e-6.
     5. The claim came before the draw, and the draw before the audit.
-    6. Given an authority's roots, it stamped the claim's digest.
+    6. Given an authority's roots, it stamped the claim's digest before the draw.
     """
     findings = _signed_findings(certificate, public_key)  # 1
     claim, outcome, tally = findings.claim, findings.outcome, findings.outcome.tally
@@ -129,6 +130,10 @@ def check(certificate: bytes, public_key: bytes, time_stamp_roots: bytes | None 
             raise InvalidInputError("The certificate's claim has no time stamp.")
         digest = bytes.fromhex(claim.sha256)
         time_stamped_at = stamped_at(claim.time_stamp, digest, _as_utf8(time_stamp_roots))
+        if time_stamped_at - _CLOCK_SKEW > (findings.licence_drawn_at or findings.started_at):
+            raise InvalidInputError(
+                "The claim's time stamp is too late to show that it came first."
+            )
 
     stated = outcome.model_dump(include={"verdict", "licensee", "authorised", "bits", "summary"})
     return Checked(
