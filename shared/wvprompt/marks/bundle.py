@@ -32,6 +32,7 @@ class _Header(BaseModel):
     prompt: Header
     recipe: Recipe
     report: Report
+    data: str | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,13 +43,17 @@ class Bundle:
     claim: Claim | None
     recipe: Recipe
     report: Report
+    # Where its dataset was, if that is known, so that later commands need not ask.
+    data: str | None = None
 
     def copy(self, signs: Sequence[int]) -> PromptFile:
         """The copy that carries `signs`. Only signs that a verifier drew can be certified."""
         return self.code.copy(self.prompt, signs)
 
     def to_bytes(self) -> bytes:
-        header = _Header(prompt=self.prompt.header, recipe=self.recipe, report=self.report)
+        header = _Header(
+            prompt=self.prompt.header, recipe=self.recipe, report=self.report, data=self.data
+        )
         tensors = {**prefixed("prompt", self.prompt.tensors), **prefixed("code", self.code.tensors)}
         if self.claim:  # A tensor, as it may pass the size that safetensors allows a header.
             tensors["claim"] = np.frombuffer(self.claim.model_dump_json().encode(), np.uint8)
@@ -68,4 +73,4 @@ class Bundle:
                 ) from error
         if not code.fits(prompt) or code.bits != len(claim.probes if claim else ()):
             raise InvalidInputError("The bundle's code does not fit its prompt and claim.")
-        return cls(prompt, code, claim, header.recipe, header.report)
+        return cls(prompt, code, claim, header.recipe, header.report, header.data)

@@ -44,6 +44,17 @@ class Code:
             np.add.at(changed["weight"], self.tensors["minus"], -column * self.tensors["weight"])
         return prompt.with_tensors(**changed)
 
+    def signs_of(self, prompt: PromptFile, copy: PromptFile) -> list[int]:
+        """Which signs made `copy` from `prompt`."""
+        if copy.header == prompt.header:
+            offset = (copy.tensors["pixels"] - prompt.tensors["pixels"]).flatten()
+            signs: list[int] = np.where(self.tensors["pixels"] @ offset > 0, 1, -1).tolist()
+            if np.allclose(
+                self.copy(prompt, signs).tensors["pixels"], copy.tensors["pixels"], atol=1e-5
+            ):
+                return signs
+        raise InvalidInputError("The prompt file is not a copy of the prompt in this bundle.")
+
     def fits(self, prompt: PromptFile) -> bool:
         shapes = {"pixels": (self.bits, prompt.tensors["pixels"].size)} if self.bits else {}
         classes = []

@@ -76,7 +76,9 @@ class Run:
             self._learned = under("learned", tensors)
             return
         if start is None:
-            self.prompt = blank_prompt(dataset.classes, recipe)
+            self.prompt = blank_prompt(
+                dataset.classes, recipe.backbone, recipe.geometry, recipe.mapping
+            )
             trigger = choose_trigger(dataset.classes, recipe)
         elif isinstance(start, Bundle):
             self.prompt, trigger = Prompt(start.prompt), start.claim and start.claim.trigger

@@ -16,9 +16,10 @@ from wvprompt.prompting.container import Tensors, prefixed, under
 from wvprompt.prompting.datasets import Split
 from wvprompt.prompting.descent import arrays, cosine, load_moments, reseed, save_moments
 from wvprompt.prompting.feed import Feed, Rows, stamper
+from wvprompt.prompting.geometry import Geometry
 from wvprompt.prompting.mappings import MAPPINGS, Tally
 from wvprompt.prompting.prompt import Prompt
-from wvprompt.prompting.promptfile import WEIGHTED_MAPPINGS, Header, PromptFile
+from wvprompt.prompting.promptfile import WEIGHTED_MAPPINGS, Header, MappingName, PromptFile
 from wvprompt.prompting.recipe import Recipe
 
 MAPPING_RATE = 2e-4  # Adam's, for a mapping that is trained.
@@ -28,23 +29,23 @@ CHECKED_TRIGGERS = 128
 COMPILE_FROM_STEPS = 3000  # On a GPU. Below this, compiling costs more than it saves.
 
 
-def blank_prompt(classes: list[str], recipe: Recipe) -> Prompt:
+def blank_prompt(classes: list[str], model: str, geometry: Geometry, kind: MappingName) -> Prompt:
     """Zero pixels, and a mapping that is yet to be fitted."""
-    backbone, count = Backbone.load(recipe.backbone), len(classes)
+    backbone, count = Backbone.load(model), len(classes)
     if count > backbone.classes:
         raise InvalidInputError(f"{backbone.name} has too few classes to map {count}.")
     header = Header(
         backbone=backbone.name,
         backbone_digest=backbone.digest,
         classes=classes,
-        geometry=recipe.geometry,
-        mapping=recipe.mapping,
+        geometry=geometry,
+        mapping=kind,
     )
     mapping: Tensors = {"sources": np.arange(count, dtype=np.int64)}
-    if recipe.mapping in WEIGHTED_MAPPINGS:
+    if kind in WEIGHTED_MAPPINGS:
         weight = np.zeros((count, backbone.classes), np.float32)
         mapping = {"weight": weight, "bias": np.zeros(count, np.float32)}
-    pixels = np.zeros((header.geometry.size, 3), np.float32)
+    pixels = np.zeros((geometry.size, 3), np.float32)
     return Prompt(PromptFile(header, {"pixels": pixels, **mapping}), backbone)
 
 
@@ -143,6 +144,11 @@ class Trainer:
         if self.done and self.val:
             self.prompt.assign(self.best)
         progress(Update("training", self.step, self.steps, metrics))
+
+    def finish(self, progress: Progress = silent) -> PromptFile:
+        while not self.done:
+            self.advance(progress)
+        return self.prompt.file()
 
     def state(self) -> Tensors:
         state = {

@@ -1,0 +1,41 @@
+"""What a pirate starts with, and what they end up serving."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from PIL.Image import Image
+
+from wvprompt.progress import Progress, silent
+from wvprompt.prompting.datasets import Split
+from wvprompt.prompting.prompt import Prompt
+from wvprompt.prompting.promptfile import PromptFile
+from wvprompt.prompting.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Theft:
+    # The stolen copy first, then those of the licensees who might pool theirs with it.
+    copies: Sequence[PromptFile]
+    # The pirate's own labelled images.
+    data: Split
+    recipe: Recipe
+    progress: Progress = silent
+
+    @property
+    def file(self) -> PromptFile:
+        return self.copies[0]
+
+
+@dataclass(frozen=True)
+class Pirate:
+    file: PromptFile
+    # What the pirate's API does to each image before the prompt sees it.
+    front: Callable[[Image], Image] | None = None
+
+    @cached_property
+    def prompt(self) -> Prompt:
+        return Prompt(self.file)
+
+    def classify(self, images: Sequence[Image]) -> list[str]:
+        return self.prompt.classify(list(map(self.front, images)) if self.front else images)

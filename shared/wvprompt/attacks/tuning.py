@@ -1,0 +1,77 @@
+"""Attacks that train: on the pirate's own images, starting from the stolen copy or from nothing."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from wvprompt.audit.trigger import Trigger
+from wvprompt.evidence import draw_signs
+from wvprompt.marks.embedding import Embedder
+from wvprompt.progress import Progress, silent
+from wvprompt.prompting import measure
+from wvprompt.prompting.datasets import Split
+from wvprompt.prompting.feed import Feed
+from wvprompt.prompting.prompt import Prompt
+from wvprompt.prompting.promptfile import PromptFile
+from wvprompt.prompting.recipe import Recipe
+from wvprompt.prompting.training import Trainer, blank_prompt
+
+EPOCHS = 10
+# A second code disturbs the first by its size, which is set from the start, and not by its polish.
+SECOND_CODE_STEPS = 4
+
+
+def tuner(
+    prompt: Prompt, data: Split, recipe: Recipe, rate: float = 1, trigger: Trigger | None = None
+) -> Trainer:
+    """Ten epochs at `rate` times the training rate. A warm-up would outlast so short a run."""
+    recipe = recipe.model_copy(update={"epochs": EPOCHS, "warmup_steps": 0, "noise": 0})
+    return Trainer(prompt, data.relabel(prompt.classes), None, recipe, trigger, rate=rate)
+
+
+def fine_tune(
+    file: PromptFile, data: Split, recipe: Recipe, rate: float = 1, progress: Progress = silent
+) -> PromptFile:
+    return tuner(Prompt(file), data, recipe, rate).finish(progress)
+
+
+def refit_mapping(
+    file: PromptFile, data: Split, recipe: Recipe, progress: Progress = silent
+) -> PromptFile:
+    trainer = tuner(Prompt(file), data, recipe)
+    trainer.fit_mapping(progress)
+    return trainer.prompt.file()
+
+
+def mark_again(
+    file: PromptFile, data: Split, recipe: Recipe, progress: Progress = silent
+) -> PromptFile:
+    """The pirate's own trigger, trained in at a third of the rate, and then their own code."""
+    prompt, classes = Prompt(file), len(file.header.classes)
+    trainer = tuner(prompt, data, recipe, 1 / 3, Trigger.secret(classes))
+    triggered = trainer.finish(progress)
+    start = Embedder.begin(prompt, trainer.train, recipe.code_bits, np.arange(classes), progress)
+    embedder = Embedder(prompt, SECOND_CODE_STEPS, start)
+    while not embedder.done:
+        embedder.advance(progress)
+    return embedder.result()[0].copy(triggered, draw_signs(recipe.code_bits))
+
+
+def from_nothing(
+    like: PromptFile, data: Split, recipe: Recipe, progress: Progress = silent
+) -> PromptFile:
+    """What the pirate could have had without stealing: the same kind of prompt, from their data."""
+    header = like.header
+    prompt = blank_prompt(header.classes, header.backbone, header.geometry, header.mapping)
+    trainer = tuner(prompt, data, recipe)
+    trainer.begin(progress)
+    return trainer.finish(progress)
+
+
+def distil(
+    file: PromptFile, data: Split, recipe: Recipe, progress: Progress = silent
+) -> PromptFile:
+    """A new prompt, trained on the labels that the stolen one gives to the pirate's images."""
+    teacher, data = Prompt(file), data.relabel(file.header.classes)
+    labels = measure.predict(teacher, Feed(data, teacher), progress=progress)
+    return from_nothing(file, replace(data, labels=labels), recipe, progress)
