@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -65,25 +67,22 @@ def test_jobs_take_turns_and_a_cancel_frees_the_device(server, client, dataset):
 
 
 def test_a_job_resumes_from_its_checkpoint_after_a_kill(server, client, dataset):
-    job = client.start_job(dataset.id, **TINY | {"images": 12_000}).id
-
-    def checkpointed_while_training():
-        saved = server.context.storage.keys(f"jobs/{job}")
-        return saved and client.job(job).progress.seconds_left and client.history(job)
-
-    wait_until(checkpointed_while_training)
-    seen = len(client.history(job))
-    checkpoint = server.context.storage.get(f"jobs/{job}/checkpoint")
-    wait_until(lambda: server.context.storage.get(f"jobs/{job}/checkpoint") != checkpoint)
+    job = client.start_job(dataset.id, **TINY | {"code_steps": 80}).id
+    wait_until(lambda: client.job(job).progress.stage == "embedding the code")
+    trained = [point for point in client.history(job) if point.dacc is not None]
     server.kill()
+    checkpoint = server.context.vault.open(server.context.storage.get(f"jobs/{job}/checkpoint"))
     server.start()
-    reached = client.history(job)[seen - 1].fraction
 
-    fractions = []
-    made = client.wait(job, lambda state: fractions.append(state.progress.fraction))
-    assert min(fractions) >= reached > 0
+    states = []
+    made = client.wait(job, states.append)
+    assert states[0].status == "running"
+    assert min(state.progress.fraction for state in states) >= trained[-1].fraction > 0
+    assert any(state.progress.seconds_left is not None for state in states)
+    # A fresh start would have drawn another secret trigger.
+    trigger = Bundle.from_bytes(client.bundle(made.id)).claim.trigger
+    assert json.dumps(trigger.model_dump_json())[1:-1].encode() in checkpoint
     assert [item.id for item in client.prompts()].count(job) == 1
-    assert made.report.dacc > 0.5
 
 
 def test_the_embedding_can_be_redone_alone(client, dataset, prompt):
@@ -95,8 +94,8 @@ def test_the_embedding_can_be_redone_alone(client, dataset, prompt):
     assert new.claim.trigger == old.claim.trigger
 
 
-def test_an_uploaded_prompt_file_gets_a_code(client, dataset, tmp_path):
-    file = random_prompt(["two", "zero", "one"], mapping="linear")
+def test_an_uploaded_prompt_file_gets_a_code(client, dataset, prompt, tmp_path):
+    file = Bundle.from_bytes(client.bundle(prompt.id)).prompt
     (tmp_path / "mine.safetensors").write_bytes(file.to_bytes())
     uploaded = client.add_prompt(tmp_path / "mine.safetensors")
     assert (uploaded.name, uploaded.report, uploaded.protected) == ("mine", None, False)

@@ -54,13 +54,15 @@ def test_a_missing_validation_split_is_cut_from_train(open_bytes):
 
 
 def test_train_can_be_a_class(open_bytes):
-    assert open_bytes(zipped(class_folders({"train": 3, "bus": 3}))).classes == ["bus", "train"]
+    for folders in ({"train": 3, "bus": 3}, {"train/red": 3, "bus/red": 3}):
+        assert open_bytes(zipped(class_folders(folders))).classes == ["bus", "train"]
 
 
-def test_unlabelled_images_are_named_and_left_out(open_bytes):
-    dataset = open_bytes(zipped(class_folders(PETS, "train/") | {"test/7.png": noise_png()}))
+@pytest.mark.parametrize("stray", ["test/7.png", "figures/7.png", "7.png"])
+def test_unlabelled_images_are_named_and_left_out(open_bytes, stray):
+    dataset = open_bytes(zipped(class_folders(PETS, "train/") | {stray: noise_png()}))
     assert (dataset.classes, dataset.has_test) == (["cat", "dog"], False)
-    assert "'test/7.png'" in dataset.warnings[-1]
+    assert repr(stray) in dataset.warnings[-1]
 
 
 @pytest.mark.parametrize(

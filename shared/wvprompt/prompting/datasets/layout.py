@@ -49,9 +49,11 @@ def label_by_folder(files: Sequence[File]) -> list[Example]:
     placed = _unwrap([(file.path.split("/")[:-1], file) for file in files])
     tops = {folders[0] for folders, _ in placed}
     parts = {top: part for top in tops if (part := part_named(top))}
-    # A folder named `train` that holds no class folders is a class: railway trains.
-    nested = any(folders[0] in parts and len(folders) > 1 for folders, _ in placed)
-    if not (nested and len(parts) >= 2):
+    # `train` may also be a class, of railway trains, and is then laid out as the others are.
+    nested = {folders[0] for folders, _ in placed if len(folders) > 1}
+    flat = {folders[0] for folders, _ in placed if len(folders) == 1}
+    unlike_the_others = not (nested - parts.keys() or flat & parts.keys())
+    if not (nested & parts.keys() and (len(parts) >= 2 or unlike_the_others)):
         return [Example(file, folders[0]) for folders, file in placed]
     return [
         Example(file, folders[0], part)
