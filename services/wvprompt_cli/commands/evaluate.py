@@ -1,0 +1,46 @@
+"""`wvprompt evaluate`: a prompt's accuracy, with no server."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from wvprompt.errors import InvalidInputError
+from wvprompt_cli.options import AsJson, Data, PromptPath, SkipBroken
+from wvprompt_cli.output import print_json, print_table, progress_bar, say
+from wvprompt_cli.reading import read_bytes, read_dataset
+
+HeldOut = Annotated[
+    bool, typer.Option("--held-out", help="Only the test images that `train` sets aside from DATA.")
+]
+
+
+def evaluate(
+    file: PromptPath,
+    data: Data,
+    held_out: HeldOut = False,
+    skip_broken: SkipBroken = False,
+    as_json: AsJson = False,
+) -> None:
+    """Measure a prompt on a dataset's test folder, or else on all its images."""
+    from wvprompt.prompting.promptfile import MAX_BYTES, PromptFile
+
+    prompt = PromptFile.from_bytes(read_bytes(file, MAX_BYTES))
+    dataset = read_dataset(data, skip_broken)
+    only_test = held_out or dataset.has_test
+    split = (dataset.test if only_test else dataset.everything).relabel(prompt.header.classes)
+    if not len(split):
+        raise InvalidInputError("The dataset is too small to hold any image out. Drop --held-out.")
+
+    from wvprompt.prompting import measure
+    from wvprompt.prompting.prompt import Prompt
+
+    with progress_bar() as progress:
+        result = measure.evaluate(Prompt(prompt), split, progress)
+    if as_json:
+        return print_json(asdict(result))
+    print_table(["class", "DAcc"], [(name, f"{x:.1%}") for name, x in result.per_class.items()])
+    which = f"{result.images:,} test images" if only_test else f"all {result.images:,} images"
+    say(f"\nDAcc {result.dacc:.1%} on {which} of {dataset.name}.")
+    if not only_test:
+        say("If the prompt was trained on this dataset, add --held-out for a fair figure.")

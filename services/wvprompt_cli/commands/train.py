@@ -1,0 +1,147 @@
+"""`wvprompt train`: a whole job on this machine, with no server."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from wvprompt.errors import InvalidInputError
+from wvprompt_cli.options import AsJson, Changes, Data, SkipBroken, overrides
+from wvprompt_cli.output import note, print_json, print_table, progress_bar, say
+from wvprompt_cli.reading import read_dataset
+
+if TYPE_CHECKING:
+    from wvprompt.marks.bundle import Bundle
+    from wvprompt.marks.report import Report
+    from wvprompt.prompting.promptfile import PromptFile
+    from wvprompt.prompting.recipe import Recipe
+
+Start = Annotated[
+    Path | None,
+    Option(
+        "--from",
+        exists=True,
+        dir_okay=False,
+        help="Give this prompt a new licence code, and do not train it.",
+    ),
+]
+
+
+def train(
+    data: Data,
+    out: Annotated[Path, Option(help="The prompt file to write. Its bundle goes beside it.")],
+    start: Start = None,
+    recipe: Annotated[str | None, Option(help="default, quick or paper.")] = None,
+    backbone: Annotated[str | None, Option(help="rn18, rn50, bit-m, or a timm name.")] = None,
+    form: Annotated[str | None, Option(help="frame, inset, fixed_patch or random_patch.")] = None,
+    canvas: Annotated[int | None, Option(help="The side of the backbone's input.")] = None,
+    frame: Annotated[int | None, Option(help="The frame's width, or the patch's side.")] = None,
+    mapping: Annotated[str | None, Option(help="linear, blm, flm, ilm or rlm.")] = None,
+    epochs: Annotated[int | None, Option(help="Train for this many epochs.")] = None,
+    images: Annotated[int | None, Option(help="Or else on this many images.")] = None,
+    seed: Annotated[int | None, Option(help="For training. It reveals no secret.")] = None,
+    trigger: Annotated[str | None, Option(help="secret, public or none.")] = None,
+    poisoning_rate: Annotated[float | None, Option(help="The share of triggered images.")] = None,
+    beta: Annotated[float | None, Option(help="The weight of the trigger's loss.")] = None,
+    target: Annotated[str | None, Option(help="The name of the trigger's class.")] = None,
+    code_bits: Annotated[int | None, Option(help="The licence code's length. 0: none.")] = None,
+    code_steps: Annotated[int | None, Option(help="How long the code is learned.")] = None,
+    code_strength: Annotated[float | None, Option(help="Unset: tuned from its cost.")] = None,
+    changes: Changes = None,
+    skip_broken: SkipBroken = False,
+    as_json: AsJson = False,
+) -> None:
+    """Train a prompt with its trigger and licence code, on this machine.
+
+    If it is cut short, the same command resumes it.
+    """
+    from wvprompt import training
+    from wvprompt.marks.bundle import bundle_path
+
+    given = overrides(
+        changes,
+        backbone=backbone,
+        form=form,
+        canvas=canvas,
+        frame=frame,
+        mapping=mapping,
+        epochs=epochs,
+        images=images,
+        seed=seed,
+        trigger=trigger,
+        poisoning_rate=poisoning_rate,
+        beta=beta,
+        target=target,
+        code_bits=code_bits,
+        code_steps=code_steps,
+        code_strength=code_strength,
+    )
+    training.require_room(out)
+    source, settings = _plan(start, recipe, given)
+    dataset = read_dataset(data, skip_broken)
+    dataset.require_trainable()
+    note(
+        f"{dataset.name}: {len(dataset.classes):,} classes, with {len(dataset.train):,} images to "
+        f"train on, {len(dataset.val):,} to validate and {len(dataset.test):,} to test."
+    )
+    for warning in dataset.warnings:
+        note(f"Warning: {warning}")
+    with progress_bar() as progress:
+        bundle = training.train(dataset, out, settings, start=source, progress=progress)
+
+    if as_json:
+        files = {"prompt": str(out), "bundle": str(bundle_path(out))}
+        report = bundle.report.model_dump(mode="json")
+        print_json(files | report | {"warnings": dataset.warnings})
+    else:
+        _print_report(bundle.report)
+    note(f"\nWrote {bundle_path(out)}, the only copy of your secrets. Back it up; never share it.")
+    if bundle.code.bits:
+        note(
+            f"Wrote {out}, a rehearsal copy. Its signs were drawn here, so no verifier can trace "
+            "it.\nHand out only the copies that `wvprompt license` and `wvprompt publish` make."
+        )
+    else:
+        note(f"Wrote {out}.")
+
+
+def _plan(
+    start: Path | None, name: str | None, given: dict[str, Any]
+) -> "tuple[Bundle | PromptFile | None, Recipe]":
+    from wvprompt.prompting.promptfile import PromptFile
+    from wvprompt.prompting.recipe import make_recipe
+
+    if start is None:
+        return None, make_recipe(name or "default", **given)
+    if idle := [setting for setting in given if not setting.startswith(("code_", "licence_"))]:
+        raise InvalidInputError(f"--from does not train, so leave out: {', '.join(idle)}.")
+
+    from wvprompt.licensing import find_bundle, load_bundle
+
+    if not find_bundle(start):
+        return PromptFile.from_bytes(start.read_bytes()), make_recipe(name or "default", **given)
+    bundle = load_bundle(start)
+    # How the prompt was trained stays on record. A code's settings carry over only from a code.
+    inherit = name is None and bundle.code.bits
+    kept = {
+        setting: value
+        for setting, value in bundle.recipe.model_dump().items()
+        if inherit or not setting.startswith("code_")
+    }
+    return bundle, make_recipe(name or "default", **kept | given)
+
+
+def _print_report(report: "Report") -> None:
+    print_table(["class", "DAcc"], [(name, f"{x:.1%}") for name, x in report.per_class.items()])
+    say(f"\nDAcc {report.dacc:.1%} on {report.images:,} test images.")
+    if report.wsr is not None:
+        say(f"WSR {report.wsr:.1%}.")
+    if code := report.code:
+        say(
+            f"The licence code costs {code.cost_mean:.1f} points of DAcc. A rehearsed audit read "
+            f"{code.matches} of its {code.bits} bits (p = {code.p_value:.1e})."
+        )
+    if report.protected:
+        say("The prompt is protected.")
+    for shortfall in report.notes:
+        say(shortfall)

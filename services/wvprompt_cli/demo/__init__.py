@@ -1,0 +1,1 @@
+"""The demo: `story` drives the three services, and `picture` draws what it made."""

@@ -1,0 +1,179 @@
+"""An owner sells two licences. One copy leaks, and three pirate APIs and an honest rival appear."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from wvprompt.audit.suspect import Suspect
+from wvprompt.client.developer import DeveloperClient
+from wvprompt.client.developer_models import UNFINISHED, Job, PromptInfo
+from wvprompt.client.provider import ProviderClient
+from wvprompt.client.verifier import VerifierClient
+from wvprompt.client.verifier_models import Audit
+from wvprompt.errors import WvpromptError
+from wvprompt.evidence.certificate import check
+from wvprompt.marks.bundle import Bundle
+from wvprompt.progress import Update
+from wvprompt.prompting.datasets import Split
+from wvprompt.prompting.promptfile import PromptFile
+from wvprompt.prompting.recipe import Recipe, make_recipe
+from wvprompt.service.files import replacing
+from wvprompt_cli.demo.picture import draw
+from wvprompt_cli.output import note, progress_bar
+from wvprompt_cli.reading import read_dataset
+from wvprompt_cli.stack import running
+
+HONEST, LEAKED = "Aurora Labs", "Borealis Ltd"
+# Each task's right verdict, licensee and `authorised`.
+EXPECTED = {
+    "licensed": ("copy", HONEST, True),
+    "stolen": ("copy", LEAKED, False),
+    "pruned": ("copy", LEAKED, False),
+    "fine-tuned": ("copy", LEAKED, False),
+    "independent": ("no_evidence", None, None),
+}
+_WATERMARKED, _INDEPENDENT = "demo: watermarked", "demo: independent"
+_RIVAL_IMAGES = 3200
+_PRUNED = 0.7
+# The demo takes free ports. Afterwards `wvprompt up` serves the same task here, still licensed.
+_LICENSED_AFTERWARDS = "http://127.0.0.1:8000/classify?task=licensed"
+
+
+class Result(BaseModel):
+    claim: str
+    classes: list[str]
+    dacc: float
+    wsr: float | None
+    audits: dict[str, Audit]
+    wrong: list[str]
+    picture: Path
+    certificate: Path
+    public_key: Path
+
+
+def tell(home: Path, data: str, changes: dict[str, Any]) -> Result:
+    recipe = make_recipe("quick", **changes)
+    note(f"1. Checking {data}, and starting the provider, the developer service and the verifier.")
+    images = read_dataset(data)
+    images.require_trainable()
+    for warning in images.warnings:
+        note(f"Warning: {warning}")
+    with (
+        running(home) as stack,
+        DeveloperClient(stack.access.developer.url, stack.access.developer.key) as developer,
+        ProviderClient(stack.access.provider.url, stack.access.provider.key) as provider,
+        VerifierClient(stack.access.verifier.url, stack.access.verifier.key) as verifier,
+        _as_account(provider, "demo pirate") as pirate,
+        _as_account(provider, "demo rival") as rival,
+    ):
+        _cancel_leftovers(developer)
+        dataset = developer.add_dataset(data).id
+
+        note(f"2. The owner trains a prompt for {recipe.backbone}, with a trigger and a code.")
+        prompt = _train(developer, dataset, _WATERMARKED, changes)
+        assert prompt.report
+        if not prompt.protected:
+            raise WvpromptError(" ".join(prompt.report.notes))
+
+        note(f"3. {HONEST} and {LEAKED} buy licences. {HONEST} serves its copy as `licensed`.")
+        claim = developer.license(prompt.id, HONEST, [_LICENSED_AFTERWARDS]).claim
+        developer.publish(prompt.id, "licensed", HONEST)
+        leak = developer.download(prompt.id, LEAKED)
+
+        note("4. A rival trains a prompt of its own on the same data, and serves it.")
+        plain = {"trigger": "none", "code_bits": 0, "images": min(_RIVAL_IMAGES, recipe.images)}
+        own = _train(developer, dataset, _INDEPENDENT, changes | plain)
+        rival.publish("independent", Bundle.from_bytes(developer.bundle(own.id)).prompt.to_bytes())
+
+        note(f"5. {LEAKED}'s copy leaks. A pirate serves it as it is, pruned, and fine-tuned.")
+        pirate.publish("stolen", leak)
+        for task, file in _disguises(PromptFile.from_bytes(leak), images.val, recipe).items():
+            pirate.publish(task, file.to_bytes())
+
+        note("6. The verifier audits each API as a customer would call it, and sees only labels.")
+        customer_key = provider.create_key("demo auditor", ["client"]).key
+        audits = {
+            task: _audit(verifier, claim, provider.classify_url(task), customer_key, task)
+            for task in EXPECTED
+        }
+
+        note("7. Checking the certificate of `stolen` offline.")
+        certificate, key = verifier.certificate(audits["stolen"].id), verifier.public_key()
+        note(f"  {check(certificate, key).summary}")
+        bundle = Bundle.from_bytes(developer.bundle(prompt.id))
+        picture = draw(bundle, partial(provider.classify, "stolen"))
+    return Result(
+        claim=claim,
+        classes=prompt.classes,
+        dacc=prompt.report.dacc,
+        wsr=prompt.report.wsr,
+        audits=audits,
+        wrong=wrong_verdicts(audits),
+        picture=_write(home / "demo.png", picture),
+        certificate=_write(home / "certificate.json", certificate),
+        public_key=_write(home / "verifier.pem", key),
+    )
+
+
+def wrong_verdicts(audits: Mapping[str, Audit]) -> list[str]:
+    return [
+        f"`{task}` should be {EXPECTED[task]}, and is {found}. {audit.summary}"
+        for task, audit in audits.items()
+        if (found := (audit.verdict, audit.licensee, audit.authorised)) != EXPECTED[task]
+    ]
+
+
+def _as_account(provider: ProviderClient, account: str) -> ProviderClient:
+    return ProviderClient(provider.url, provider.create_key(account, ["developer"]).key)
+
+
+def _cancel_leftovers(developer: DeveloperClient) -> None:
+    """The job of a demo that was cut short would resume, and keep this one waiting."""
+    for job in developer.jobs():
+        if job.name in (_WATERMARKED, _INDEPENDENT) and job.status in UNFINISHED:
+            developer.cancel(job.id)
+
+
+def _train(
+    developer: DeveloperClient, dataset: str, name: str, changes: dict[str, Any]
+) -> PromptInfo:
+    with progress_bar() as progress:
+
+        def watch(job: Job) -> None:
+            at = job.progress
+            metrics = at.model_dump(include={"loss", "dacc", "wsr"}, exclude_none=True)
+            progress(Update(at.stage, at.done, at.total, metrics, at.fraction))
+
+        job = developer.start_job(dataset, "quick", name=name, **changes)
+        prompt = developer.wait(job.id, watch)
+    assert prompt.report
+    wsr = "" if prompt.report.wsr is None else f" and WSR {prompt.report.wsr:.1%}"
+    note(f"  DAcc {prompt.report.dacc:.1%}{wsr}, on {prompt.report.images} unseen images.")
+    return prompt
+
+
+def _disguises(leak: PromptFile, images: Split, recipe: Recipe) -> dict[str, PromptFile]:
+    # torch comes into this process only now, when the developer service has done its training.
+    from wvprompt.attacks.pruning import prune
+    from wvprompt.attacks.tuning import fine_tune
+
+    with progress_bar() as progress:
+        tuned = fine_tune(leak, images, recipe, rate=1 / 3, progress=progress)
+    return {"pruned": prune(leak, _PRUNED, blocks=False), "fine-tuned": tuned}
+
+
+def _audit(verifier: VerifierClient, claim: str, url: str, key: str, task: str) -> Audit:
+    suspect = Suspect(url=url, headers={"Authorization": f"Bearer {key}"})
+    with progress_bar() as progress:
+        audit = verifier.verify(claim, suspect, progress=progress, rate=1000)
+    note(f"  {task}: {audit.verdict or audit.status}")
+    return audit
+
+
+def _write(path: Path, data: bytes) -> Path:
+    with replacing(path) as file:
+        file.write(data)
+    return path

@@ -1,0 +1,62 @@
+"""The `wvprompt` command. Each command imports what it needs when it runs, so help is quick."""
+
+import sys
+
+import typer
+
+from wvprompt.errors import WvpromptError
+from wvprompt_cli.commands import (
+    classify,
+    demo,
+    evaluate,
+    importing,
+    licensing,
+    operate,
+    train,
+    verify,
+)
+from wvprompt_cli.output import note
+
+COMMANDS = {
+    "demo": demo.demo,
+    "up": operate.up,
+    "train": train.train,
+    "evaluate": evaluate.evaluate,
+    "import": importing.import_prompt,
+    "license": licensing.license_prompt,
+    "publish": licensing.publish,
+    "classify": classify.classify,
+    "verify": verify.verify,
+    "check": verify.check,
+    "serve": operate.serve,
+    "worker": operate.worker,
+    "setup": operate.setup,
+    "backup": operate.backup,
+    "restore": operate.restore,
+}
+
+
+def create_app() -> typer.Typer:
+    app = typer.Typer(
+        name="wvprompt",
+        help="Train watermarked visual prompts, serve them, and prove whose copy an API serves.",
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    for name, command in COMMANDS.items():
+        app.command(name)(command)
+    app.add_typer(operate.keys, name="keys")
+    return app
+
+
+def main() -> None:
+    try:
+        create_app()(prog_name="wvprompt")
+    except (WvpromptError, OSError) as error:
+        message = str(error)
+        if isinstance(error, OSError) and error.filename:
+            message = f"Cannot use {error.filename}: {error.strerror}."
+        note("\n".join([f"Error: {message}", *getattr(error, "__notes__", ())]))
+        sys.exit(1)

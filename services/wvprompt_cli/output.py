@@ -1,0 +1,85 @@
+"""Results go to stdout, and all else to stderr. No name or label can act on the terminal."""
+
+import json
+import time
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import typer
+
+from wvprompt.progress import Progress, Update
+
+_LOG_SECONDS = 10
+_METRICS = {"loss": "loss {:.3f}", "dacc": "DAcc {:.1%}", "wsr": "WSR {:.1%}"}
+
+
+def printable(text: str, keep: str = "") -> str:
+    return "".join(
+        ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs") and c not in keep else c
+        for c in text
+    )
+
+
+def say(text: str = "") -> None:
+    typer.echo(printable(text, keep="\n"))
+
+
+def note(text: str) -> None:
+    typer.echo(printable(text, keep="\n"), err=True)
+
+
+def print_json(result: Mapping[str, object]) -> None:
+    typer.echo(json.dumps(result))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.cells import cell_len, set_cell_size
+
+    cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    for row in cells:
+        say("  ".join(map(set_cell_size, row, widths)).rstrip())
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A bar on a terminal. A log gets a line for each stage, and one every ten seconds."""
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    bar = progress.Progress(
+        progress.TextColumn("{task.description:<22}", markup=False),
+        progress.BarColumn(bar_width=20),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(compact=True),
+        progress.TextColumn("{task.fields[metrics]}", markup=False),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+        disable=not console.is_interactive,
+    )
+    task = bar.add_task("starting", total=None, metrics="")
+    latest: dict[str, float] = {}
+    stages: set[str] = set()
+    logged_at = 0.0
+
+    def show(update: Update) -> None:
+        nonlocal logged_at
+        latest.update(update.metrics)
+        metrics = "  ".join(form.format(latest[m]) for m, form in _METRICS.items() if m in latest)
+        share = update.done / max(1, update.total) if update.overall is None else update.overall
+        if share < bar.tasks[0].completed:
+            bar.reset(task)
+        stage = printable(update.stage)
+        bar.update(task, description=stage, completed=share, total=1, metrics=metrics)
+        if bar.disable and (stage not in stages or time.monotonic() > logged_at + _LOG_SECONDS):
+            note(f"  {stage} {share:.0%}  {metrics}".rstrip())
+            stages.add(stage)
+            logged_at = time.monotonic()
+
+    with bar:
+        yield show

@@ -1,0 +1,74 @@
+"""Trains on this machine, with no server, into a prompt file and its bundle."""
+
+import glob
+import hashlib
+from pathlib import Path
+
+from wvprompt.errors import ConflictError, InvalidInputError
+from wvprompt.evidence import draw_signs
+from wvprompt.marks.bundle import Bundle, bundle_path
+from wvprompt.progress import Progress, Update, silent
+from wvprompt.prompting.datasets import Dataset
+from wvprompt.prompting.promptfile import PromptFile
+from wvprompt.prompting.recipe import Recipe, make_recipe
+from wvprompt.saving import require_new, save
+from wvprompt.service.files import replacing
+
+_JOB_DIGITS = 12
+
+
+def train(
+    dataset: Dataset,
+    out: str | Path,
+    recipe: Recipe | None = None,
+    *,
+    start: Bundle | PromptFile | None = None,
+    progress: Progress = silent,
+) -> Bundle:
+    """Writes `out`, a rehearsal copy that no verifier can trace, and the bundle beside it.
+
+    The same call resumes a job that was cut short. With `start`, that prompt is given a new
+    licence code, and is not trained.
+    """
+    from wvprompt.marks.run import Run  # torch, which `require_room` should not wait for
+
+    out, recipe = Path(out), recipe or make_recipe()
+    require_room(out)
+    stem = bundle_path(out).stem
+    checkpoint = out.with_name(f"{stem}.{_job_id(dataset, recipe, start)}.checkpoint")
+    saved = checkpoint.read_bytes() if checkpoint.exists() else None
+    if saved:
+        progress(Update("resuming", 0, 1))
+    run = Run(dataset, recipe, saved, start=start)
+    while not run.done:
+        run.advance(progress)
+        with replacing(checkpoint) as file:
+            file.write(run.checkpoint())
+
+    bundle = run.bundle()
+    save(bundle_path(out), bundle.to_bytes())
+    save(out, bundle.copy(draw_signs(bundle.code.bits)).to_bytes())
+    for spent in out.parent.glob(f"{glob.escape(stem)}.{'[0-9a-f]' * _JOB_DIGITS}.checkpoint"):
+        spent.unlink()
+    return bundle
+
+
+def require_room(out: Path) -> None:
+    """Raises unless both of `train`'s files are new, and can be written."""
+    if out.suffix == ".bundle" or out.is_dir():
+        raise InvalidInputError("Name the prompt file to write, such as prompt.safetensors.")
+    if (bundle := bundle_path(out)).exists():
+        raise ConflictError(
+            f"{bundle} already exists, and may be the only copy of a prompt's secrets. "
+            "Choose another name, or move that file."
+        )
+    require_new(out)
+
+
+def _job_id(dataset: Dataset, recipe: Recipe, start: Bundle | PromptFile | None) -> str:
+    """Only the same job finds a checkpoint. Images are in hash order, so labels mark a dataset."""
+    digest = hashlib.sha256(f"{recipe.model_dump_json()}{dataset.classes}".encode())
+    digest.update(dataset.train.labels.tobytes())
+    if start:
+        digest.update((start.prompt if isinstance(start, Bundle) else start).to_bytes())
+    return digest.hexdigest()[:_JOB_DIGITS]
