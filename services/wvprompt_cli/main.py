@@ -6,12 +6,14 @@ import typer
 
 from wvprompt.errors import WvpromptError
 from wvprompt_cli.commands import (
+    attack,
     classify,
     demo,
     evaluate,
     importing,
     licensing,
     operate,
+    reproduce,
     train,
     verify,
 )
@@ -28,6 +30,8 @@ COMMANDS = {
     "classify": classify.classify,
     "verify": verify.verify,
     "check": verify.check,
+    "attack": attack.attack,
+    "reproduce": reproduce.reproduce,
     "serve": operate.serve,
     "worker": operate.worker,
     "setup": operate.setup,

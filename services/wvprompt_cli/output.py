@@ -1,14 +1,20 @@
 """Results go to stdout, and all else to stderr. No name or label can act on the terminal."""
 
 import json
+import sys
 import time
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING
 
 import typer
 
 from wvprompt.progress import Progress, Update
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 _LOG_SECONDS = 10
 _METRICS = {"loss": "loss {:.3f}", "dacc": "DAcc {:.1%}", "wsr": "WSR {:.1%}"}
@@ -26,7 +32,8 @@ def say(text: str = "") -> None:
 
 
 def note(text: str) -> None:
-    typer.echo(printable(text, keep="\n"), err=True)
+    # Through sys.stderr, which a live progress bar takes over so as to stay below the text.
+    print(printable(text, keep="\n"), file=sys.stderr, flush=True)
 
 
 def print_json(result: Mapping[str, object]) -> None:
@@ -43,13 +50,20 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         say("  ".join(map(set_cell_size, row, widths)).rstrip())
 
 
+@cache
+def _console() -> "Console":
+    """One for all, so that a bar may open inside another."""
+    from rich.console import Console
+
+    return Console(stderr=True, markup=False, emoji=False, highlight=False)
+
+
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
     """A bar on a terminal. A log gets a line for each stage, and one every ten seconds."""
     from rich import progress
-    from rich.console import Console
 
-    console = Console(stderr=True)
+    console = _console()
     bar = progress.Progress(
         progress.TextColumn("{task.description:<22}", markup=False),
         progress.BarColumn(bar_width=20),

@@ -34,7 +34,7 @@ def read_lines(path: Path) -> list[str]:
     return [line.strip() for line in text.splitlines() if line.strip()]
 
 
-def read_dataset(source: str, skip_broken: bool = False) -> "Dataset":
+def read_dataset(source: str | Path, skip_broken: bool = False) -> "Dataset":
     from wvprompt.prompting.datasets import BrokenImagesError, open_dataset
 
     try:
@@ -45,4 +45,16 @@ def read_dataset(source: str, skip_broken: bool = False) -> "Dataset":
         raise
     for item in dataset.skipped:
         note(f"Skipped {item.path!r}: {item.reason}")
+    return dataset
+
+
+def read_for_training(source: str | Path, skip_broken: bool) -> "Dataset":
+    dataset = read_dataset(source, skip_broken)
+    dataset.require_trainable()
+    note(
+        f"{dataset.name}: {len(dataset.classes):,} classes, with {len(dataset.train):,} images to "
+        f"train on, {len(dataset.val):,} to validate and {len(dataset.test):,} to test."
+    )
+    for warning in dataset.warnings:
+        note(f"Warning: {warning}")
     return dataset

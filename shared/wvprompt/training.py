@@ -2,13 +2,16 @@
 
 import glob
 import hashlib
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from wvprompt.errors import ConflictError, InvalidInputError
 from wvprompt.evidence import draw_signs
 from wvprompt.marks.bundle import Bundle, bundle_path
 from wvprompt.progress import Progress, Update, silent
-from wvprompt.prompting.datasets import Dataset
+from wvprompt.prompting.datasets import NAMED_SETS, Dataset, open_dataset
 from wvprompt.prompting.promptfile import PromptFile
 from wvprompt.prompting.recipe import Recipe, make_recipe
 from wvprompt.saving import require_new, save
@@ -17,23 +20,34 @@ from wvprompt.service.files import replacing
 _JOB_DIGITS = 12
 
 
+def _open_and_warn(data: str | Path) -> Dataset:
+    dataset = open_dataset(data)
+    for warning in dataset.warnings:
+        warnings.warn(warning, stacklevel=3)
+    return dataset
+
+
 def train(
-    dataset: Dataset,
+    data: str | Path,
     out: str | Path,
     recipe: Recipe | None = None,
     *,
     start: Bundle | PromptFile | None = None,
+    opener: Callable[[str | Path], Dataset] = _open_and_warn,
     progress: Progress = silent,
 ) -> Bundle:
     """Writes `out`, a rehearsal copy that no verifier can trace, and the bundle beside it.
 
     The same call resumes a job that was cut short. With `start`, that prompt is given a new
-    licence code, and is not trained.
+    licence code, and is not trained. `opener` reads `data`, once the files are known to be free.
     """
-    from wvprompt.marks.run import Run  # torch, which `require_room` should not wait for
-
     out, recipe = Path(out), recipe or make_recipe()
-    require_room(out)
+    _require_room(out)
+    dataset = opener(data)
+    dataset.require_trainable()
+
+    from wvprompt.marks.run import Run  # torch, which a refusal should not wait for
+
     stem = bundle_path(out).stem
     checkpoint = out.with_name(f"{stem}.{_job_id(dataset, recipe, start)}.checkpoint")
     saved = checkpoint.read_bytes() if checkpoint.exists() else None
@@ -45,7 +59,8 @@ def train(
         with replacing(checkpoint) as file:
             file.write(run.checkpoint())
 
-    bundle = run.bundle()
+    source = data if data in NAMED_SETS else Path(data).expanduser().resolve()
+    bundle = replace(run.bundle(), data=str(source))
     save(bundle_path(out), bundle.to_bytes())
     save(out, bundle.copy(draw_signs(bundle.code.bits)).to_bytes())
     for spent in out.parent.glob(f"{glob.escape(stem)}.{'[0-9a-f]' * _JOB_DIGITS}.checkpoint"):
@@ -53,8 +68,7 @@ def train(
     return bundle
 
 
-def require_room(out: Path) -> None:
-    """Raises unless both of `train`'s files are new, and can be written."""
+def _require_room(out: Path) -> None:
     if out.suffix == ".bundle" or out.is_dir():
         raise InvalidInputError("Name the prompt file to write, such as prompt.safetensors.")
     if (bundle := bundle_path(out)).exists():

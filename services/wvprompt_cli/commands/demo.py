@@ -6,7 +6,15 @@ from typing import Annotated
 import typer
 
 from wvprompt.errors import WvpromptError
-from wvprompt_cli.options import DATASET_HELP, DEFAULT_HOME, AsJson, Changes, Home, overrides
+from wvprompt_cli.options import (
+    DATASET_HELP,
+    DEFAULT_HOME,
+    AsJson,
+    Changes,
+    Home,
+    SkipBroken,
+    overrides,
+)
 from wvprompt_cli.output import note, print_json, print_table, say
 
 
@@ -14,13 +22,14 @@ def demo(
     home: Home = DEFAULT_HOME,
     data: Annotated[str, typer.Option(help=DATASET_HELP)] = "digits",
     changes: Changes = None,
+    skip_broken: SkipBroken = False,
     as_json: AsJson = False,
 ) -> None:
     """Train a prompt, license it, leak a copy, and catch it from labels alone."""
     from wvprompt_cli.demo.story import tell
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    result = tell(home, data, overrides(changes))
+    result = tell(home, data, skip_broken, overrides(changes))
     note("")
     if as_json:
         print_json(result.model_dump(mode="json"))

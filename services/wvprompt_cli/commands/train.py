@@ -1,14 +1,15 @@
 """`wvprompt train`: a whole job on this machine, with no server."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, BadParameter, Option
 
 from wvprompt.errors import InvalidInputError
-from wvprompt_cli.options import AsJson, Changes, Data, SkipBroken, overrides
+from wvprompt_cli.options import DATASET_HELP, AsJson, Changes, SkipBroken, overrides
 from wvprompt_cli.output import note, print_json, print_table, progress_bar, say
-from wvprompt_cli.reading import read_dataset
+from wvprompt_cli.reading import read_for_training
 
 if TYPE_CHECKING:
     from wvprompt.marks.bundle import Bundle
@@ -28,8 +29,8 @@ Start = Annotated[
 
 
 def train(
-    data: Data,
     out: Annotated[Path, Option(help="The prompt file to write. Its bundle goes beside it.")],
+    data: Annotated[str | None, Argument(help=f"{DATASET_HELP} --from may know it.")] = None,
     start: Start = None,
     recipe: Annotated[str | None, Option(help="default, quick or paper.")] = None,
     backbone: Annotated[str | None, Option(help="rn18, rn50, bit-m, or a timm name.")] = None,
@@ -56,7 +57,7 @@ def train(
     If it is cut short, the same command resumes it.
     """
     from wvprompt import training
-    from wvprompt.marks.bundle import bundle_path
+    from wvprompt.marks.bundle import Bundle, bundle_path
 
     given = overrides(
         changes,
@@ -76,23 +77,16 @@ def train(
         code_steps=code_steps,
         code_strength=code_strength,
     )
-    training.require_room(out)
     source, settings = _plan(start, recipe, given)
-    dataset = read_dataset(data, skip_broken)
-    dataset.require_trainable()
-    note(
-        f"{dataset.name}: {len(dataset.classes):,} classes, with {len(dataset.train):,} images to "
-        f"train on, {len(dataset.val):,} to validate and {len(dataset.test):,} to test."
-    )
-    for warning in dataset.warnings:
-        note(f"Warning: {warning}")
+    if not (data := data or (source.data if isinstance(source, Bundle) else None)):
+        raise BadParameter("Name the dataset, as in: wvprompt train digits --out FILE")
     with progress_bar() as progress:
-        bundle = training.train(dataset, out, settings, start=source, progress=progress)
+        opener = partial(read_for_training, skip_broken=skip_broken)
+        bundle = training.train(data, out, settings, start=source, opener=opener, progress=progress)
 
     if as_json:
         files = {"prompt": str(out), "bundle": str(bundle_path(out))}
-        report = bundle.report.model_dump(mode="json")
-        print_json(files | report | {"warnings": dataset.warnings})
+        print_json(files | bundle.report.model_dump(mode="json"))
     else:
         _print_report(bundle.report)
     note(f"\nWrote {bundle_path(out)}, the only copy of your secrets. Back it up; never share it.")

@@ -23,7 +23,7 @@ from wvprompt.prompting.recipe import Recipe, make_recipe
 from wvprompt.service.files import replacing
 from wvprompt_cli.demo.picture import draw
 from wvprompt_cli.output import note, progress_bar
-from wvprompt_cli.reading import read_dataset
+from wvprompt_cli.reading import read_for_training
 from wvprompt_cli.stack import running
 
 HONEST, LEAKED = "Aurora Labs", "Borealis Ltd"
@@ -54,13 +54,11 @@ class Result(BaseModel):
     public_key: Path
 
 
-def tell(home: Path, data: str, changes: dict[str, Any]) -> Result:
+def tell(home: Path, data: str, skip_broken: bool, changes: dict[str, Any]) -> Result:
     recipe = make_recipe("quick", **changes)
     note(f"1. Checking {data}, and starting the provider, the developer service and the verifier.")
-    images = read_dataset(data)
-    images.require_trainable()
-    for warning in images.warnings:
-        note(f"Warning: {warning}")
+    images = read_for_training(data, skip_broken)
+    job = changes | {"skip_broken": skip_broken}
     with (
         running(home) as stack,
         DeveloperClient(stack.access.developer.url, stack.access.developer.key) as developer,
@@ -73,7 +71,7 @@ def tell(home: Path, data: str, changes: dict[str, Any]) -> Result:
         dataset = developer.add_dataset(data).id
 
         note(f"2. The owner trains a prompt for {recipe.backbone}, with a trigger and a code.")
-        prompt = _train(developer, dataset, _WATERMARKED, changes)
+        prompt = _train(developer, dataset, _WATERMARKED, job)
         assert prompt.report
         if not prompt.protected:
             raise WvpromptError(" ".join(prompt.report.notes))
@@ -85,7 +83,7 @@ def tell(home: Path, data: str, changes: dict[str, Any]) -> Result:
 
         note("4. A rival trains a prompt of its own on the same data, and serves it.")
         plain = {"trigger": "none", "code_bits": 0, "images": min(_RIVAL_IMAGES, recipe.images)}
-        own = _train(developer, dataset, _INDEPENDENT, changes | plain)
+        own = _train(developer, dataset, _INDEPENDENT, job | plain)
         rival.publish("independent", Bundle.from_bytes(developer.bundle(own.id)).prompt.to_bytes())
 
         note(f"5. {LEAKED}'s copy leaks. A pirate serves it as it is, pruned, and fine-tuned.")
@@ -138,7 +136,7 @@ def _cancel_leftovers(developer: DeveloperClient) -> None:
 
 
 def _train(
-    developer: DeveloperClient, dataset: str, name: str, changes: dict[str, Any]
+    developer: DeveloperClient, dataset: str, name: str, settings: dict[str, Any]
 ) -> PromptInfo:
     with progress_bar() as progress:
 
@@ -147,7 +145,7 @@ def _train(
             metrics = at.model_dump(include={"loss", "dacc", "wsr"}, exclude_none=True)
             progress(Update(at.stage, at.done, at.total, metrics, at.fraction))
 
-        job = developer.start_job(dataset, "quick", name=name, **changes)
+        job = developer.start_job(dataset, "quick", name=name, **settings)
         prompt = developer.wait(job.id, watch)
     assert prompt.report
     wsr = "" if prompt.report.wsr is None else f" and WSR {prompt.report.wsr:.1%}"
