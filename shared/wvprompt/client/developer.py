@@ -42,7 +42,7 @@ class DeveloperClient(BaseClient):
 
     def add_dataset(self, source: str | Path, name: str | None = None) -> DatasetInfo:
         """`source` is whatever `open_dataset` takes. A folder is sent as a zip."""
-        from wvprompt.prompting.datasets import NAMED_SETS, packed
+        from wvprompt.prompting.datasets.sources import NAMED_SETS, packed
 
         if source in NAMED_SETS:
             body = {"name": source}

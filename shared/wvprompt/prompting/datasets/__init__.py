@@ -6,10 +6,9 @@ positions and labels; its pixels stay on disk (`pixels`).
 """
 
 from wvprompt.prompting.datasets.dataset import Dataset, Skipped, Split
-from wvprompt.prompting.datasets.named import NAMED_SETS
 from wvprompt.prompting.datasets.opening import BrokenImagesError, open_dataset
 from wvprompt.prompting.datasets.pixels import Pixels
-from wvprompt.prompting.datasets.sources import archive_name, packed
+from wvprompt.prompting.datasets.sources import NAMED_SETS, archive_name, packed
 
 __all__ = [
     "NAMED_SETS",

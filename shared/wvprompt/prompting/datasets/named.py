@@ -14,7 +14,7 @@ from wvprompt.prompting.datasets.scratch import Scratch
 
 def named_files(name: str) -> list[File]:
     try:
-        return NAMED_SETS[name]()
+        return _LOADERS[name]()
     except (OSError, RuntimeError) as error:  # torchvision's word for a failed checksum
         raise UnavailableError(
             f"Could not download {name}: {error}. Give a folder or zip of the images instead."
@@ -74,7 +74,7 @@ def _as_files(images: Iterable[tuple[str, NDArray[np.uint8]]]) -> list[File]:
     ]
 
 
-NAMED_SETS: dict[str, Callable[[], list[File]]] = {
+_LOADERS: dict[str, Callable[[], list[File]]] = {
     "digits": _digits,
     "cifar10": _cifar10,
     "svhn": _svhn,

@@ -14,8 +14,9 @@ from wvprompt.progress import Progress, Update, silent
 from wvprompt.prompting.datasets.dataset import Dataset, Skipped, Split, some
 from wvprompt.prompting.datasets.finder import fold
 from wvprompt.prompting.datasets.layout import Example, label_by_folder, may_be_image
+from wvprompt.prompting.datasets.named import named_files
 from wvprompt.prompting.datasets.pixels import PixelCache
-from wvprompt.prompting.datasets.sources import read_source
+from wvprompt.prompting.datasets.sources import NAMED_SETS, read_path
 from wvprompt.prompting.datasets.splitting import split
 from wvprompt.prompting.datasets.table import is_table, label_by_table
 
@@ -52,7 +53,10 @@ def open_dataset(
 
     Every image is decoded, so that none can fail later, in the middle of training.
     """
-    name, files = read_source(source)
+    # A bare name always means the named set. A folder of that name is `./digits`.
+    name, files = (
+        (str(source), named_files(str(source))) if source in NAMED_SETS else read_path(source)
+    )
     candidates = [file for file in files if may_be_image(file)]
     examples = label_by_folder(candidates)
     if tables := [file for file in files if is_table(file.path)]:

@@ -10,15 +10,13 @@ from typing import IO
 from wvprompt.errors import InvalidInputError, TooLargeError
 from wvprompt.prompting.datasets.files import File, list_files, tidy
 from wvprompt.prompting.datasets.layout import may_be_image
-from wvprompt.prompting.datasets.named import NAMED_SETS, named_files
 from wvprompt.prompting.datasets.table import is_table
 
+NAMED_SETS = ("digits", "cifar10", "svhn", "eurosat")
 
-def read_source(source: str | Path) -> tuple[str, list[File]]:
+
+def read_path(source: str | Path) -> tuple[str, list[File]]:
     """A name for the dataset, and its files."""
-    # A bare name always means the named set. A folder of that name is `./digits`.
-    if source in NAMED_SETS:
-        return str(source), named_files(str(source))
     path = Path(source).expanduser()
     if not path.exists():
         raise InvalidInputError(
@@ -48,7 +46,7 @@ def packed(source: str | Path) -> Iterator[tuple[str, IO[bytes]]]:
         with path.open("rb") as stream:
             yield archive_name(path.name), stream
         return
-    name, files = read_source(source)
+    name, files = read_path(source)
     with tempfile.TemporaryFile() as scratch:
         with zipfile.ZipFile(scratch, "w") as archive:
             for file in files:
