@@ -1,6 +1,8 @@
 """Publishing, listing, rolling back and deleting prompts."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session, contains_eager, joinedload
@@ -33,8 +35,8 @@ class Library:
             _check_free(session.get(TaskRow, name), caller)
         # The file goes first, so that no row ever names a file that is not there.
         self._context.storage.put(storage_key(prompt_id), self._context.vault.seal(data))
-        with self._db.write() as session:
-            task = session.get(TaskRow, name, with_for_update=True)
+        with self._changing(name) as session:
+            task = session.get(TaskRow, name)
             _check_free(task, caller)
             row = session.get(PromptRow, prompt_id)
             if row is None:
@@ -52,15 +54,12 @@ class Library:
                 )
                 session.add(row)
                 session.flush()
-            published = _prompt_view(row)
-        self._catalogue.refresh(name)
-        return published
+            return _prompt_view(row)
 
     def activate(self, caller: Caller, prompt_id: str) -> PromptVersion:
-        with self._db.write() as session:
-            row = _locked_prompt(session, caller, prompt_id)
+        with self._changing(self.prompt(caller, prompt_id).task) as session:
+            row = _own_prompt(session, caller, prompt_id)
             row.task.active_prompt_id = row.id
-        self._catalogue.refresh(row.task_name)
         return _prompt_view(row)
 
     def prompt(self, caller: Caller, prompt_id: str) -> PromptVersion:
@@ -77,8 +76,8 @@ class Library:
 
     def delete_prompt(self, caller: Caller, prompt_id: str) -> None:
         """If it was answering, the newest left takes over. The last takes its task with it."""
-        with self._db.write() as session:
-            task = _locked_prompt(session, caller, prompt_id).task
+        with self._changing(self.prompt(caller, prompt_id).task) as session:
+            task = _own_prompt(session, caller, prompt_id).task
             session.execute(delete(PromptRow).where(PromptRow.id == prompt_id))
             others = select(PromptRow.id).where(PromptRow.task_name == task.name)
             newest = session.scalar(others.order_by(PromptRow.version.desc()).limit(1))
@@ -86,7 +85,7 @@ class Library:
                 session.delete(task)
             elif task.active_prompt_id == prompt_id:
                 task.active_prompt_id = newest
-        self._release(task.name, [prompt_id])
+        self._context.storage.delete(storage_key(prompt_id))
 
     def task(self, name: str) -> Task:
         with self._db.read() as session:
@@ -101,8 +100,8 @@ class Library:
             return paginate(session, rows, TaskRow.name, paging, _task_view, descending=False)
 
     def delete_task(self, caller: Caller, name: str) -> None:
-        with self._db.write() as session:
-            task = session.get(TaskRow, name, with_for_update=True)
+        with self._changing(name) as session:
+            task = session.get(TaskRow, name)
             if task is None:
                 raise no_such_task(name)
             if task.account_id != caller.account_id:
@@ -110,12 +109,15 @@ class Library:
             versions = delete(PromptRow).where(PromptRow.task_name == name)
             deleted = list(session.scalars(versions.returning(PromptRow.id)))
             session.delete(task)
-        self._release(name, deleted)
-
-    def _release(self, task: str, prompt_ids: list[str]) -> None:
-        self._catalogue.refresh(task)
-        for prompt_id in prompt_ids:
+        for prompt_id in deleted:
             self._context.storage.delete(storage_key(prompt_id))
+
+    @contextmanager
+    def _changing(self, task: str) -> Iterator[Session]:
+        """One change to a task at a time, which this process serves before it replies."""
+        with self._db.write(f"task {task}") as session:
+            yield session
+        self._catalogue.refresh(task)
 
 
 def _check_free(task: TaskRow | None, caller: Caller) -> None:
@@ -124,19 +126,10 @@ def _check_free(task: TaskRow | None, caller: Caller) -> None:
 
 
 def _own_prompt(session: Session, caller: Caller, prompt_id: str) -> PromptRow:
-    row = session.get(
-        PromptRow, prompt_id, options=[joinedload(PromptRow.task)], populate_existing=True
-    )
+    row = session.get(PromptRow, prompt_id, options=[joinedload(PromptRow.task)])
     if row is None or row.task.account_id != caller.account_id:
         raise NotFoundError(f"You have no prompt with the id {prompt_id!r}.")
     return row
-
-
-def _locked_prompt(session: Session, caller: Caller, prompt_id: str) -> PromptRow:
-    """Every change to a task's versions holds the task's row, and reads only once it has it."""
-    name = _own_prompt(session, caller, prompt_id).task_name
-    session.execute(select(TaskRow.name).where(TaskRow.name == name).with_for_update())
-    return _own_prompt(session, caller, prompt_id)
 
 
 def _prompt_view(row: PromptRow) -> PromptVersion:

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Generic, TypeVar
 
 from cryptography.exceptions import InvalidTag
@@ -35,12 +34,10 @@ class Context(Generic[S]):
 
     def secret(self, name: str, make: Callable[[], bytes]) -> bytes:
         """A secret of the service itself: made once, encrypted, and the same in every process."""
-        # Of two processes that start together one loses the race, and reads the winner's.
-        with suppress(ConflictError), self.db.write() as session:
-            if session.get(Secret, name) is None:
-                session.add(Secret(name=name, sealed=self.vault.seal(make())))
-        with self.db.read() as session:
-            return self.vault.open(session.get_one(Secret, name).sealed)
+        with self.db.write("secrets") as session:
+            row = session.get(Secret, name) or Secret(name=name, sealed=self.vault.seal(make()))
+            session.add(row)
+        return self.vault.open(row.sealed)
 
     def _check_secret_key(self) -> None:
         try:

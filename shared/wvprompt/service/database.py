@@ -18,7 +18,6 @@ from wvprompt.service.settings import ServiceSettings
 MIGRATIONS = Path(__file__).with_name("migrations")
 # Where DBOS keeps its tables, in place of the schema `dbos` that it has on PostgreSQL.
 JOBS_FILE = "jobs.sqlite"
-_MIGRATION_LOCK = 0x77767072
 _POSTGRES_DISK_FULL = "53100"
 _SQLITE_OPTIONS: dict[str, Any] = {"timeout": 30}
 # A machine that vanishes in a transaction would otherwise hold its locks for hours.
@@ -45,13 +44,18 @@ class Database:
     def read(self) -> AbstractContextManager[Session]:
         return _transaction(self.engine)
 
-    def write(self) -> AbstractContextManager[Session]:
+    @contextmanager
+    def write(self, lock: str | None = None) -> Iterator[Session]:
         """Commits when the block ends. Keep it short, and never open one inside another.
 
-        SQLite runs these one at a time. PostgreSQL does not, so select a row `with_for_update`
-        when what you write depends on it.
+        SQLite runs these one at a time, and PostgreSQL only those that name the same `lock`.
+        Name one when what you write depends on what you read, or select `with_for_update`.
         """
-        return _transaction(self._writer)
+        with _transaction(self._writer) as session:
+            if lock and not self.embedded:
+                number = sa.func.hashtextextended(lock, 0)
+                session.execute(sa.select(sa.func.pg_advisory_xact_lock(number)))
+            yield session
 
     def migrate(self, revision: str = "head") -> None:
         config = alembic.config.Config()
@@ -59,9 +63,7 @@ class Database:
         config.set_main_option("path_separator", "newline")
         folders = f"{MIGRATIONS / 'versions'}\n{self._migrations}"
         config.set_main_option("version_locations", folders.replace("%", "%%"))
-        with self.write() as session:
-            if not self.embedded:
-                session.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+        with self.write("migrations") as session:
             config.attributes["connection"] = session.connection()
             try:
                 alembic.command.upgrade(config, revision)

@@ -31,7 +31,7 @@ class Reserver:
         if self.key is None:
             return new_id()
         key_digest, content_digest = _digest(self.key), _digest(content)
-        with self.db.write() as session:
+        with self.db.write(key_digest) as session:
             session.execute(delete(Reservation).where(Reservation.created_at < now() - KEPT_FOR))
             row = session.get(Reservation, key_digest)
             if row is None:

@@ -23,7 +23,7 @@ class Caller:
 
 def create_key(db: Database, request: KeyRequest, key_id: str | None = None) -> NewKey:
     secret = f"wvp_{secrets.token_urlsafe(32)}"
-    with db.write() as session:
+    with db.write("accounts") as session:
         if key_id and session.get(ApiKey, key_id):
             raise ConflictError(
                 f"This request already made key {key_id}, and a key is shown only once. "

@@ -1,0 +1,60 @@
+import asyncio
+import gc
+import weakref
+
+import pytest
+
+from tests.factories import random_prompt
+from wvprompt.errors import UnavailableError
+from wvprompt.service.context import Context
+from wvprompt.service.keys import Caller
+from wvprompt.service.tables import new_id
+from wvprompt_provider.catalogue import Catalogue
+from wvprompt_provider.library import Library
+from wvprompt_provider.settings import Settings
+
+
+@pytest.fixture
+def context(tmp_path):
+    return Context(Settings(home=tmp_path, prompt_cache_mb=1))
+
+
+@pytest.fixture
+def catalogue(context):
+    return Catalogue(context)
+
+
+@pytest.fixture
+def load(context, catalogue):
+    """Publishes a prompt of 400 kB, and returns a weak reference to what the catalogue loads."""
+    data = random_prompt([str(index) for index in range(100)], mapping="linear").to_bytes()
+
+    def load(task):
+        Library(context, catalogue).publish(Caller("", "a", "a", frozenset()), task, data, new_id())
+        return weakref.ref(asyncio.run(catalogue.prompt_for(task)))
+
+    return load
+
+
+def in_memory(references):
+    gc.collect()
+    return [reference() is not None for reference in references]
+
+
+def test_the_least_used_prompt_leaves_memory_and_comes_back_on_demand(catalogue, load):
+    references = [load("a"), load("b")]
+    asyncio.run(catalogue.prompt_for("a"))
+    references.append(load("c"))
+    assert in_memory(references) == [True, False, True]
+    assert len(asyncio.run(catalogue.prompt_for("b")).classes) == 100
+
+
+def test_a_replaced_version_leaves_memory(load):
+    assert in_memory([load("a"), load("a")]) == [False, True]
+
+
+def test_a_lost_file_is_not_reported_as_a_missing_task(context, load):
+    load("a")
+    context.storage.delete("prompts")
+    with pytest.raises(UnavailableError, match="not in storage"):
+        asyncio.run(Catalogue(context).prompt_for("a"))
