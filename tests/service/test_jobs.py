@@ -87,10 +87,10 @@ def test_an_outage_makes_no_peer_look_dead(tmp_path, monkeypatch):
 
     def beat_after(seconds):
         clock[0] += seconds
-        return a.beat()
+        return a.beat(busy=["never beat"])
 
     b.beat()
-    assert [beat_after(seconds) for seconds in (1, 3600, 1, 1)] == [[], [], [], ["b"]]
+    assert [beat_after(seconds) for seconds in (1, 3600, 1, 1)] == [[], [], [], ["never beat", "b"]]
 
 
 @pytest.mark.skipif("WVPROMPT_TEST_POSTGRES" not in os.environ, reason="needs PostgreSQL")

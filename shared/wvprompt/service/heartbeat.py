@@ -3,6 +3,7 @@
 import secrets
 import socket
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from sqlalchemy import delete, select
@@ -25,19 +26,22 @@ class Heartbeat:
         self._due = 0.0
         self._missed: dict[tuple[str, str], int] = {}
 
-    def beat(self) -> list[str]:
-        """Say that this worker lives, and return the peers that have been silent for too long."""
+    def beat(self, busy: Iterable[str] = ()) -> list[str]:
+        """Say that this worker lives, and return the peers that have been silent for too long.
+
+        `busy` names those that hold a job. They are watched even if they never beat at all.
+        """
         if time.monotonic() < self._due:
             return []
         with self._db.write() as session:
             session.merge(Worker(id=self._id, beat=secrets.token_hex(8)))
-            peers = [(worker.id, worker.beat) for worker in session.scalars(select(Worker))]
+            beats = dict(session.execute(select(Worker.id, Worker.beat)).all())
+        peers = (dict.fromkeys(busy, "") | beats).items()
         self._due = time.monotonic() + BEAT_SECONDS
         self._alive.touch()
         self._missed = {peer: self._missed.get(peer, -1) + 1 for peer in peers}
         return [peer for (peer, _), missed in self._missed.items() if missed >= self._patience]
 
     def forget(self, dead: list[str]) -> None:
-        if dead:
-            with self._db.write() as session:
-                session.execute(delete(Worker).where(Worker.id.in_(dead)))
+        with self._db.write() as session:
+            session.execute(delete(Worker).where(Worker.id.in_(dead)))

@@ -76,13 +76,11 @@ def working(context: Context[S], jobs: Jobs[S]) -> Iterator[None]:
         )
         stopping = threading.Event()
         heartbeat = Heartbeat(context.db, id_file, settings.takeover_seconds)
-        heartbeat.beat()
 
         def supervise() -> None:
             while not stopping.is_set():
                 try:
-                    DBOS.recover_workflows(dead := heartbeat.beat())
-                    heartbeat.forget(dead)
+                    _take_over(heartbeat)
                     _dispatch(context, jobs, job)
                 except (WvpromptError, sa.exc.SQLAlchemyError) as error:
                     log.warning("Cannot supervise jobs for now: %s", error)
@@ -119,6 +117,14 @@ def _steps(context: Context[S], jobs: Jobs[S], job_id: str) -> Iterator[bool]:
         except (OutageError, DiskFullError) as error:
             log.warning("Job %s waits: %s", job_id, error)
             time.sleep(BEAT_SECONDS)
+
+
+def _take_over(heartbeat: Heartbeat) -> None:
+    running = DBOS.list_workflows(status="PENDING", load_input=False, load_output=False)
+    if dead := heartbeat.beat(item.executor_id for item in running if item.executor_id):
+        log.warning("Taking over from silent workers: %s", ", ".join(dead))
+        DBOS.recover_workflows(dead)
+        heartbeat.forget(dead)
 
 
 def _dispatch(context: Context[S], jobs: Jobs[S], workflow: Callable[[str], None]) -> None:
