@@ -21,6 +21,7 @@ from wvprompt.service.keys import create_key
 from wvprompt_cli.services import load_settings
 
 ROOT = Path(__file__).parent.parent
+WVPROMPT = Path(sys.executable).with_name("wvprompt")
 
 
 def free_port() -> int:
@@ -87,7 +88,7 @@ class Server:
 
     def command(self, verb: str) -> list[str]:
         function = {"serve": "serve", "worker": "work"}[verb]
-        code = f"from wvprompt_cli.services import *; {function}({self.service!r})"
+        code = f"from wvprompt_cli import services; services.{function}({self.service!r})"
         return [sys.executable, "-c", code]
 
     def new_key(self, account: str, *roles: str) -> str:

@@ -1,0 +1,25 @@
+FROM python:3.12-slim-trixie AS build
+ENV PATH=/opt/venv/bin:$PATH
+RUN python -m venv /opt/venv
+WORKDIR /source
+# PyPI's torch brings gigabytes of CUDA. It comes first, so that a change of source keeps the layer.
+COPY constraints.txt ./
+# The constraints file pins the versions.
+# hadolint ignore=DL3013
+RUN pip install --no-cache-dir --constraint constraints.txt \
+    --index-url https://download.pytorch.org/whl/cpu --no-deps torch torchvision
+COPY . .
+RUN pip install --no-cache-dir --constraint constraints.txt .
+
+FROM python:3.12-slim-trixie
+# A new volume takes its owner from the folder that it covers.
+RUN useradd --uid 10001 --no-log-init --create-home wvprompt \
+    && install -d -o wvprompt -g wvprompt \
+       /data /data/provider /data/developer /data/verifier /models /postgres-init
+COPY --from=build /opt/venv /opt/venv
+COPY docker/passwords.sh /usr/local/bin/
+ENV PATH=/opt/venv/bin:$PATH HF_HOME=/models WVPROMPT_HOME=/data WVPROMPT_HOST=0.0.0.0
+USER 10001
+WORKDIR /data
+EXPOSE 8000
+CMD ["wvprompt", "serve", "provider"]

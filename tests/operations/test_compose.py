@@ -1,0 +1,101 @@
+"""Each service of docker-compose.yml, run as a process with the file's command and environment.
+
+Only what Docker would supply is replaced: the paths of volumes, and the hosts and ports.
+"""
+
+import os
+import re
+import subprocess
+from contextlib import ExitStack
+
+import psycopg
+import pytest
+import yaml
+
+from tests.archives import write_folder
+from tests.developer.tiny import TINY, digit_files
+from tests.servers import ROOT, WVPROMPT, free_port, wait_until
+from wvprompt.client.developer import DeveloperClient
+from wvprompt.client.verifier import VerifierClient
+from wvprompt.errors import InvalidInputError
+from wvprompt_cli.access import read_access
+
+COMPOSE = (ROOT / "docker-compose.yml").read_text()
+PORTS = {"provider": 8000, "developer": 8001, "verifier": 8002}
+
+
+def test_ports_are_on_loopback_and_what_keeps_running_has_a_health_check():
+    services = yaml.safe_load(COMPOSE)["services"]
+    published = [port for service in services.values() for port in service.get("ports", [])]
+    assert published == [f"127.0.0.1:{port}:{port}" for port in PORTS.values()]
+    assert all("healthcheck" in service for service in services.values() if "restart" in service)
+
+
+class Fleet:
+    def __init__(self, root, postgres):
+        self.root, self.ports = root, {name: free_port() for name in PORTS}
+        text = re.sub(r"(?<![\w-])/(data|postgres-init)\b", rf"{root}/\1", COMPOSE)
+        text = text.replace("@postgres/", f"@{postgres.rpartition('@')[2]}/")
+        text = text.replace("0.0.0.0", "127.0.0.1").replace("$$", "$")
+        for name, port in PORTS.items():
+            text = text.replace(f"{name}:{port}", f"127.0.0.1:{self.ports[name]}")
+            text = text.replace(f'"{port}"', f'"{self.ports[name]}"')
+            (root / "data" / name).mkdir(parents=True)
+        (root / "postgres-init").mkdir()
+        self.services = yaml.safe_load(text)["services"]
+
+    def start(self, name, command=None, **options):
+        path = os.pathsep.join([str(WVPROMPT.parent), str(ROOT / "docker"), os.environ["PATH"]])
+        variables = os.environ | self.services[name].get("environment", {}) | {"PATH": path}
+        return subprocess.Popen(command or self.services[name]["command"], env=variables, **options)
+
+    def healthy(self, name):
+        kind, *test = self.services[name]["healthcheck"]["test"]
+        command = test if kind == "CMD" else ["sh", "-c", *test]
+        return self.start(name, command, stderr=subprocess.DEVNULL).wait() == 0
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    if not (postgres := os.environ.get("WVPROMPT_TEST_POSTGRES")):
+        pytest.skip("needs PostgreSQL")
+    fleet = Fleet(tmp_path, postgres)
+    assert fleet.start("passwords").wait() == 0
+    with psycopg.connect(f"{postgres}/postgres", autocommit=True) as admin, ExitStack() as cleanup:
+        for statement in (tmp_path / "postgres-init" / "services.sql").read_text().splitlines():
+            admin.execute(statement)
+        for name in PORTS:
+            cleanup.callback(admin.execute, f"DROP ROLE {name}")
+            cleanup.callback(admin.execute, f"DROP DATABASE {name} WITH (FORCE)")
+        assert fleet.start("passwords").wait() == 0  # As at a second `up`.
+        assert fleet.start("setup").wait() == 0
+        processes = {name: fleet.start(name) for name in (*PORTS, "worker")}
+        for process in processes.values():
+            cleanup.enter_context(process)
+            cleanup.callback(process.kill)
+        for name, process in processes.items():
+            wait_until(lambda: fleet.healthy(name) or process.poll() is not None)  # noqa: B023
+            assert process.poll() is None
+        yield fleet
+
+
+def test_the_worker_trains_and_the_services_reach_each_other_and_nothing_else(fleet, tmp_path):
+    access = read_access(tmp_path / "data" / "access.json")
+    urls = {name: f"http://127.0.0.1:{port}" for name, port in fleet.ports.items()}
+    developer = DeveloperClient(urls["developer"], access.developer.key)
+    verifier = VerifierClient(urls["verifier"], access.verifier.key)
+
+    dataset = developer.add_dataset(write_folder(tmp_path / "digits", digit_files()))
+    prompt = developer.wait(developer.start_job(dataset.id, **TINY).id)
+    served = developer.publish(prompt.id, "digits").url
+    (claim,) = verifier.claims()
+    suspect = {"url": served, "headers": {"Authorization": f"Bearer {access.provider.key}"}}
+    audit = verifier.send("POST", "/verify", json={"claim": claim.id, "suspect": suspect}).json()
+    audit = verifier.wait(audit["id"])
+    assert (audit.status, audit.queries > 0) == ("done", True)
+    assert {query.problem for query in verifier.queries(audit.id)} == {None}
+
+    with pytest.raises(InvalidInputError, match="WVPROMPT_ALLOW_OUTGOING"):
+        verifier.start_audit(claim.id, urls["developer"])
+    with pytest.raises(InvalidInputError, match="WVPROMPT_ALLOW_OUTGOING"):
+        developer.connect("provider", urls["developer"], "key")
