@@ -20,3 +20,19 @@ def backbone():
     from wvprompt.prompting.backbone import Backbone
 
     return Backbone.load("rn18")
+
+
+@pytest.fixture(scope="session")
+def digits():
+    from wvprompt.prompting.datasets import open_dataset
+
+    return open_dataset("digits")
+
+
+@pytest.fixture(scope="session")
+def protected(digits):
+    """The bundle of a real job, as small as still proves a copy."""
+    from tests.factories import TINY_JOB
+    from wvprompt.marks.run import Run
+
+    return Run(digits, TINY_JOB).finish()

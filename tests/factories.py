@@ -3,6 +3,7 @@ import numpy as np
 from wvprompt.prompting.backbone import Backbone
 from wvprompt.prompting.geometry import Geometry
 from wvprompt.prompting.promptfile import WEIGHTED_MAPPINGS, Header, PromptFile
+from wvprompt.prompting.recipe import make_recipe
 
 
 def random_prompt(classes=("cat", "dog"), *, seed=0, mapping="flm", backbone="rn18", **geometry):
@@ -23,3 +24,6 @@ def random_prompt(classes=("cat", "dog"), *, seed=0, mapping="flm", backbone="rn
         mapping=mapping,
     )
     return PromptFile(header, tensors)
+
+
+TINY_JOB = make_recipe(canvas=48, images=128, code_bits=96, code_steps=8)

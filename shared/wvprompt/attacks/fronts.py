@@ -3,7 +3,6 @@
 import numpy as np
 from PIL import Image, ImageFilter, ImageOps
 
-from wvprompt.images import fit
 from wvprompt.marks.roughening import through_jpeg
 
 
@@ -21,5 +20,5 @@ def mirror(image: Image.Image) -> Image.Image:
 
 
 def crop(image: Image.Image) -> Image.Image:
-    """Resize(256), then CenterCrop(224)."""
-    return Image.fromarray(fit(image, 224, crop=True))
+    """Resize(256), then CenterCrop(224), of a square image."""
+    return image.resize((256, 256), Image.Resampling.BILINEAR).crop((16, 16, 240, 240))

@@ -8,8 +8,8 @@ class Row(BaseModel):
     description: str
     dacc: float
     wsr: float | None
-    matches: int | None
-    p_value: float | None
+    matches: int
+    p_value: float
     verdict: str
     # The DAcc that the pirate reaches by training from nothing on the same images.
     from_nothing: float

@@ -45,8 +45,8 @@ def assess(
             strength=strength,
             cost_mean=float(np.mean(costs)),
             cost_worst=max(costs),
-            matches=outcome.matches or 0,
-            p_value=1 if outcome.p_value is None else outcome.p_value,
+            matches=outcome.matches,
+            p_value=outcome.p_value,
             verdict=outcome.verdict,
             queries=outcome.queries,
         )

@@ -32,7 +32,7 @@ class _Header(BaseModel):
     prompt: Header
     recipe: Recipe
     report: Report
-    data: str | None
+    data: str | None = None
 
 
 @dataclass(frozen=True, eq=False)

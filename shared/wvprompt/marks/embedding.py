@@ -32,8 +32,8 @@ from wvprompt.prompting.frozen import SMOOTH_GRADIENTS
 from wvprompt.prompting.prompt import Prompt
 
 # At strength 1. The RMS of a whole code in the pixels, as a share of the prompt's own, and the
-# least that it can be.
-PIXEL_SHARE, PIXEL_RMS = 0.04, 0.03
+# least that it can be. A linear mapping carries the code itself, and suffers more from noise.
+PIXEL_SHARE, PIXEL_RMS, PIXEL_RMS_IF_LINEAR = 0.04, 0.03, 0.007
 # How far the code in a mapping's weights moves clean scores, as a share of their deviation.
 SCORE_SHARE = 0.06
 # Drift to withstand: in the pixels, as a multiple of the code; in weights, as a share of theirs.
@@ -52,7 +52,8 @@ class Embedder:
         self.learned = {name: torch.tensor(t, device=device) for name, t in learned.items()}
         self.base = {name: tensor.detach() for name, tensor in prompt.tensors().items()}
         self.pixels = self.base["pixels"].flatten()
-        self.rms = max(PIXEL_RMS, PIXEL_SHARE * float(self.pixels.square().mean().sqrt()))
+        least = PIXEL_RMS_IF_LINEAR if prompt.header.mapping == "linear" else PIXEL_RMS
+        self.rms = max(least, PIXEL_SHARE * float(self.pixels.square().mean().sqrt()))
 
     @staticmethod
     def begin(prompt: Prompt, feed: Feed, bits: int, usable: Rows, progress: Progress) -> Tensors:

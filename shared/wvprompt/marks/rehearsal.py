@@ -48,7 +48,7 @@ def tune_strength(
     for done, strength in enumerate(STRENGTHS):
         progress(Update("tuning the code", done, len(STRENGTHS)))
         scaled = code.scaled(strength)
-        if done and (rehearse(file, scaled, claim).p_value or 1) > TUNING_P_VALUE:
+        if done and rehearse(file, scaled, claim).p_value > TUNING_P_VALUE:
             break
         chosen = strength
         copies = (Prompt(scaled.copy(file, draw_signs(code.bits))) for _ in range(TUNING_COPIES))

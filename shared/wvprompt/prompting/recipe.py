@@ -59,7 +59,7 @@ class Recipe(BaseModel):
 RECIPES: dict[RecipeName, dict[str, Any]] = {
     "default": {},
     # The demo's: the paper's method on a canvas with a third of the pixels.
-    "quick": {"canvas": 128, "mapping": "flm", "images": 6400, "code_steps": 40},
+    "quick": {"canvas": 128, "mapping": "flm", "images": 6400, "code_steps": 36},
     "paper": {
         "backbone": backbones.SHORT_NAMES["rn50"],
         "mapping": "flm",
@@ -83,6 +83,8 @@ def make_recipe(name: str = "default", **overrides: Any) -> Recipe:
     if name not in RECIPES:
         raise InvalidInputError(f"There is no recipe {name!r}. Choose from {', '.join(RECIPES)}.")
     given = {key: value for key, value in overrides.items() if value is not None}
+    if "images" in given:
+        given.setdefault("epochs", None)
     try:
         return Recipe(**RECIPES[name] | given)
     except ValidationError as error:

@@ -1,0 +1,123 @@
+"""
+Holds the licence code to its bars: strength, cost, robustness, tracing, and no false verdict.
+
+    python -m benchmarks.licence_code [--recipe quick] [--data digits eurosat] [--seeds 0 1 2]
+"""
+
+import argparse
+import json
+import random
+
+import numpy as np
+
+from benchmarks import innocents
+from benchmarks.common import WORK, record, source, trained
+from wvprompt.attacks.catalogue import ATTACKS
+from wvprompt.attacks.editing import average
+from wvprompt.attacks.theft import Theft
+from wvprompt.audit.local import audit_function
+from wvprompt.evidence import draw_signs
+from wvprompt.marks.run import Run
+from wvprompt.prompting import measure
+from wvprompt.prompting.datasets import open_dataset
+from wvprompt.prompting.prompt import Prompt
+from wvprompt.prompting.recipe import make_recipe
+
+ROBUST_TO = ("prune-block-70", "prune-all-70", "fine-tune-third", "fine-tune", "jpeg-75")
+LICENCES = 1000
+# An innocent's own code is as large after a few steps as after many.
+INNOCENT_CODE = {"code_steps": 3, "code_strength": 1.0}
+
+
+def cost(bundle, dataset, licences):
+    before = measure.evaluate(Prompt(bundle.prompt), dataset.test).dacc
+    copies = (Prompt(bundle.copy(signs)) for signs in list(licences.values())[:10])
+    costs = [100 * (before - measure.evaluate(copy, dataset.test).dacc) for copy in copies]
+    return {"dacc": 100 * before, "cost_mean": float(np.mean(costs)), "cost_worst": max(costs)}
+
+
+def robustness(bundle, dataset, licences):
+    theft, row = Theft([bundle.copy(licences["0"])], dataset.val, bundle.recipe), {}
+    for name in ("none", *ROBUST_TO):
+        outcome = audit_function(bundle.claim, licences, ATTACKS[name].mount(theft).classify)
+        row[f"{name}_matches"] = outcome.matches
+        row[f"{name}_named"] = outcome.licensee == "0"
+        if name == "none":
+            row |= {"none_p": outcome.p_value, "none_queries": outcome.queries}
+    return row
+
+
+def tracing(bundle, licences, leaks, pairs):
+    """With one triggered sample an audit: the trigger has no say in who is named."""
+
+    def named(file):
+        return audit_function(bundle.claim, licences, Prompt(file).classify, m=1).licensee
+
+    leakers = random.sample(list(licences), leaks)
+    pools = [random.sample(list(licences), 2) for _ in range(pairs)]
+    pooled = [named(average([bundle.copy(licences[name]) for name in pool])) for pool in pools]
+    one_of_two = sum(name in pool for name, pool in zip(pooled, pools, strict=True))
+    return {
+        "leaks": leaks,
+        "leaks_named": sum(named(bundle.copy(licences[name])) == name for name in leakers),
+        "pairs": pairs,
+        "pairs_named": one_of_two,
+        "pairs_third_named": pairs - one_of_two - pooled.count(None),
+    }
+
+
+def innocence(bundle, dataset):
+    claim, recipe = bundle.claim, bundle.recipe
+    unmarked = recipe.model_copy(update={"trigger": "none", "code_bits": 0})
+    plain = Prompt(Run(dataset, unmarked).finish().prompt)
+    rival = Run(dataset, recipe.model_copy(update=INNOCENT_CODE)).finish()
+    framing = innocents.framing_claim(claim, plain)
+    licences = {str(number): draw_signs(len(claim.probes)) for number in range(LICENCES)}
+    marked = Prompt(rival.copy(draw_signs(rival.code.bits)))
+    row = {}
+    for name, outcome in innocents.audit_innocents(claim, framing, licences, plain, marked).items():
+        row |= {f"{name}_matches": outcome.matches, f"{name}_verdict": outcome.verdict}
+    answers = innocents.heard(framing, plain.classify(innocents.probe_images(framing)))
+    rates = innocents.false_alarm_rates(answers)
+    return (
+        row
+        | {"framed_counting": int(np.abs(answers).sum())}
+        | {f"under_{k:g}": v for k, v in rates.items()}
+    )
+
+
+def run(arguments, data, seed):
+    """Each part's result is kept, so that several processes can share the work."""
+    name = f"{arguments.recipe}-{data}-{seed}"
+    dataset = open_dataset(source(data))
+    bundle = trained(name, dataset, make_recipe(arguments.recipe, seed=seed))
+    licences = {str(number): draw_signs(bundle.code.bits) for number in range(LICENCES)}
+    parts = {
+        "cost": lambda: cost(bundle, dataset, licences),
+        "robustness": lambda: robustness(bundle, dataset, licences),
+        "tracing": lambda: tracing(bundle, licences, arguments.leaks, arguments.pairs),
+        "innocence": lambda: innocence(bundle, dataset),
+    }
+    row = {"data": data, "seed": seed, "strength": bundle.report.code.strength}
+    for part, measure_it in parts.items():
+        path = WORK / f"{name}-{part}.json"
+        if part in arguments.parts and not path.exists():
+            path.write_text(json.dumps(measure_it()))
+            print(name, path.read_text(), flush=True)
+        row |= json.loads(path.read_text()) if path.exists() else {}
+    return row
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--recipe", default="quick")
+    parser.add_argument("--data", nargs="+", default=["digits", "eurosat"])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument(
+        "--parts", nargs="*", default=["cost", "robustness", "tracing", "innocence"]
+    )
+    parser.add_argument("--leaks", type=int, default=34, help="for each seed")
+    parser.add_argument("--pairs", type=int, default=10, help="for each seed")
+    given = parser.parse_args()
+    rows = [run(given, data, seed) for data in given.data for seed in given.seeds]
+    record(f"licence-code-{given.recipe}", rows)

@@ -1,0 +1,61 @@
+"""`wvprompt reproduce`: the paper's study."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from wvprompt_cli.options import DATASET_HELP, AsJson, Changes, overrides
+from wvprompt_cli.output import note, print_json, print_table, progress_bar
+
+
+def reproduce(
+    data: Annotated[list[str] | None, Option(help=f"{DATASET_HELP} May be repeated.")] = None,
+    scale: Annotated[Literal["default", "paper"], Option(help="paper needs a GPU.")] = "default",
+    backbone: Annotated[
+        list[str] | None, Option(help="Only these. The first has the sweeps.")
+    ] = None,
+    mapping: Annotated[list[str] | None, Option(help="Only these of rlm, flm and ilm.")] = None,
+    sweeps: Annotated[bool, Option(help="The sweeps over m and the poisoning rate.")] = True,
+    train_images: Annotated[int | None, Option(min=1, help="Train on at most this many.")] = None,
+    test_images: Annotated[int | None, Option(min=20, help="Test on at most this many.")] = None,
+    changes: Changes = None,
+    out: Annotated[Path, Option(file_okay=False, help="For the CSV files and the report.")] = Path(
+        "study"
+    ),
+    as_json: AsJson = False,
+) -> None:
+    """Run the WVPrompt paper's experiments, and write CSV files and an HTML report.
+
+    If it is cut short, the same command resumes it.
+    """
+    from wvprompt.study.findings import findings
+    from wvprompt.study.plan import SCALES, cells
+    from wvprompt.study.report import write_report
+    from wvprompt.study.running import run_study
+    from wvprompt.study.tables import tabulate
+
+    base = SCALES[scale]
+    planned = cells(
+        replace(
+            base,
+            settings=base.settings | overrides(changes),
+            datasets=data or base.datasets,
+            backbones=backbone or base.backbones,
+            sweep_backbone=backbone[0] if backbone else base.sweep_backbone,
+            mappings=mapping or base.mappings,
+            sweep_mappings=base.sweep_mappings if sweeps else [],
+            train_images=train_images or base.train_images,
+            held_out_images=test_images or base.held_out_images,
+        )
+    )
+    with progress_bar() as progress:
+        tables = tabulate(planned, run_study(planned, out / "trials", progress))
+    report, found = write_report(tables, planned[0].marked, out), findings(tables)
+    if as_json:
+        print_json({"report": str(report), "findings": found})
+    else:
+        rows = [(row["claim"], f"{row['held']} of {row['cases']}") for row in found]
+        print_table(["the paper's claim", "held in"], rows)
+    note(f"Wrote {report}, and a CSV file of each table beside it.")

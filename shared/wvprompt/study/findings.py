@@ -1,0 +1,59 @@
+"""Each claim of the paper, beside how often it held in a study."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from wvprompt.study.tables import Table
+
+
+def findings(tables: Mapping[str, Table]) -> Table:
+    scenarios, harmlessness = tables["scenarios"], tables["harmlessness"]
+    start = {_cell(row): row for row in harmlessness}
+    tuned = [row for row in tables["fine_tuning"] if row["epoch"]]
+
+    def moved(row: dict[str, Any], measure: str) -> float:
+        return float(abs(row[measure] - start[_cell(row)][measure]))
+
+    def steady(way: str, most: int) -> Iterable[bool]:
+        rows = (r for r in tables["pruning"] if r["way"] == way and 0 < r["percent"] <= most)
+        return (max(moved(row, "dacc"), moved(row, "wsr")) <= 0.05 for row in rows)
+
+    def best(row: dict[str, Any]) -> bool:
+        rivals = (r for r in harmlessness if _cell(r)[:2] == _cell(row)[:2])
+        return bool(row["dacc"] >= max(rival["dacc"] for rival in rivals))
+
+    claims: dict[str, Iterable[bool]] = {
+        "The t-test gives pirates p > 1e-7": (
+            row["paper_t_test"] > 1e-7 for row in scenarios if row["scenario"] != "independent"
+        ),
+        "The t-test gives independent prompts p < 1e-19": (
+            row["paper_t_test"] < 1e-19 for row in scenarios if row["scenario"] == "independent"
+        ),
+        "The watermark costs under 5 points of DAcc": (
+            row["clean_dacc"] - row["dacc"] < 0.05 for row in harmlessness
+        ),
+        "FLM is the most accurate mapping": (
+            best(row) for row in harmlessness if row["mapping"] == "flm"
+        ),
+        "WSR stays over 82% in each epoch of fine-tuning": (row["wsr"] > 0.82 for row in tuned),
+        "DAcc stays within 3 points in each epoch of fine-tuning": (
+            moved(row, "dacc") <= 0.03 for row in tuned
+        ),
+        "Pruning-block up to 40% moves DAcc and WSR by at most 5 points": steady(
+            "pruning-block", 40
+        ),
+        "Pruning-all up to 50% moves DAcc and WSR by at most 5 points": steady("pruning-all", 50),
+        "WSR is over 90% at 1% poisoning": (
+            row["wsr"] > 0.9 for row in tables["poisoning"] if row["rate"] == 0.01
+        ),
+    }
+    checked = {claim: list(cases) for claim, cases in claims.items()}
+    return [
+        {"claim": claim, "held": sum(cases), "cases": len(cases)}
+        for claim, cases in checked.items()
+        if cases
+    ]
+
+
+def _cell(row: dict[str, Any]) -> tuple[str, str, str]:
+    return row["dataset"], row["backbone"], row["mapping"]

@@ -1,0 +1,111 @@
+"""Trains and attacks a study's prompts, keeping each result so that a stopped study resumes."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from wvprompt.attacks.pruning import prune
+from wvprompt.attacks.tuning import tuner
+from wvprompt.audit.trigger import Trigger
+from wvprompt.progress import Progress, Update, silent
+from wvprompt.prompting import measure
+from wvprompt.prompting.backbone import Backbone
+from wvprompt.prompting.container import pack, unpack
+from wvprompt.prompting.datasets import Dataset, open_dataset
+from wvprompt.prompting.feed import Feed, stamper
+from wvprompt.prompting.prompt import Prompt
+from wvprompt.prompting.training import Trainer, blank_prompt
+from wvprompt.service.files import replacing
+from wvprompt.study.plan import Cell, Trial
+from wvprompt.study.result import PRUNED_PERCENTS, Answers, Result
+
+CHECKPOINT_SECONDS = 30
+TRIGGER = Trigger.public()
+
+
+class _Checkpoint(BaseModel):
+    format: Literal["study checkpoint"] = "study checkpoint"
+    version: Literal[1] = 1
+
+
+def run_study(
+    cells: Sequence[Cell], folder: Path, progress: Progress = silent
+) -> dict[str, Result]:
+    """Each trial's result, by its key."""
+    trials = {t.key: t for cell in cells for t in (cell.marked, cell.clean, *cell.sweep)}
+    folder.mkdir(parents=True, exist_ok=True)
+    waiting = [trial for key, trial in trials.items() if not (folder / f"{key}.json").exists()]
+    # Weights that do not download should stop the study now, not after hours.
+    for name in {trial.recipe.backbone for trial in waiting}:
+        Backbone.load(name)
+    done = len(trials) - len(waiting)
+
+    def report(update: Update) -> None:
+        progress(replace(update, overall=done / len(trials)))
+
+    opened = lru_cache(1)(lambda source: open_dataset(source, progress=report))
+    for trial in waiting:
+        checkpoint = folder / f"{trial.key}.checkpoint"
+        result = _run_trial(trial, opened(trial.source), checkpoint, report)
+        with replacing(folder / f"{trial.key}.json") as file:
+            file.write(result.model_dump_json().encode())
+        checkpoint.unlink()
+        done += 1
+    report(Update("trials", done, len(trials)))
+    return {
+        key: Result.model_validate_json((folder / f"{key}.json").read_bytes()) for key in trials
+    }
+
+
+def _run_trial(trial: Trial, dataset: Dataset, checkpoint: Path, progress: Progress) -> Result:
+    dataset.require_trainable()
+    prompt = _train(trial, dataset, checkpoint, progress)
+    test = dataset.test.take(slice(trial.held_out_images))
+    feed = Feed(test, prompt)
+    others = np.flatnonzero(feed.labels != TRIGGER.target)
+
+    def answers(of: Prompt) -> Answers:
+        clean = measure.predict(of, feed, progress=progress)
+        triggered = measure.predict(of, feed, others, stamper(TRIGGER, of), progress)
+        dacc = float(np.mean(clean == feed.labels))
+        return Answers(dacc=dacc, clean=clean[others].tolist(), triggered=triggered.tolist())
+
+    result = Result(target=TRIGGER.target, trained=answers(prompt))
+    if trial.attacked:
+        file = prompt.file()
+        for curve, blocks in ((result.pruned_block, True), (result.pruned_all, False)):
+            pruned = (prune(file, percent / 100, blocks=blocks) for percent in PRUNED_PERCENTS)
+            curve += [answers(Prompt(each)) for each in pruned]
+        pirate = tuner(prompt, dataset.val.take(slice(len(test))), trial.recipe)
+        while not pirate.done:
+            pirate.advance(progress)
+            if pirate.step % pirate.epoch_steps == 0:
+                result.tuned.append(answers(prompt))
+    return result
+
+
+def _train(trial: Trial, dataset: Dataset, checkpoint: Path, progress: Progress) -> Prompt:
+    recipe = trial.recipe
+    prompt = blank_prompt(dataset.classes, recipe.backbone, recipe.geometry, recipe.mapping)
+    train = dataset.train.take(slice(trial.train_images))
+    val = dataset.val.take(slice(trial.held_out_images))
+    trigger = None if recipe.trigger == "none" else TRIGGER
+    trainer = Trainer(prompt, train, val, recipe, trigger, progress=progress)
+    if checkpoint.exists():
+        trainer.restore(unpack(checkpoint.read_bytes(), _Checkpoint, 2**31)[1])
+    else:
+        trainer.begin(progress)
+    due = 0.0
+    while not trainer.done:
+        trainer.advance(progress)
+        if trainer.done or time.monotonic() > due:
+            with replacing(checkpoint) as file:
+                file.write(pack(_Checkpoint(), trainer.state()))
+            due = time.monotonic() + CHECKPOINT_SECONDS
+    return prompt

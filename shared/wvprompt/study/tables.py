@@ -1,0 +1,91 @@
+"""The paper's tables and curves, computed from the trials' answers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from wvprompt.evidence import flips, paper_t_test, proposition_1
+from wvprompt.study.plan import Cell
+from wvprompt.study.result import PRUNED_PERCENTS, Answers, Result
+
+Table = list[dict[str, Any]]
+
+SELECTIONS = 3
+SAMPLES = 100
+SAMPLE_SWEEP = (20, 40, 60, 80, 100, 150, 200)
+# The paper does not say how far its pruned pirates go.
+SCENARIO_PRUNING = 50
+
+
+def tabulate(cells: Sequence[Cell], results: Mapping[str, Result]) -> dict[str, Table]:
+    names = ("scenarios", "harmlessness", "fine_tuning", "pruning", "samples", "poisoning")
+    tables: dict[str, Table] = {name: [] for name in names}
+    for cell in cells:
+        for name, rows in _cell_rows(cell, results).items():
+            tables[name] += [cell.marked.cell | row for row in rows]
+    return tables
+
+
+def _cell_rows(cell: Cell, results: Mapping[str, Result]) -> dict[str, Table]:
+    marked, clean = results[cell.marked.key], results[cell.clean.key].trained
+    pruned = PRUNED_PERCENTS.index(SCENARIO_PRUNING)
+    suspects = {
+        "unauthorised": marked.trained,
+        "fine-tuning": marked.tuned[-1],
+        "pruning-block": marked.pruned_block[pruned],
+        "pruning-all": marked.pruned_all[pruned],
+        "independent": clean,
+    }
+    curves = {"pruning-block": marked.pruned_block, "pruning-all": marked.pruned_all}
+    available = len(marked.trained.triggered)
+
+    def measures(answers: Answers) -> dict[str, float]:
+        return {"dacc": answers.dacc, "wsr": marked.wsr(answers)}
+
+    def tested(m: int) -> Table:
+        return [
+            {"scenario": name, "m": m, **p_values(marked, suspect, m)}
+            for name, suspect in suspects.items()
+        ]
+
+    return {
+        "scenarios": tested(min(SAMPLES, available)),
+        "harmlessness": [{"clean_dacc": clean.dacc, **measures(marked.trained)}],
+        "fine_tuning": [
+            {"epoch": epoch, **measures(answers)}
+            for epoch, answers in enumerate([marked.trained, *marked.tuned])
+        ],
+        "pruning": [
+            {"way": way, "percent": percent, **measures(answers)}
+            for way, curve in curves.items()
+            for percent, answers in zip(
+                [0, *PRUNED_PERCENTS], [marked.trained, *curve], strict=True
+            )
+        ],
+        "samples": [
+            row for m in SAMPLE_SWEEP if cell.sweep and m <= available for row in tested(m)
+        ],
+        "poisoning": [
+            {"rate": trial.recipe.poisoning_rate, **measures(results[trial.key].trained)}
+            for trial in cell.sweep
+        ],
+    }
+
+
+def p_values(owner: Result, suspect: Answers, m: int) -> dict[str, float]:
+    """The three trigger tests, each averaged over three selections of `m` samples."""
+    found = []
+    for selection in range(SELECTIONS):
+        rows = np.random.default_rng(selection).permutation(len(suspect.triggered))[:m]
+        own, theirs = np.take(owner.trained.triggered, rows), np.take(suspect.triggered, rows)
+        fired, already = theirs == owner.target, np.take(suspect.clean, rows) == owner.target
+        found.append(
+            [
+                paper_t_test(own.tolist(), theirs.tolist()),
+                proposition_1(fired.tolist(), already.tolist()),
+                flips(int(np.sum(fired & ~already)), m),
+            ]
+        )
+    means = np.mean(found, 0).tolist()
+    return dict(zip(("paper_t_test", "proposition_1", "flips"), means, strict=True))

@@ -1,0 +1,76 @@
+import csv
+import re
+from dataclasses import replace
+
+import pytest
+
+from wvprompt.study import running
+from wvprompt.study.plan import SCALES, cells
+from wvprompt.study.report import write_report
+from wvprompt.study.tables import tabulate
+
+TINY = replace(
+    SCALES["default"],
+    settings={"canvas": 32, "epochs": 2, "beta": 1},
+    datasets=["digits"],
+    mappings=["flm"],
+    poisoning_rates=[0.01, 0.1],
+    train_images=96,
+    held_out_images=32,
+)
+
+
+class Stopped(Exception):
+    pass
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """A study that is stopped in the middle of its second prompt, and run again."""
+    folder, steps = tmp_path_factory.mktemp("study"), []
+
+    def stop(update):
+        if update.stage == "training" and update.overall > 0 and update.done == 2:
+            raise Stopped
+
+    with pytest.raises(Stopped):
+        running.run_study(cells(TINY), folder, stop)
+    results = running.run_study(cells(TINY), folder, steps.append)
+    return tabulate(cells(TINY), results), [u.done for u in steps if u.stage == "training"]
+
+
+def test_a_stopped_study_resumes_from_its_checkpoint(study):
+    assert study[1] == [2, 3, 4, 5, 6, 1, 2, 3, 4, 5, 6]
+
+
+def test_every_experiment_of_the_paper_has_its_rows(study):
+    tables, _ = study
+    assert {name: len(rows) for name, rows in tables.items()} == {
+        "scenarios": 5,
+        "harmlessness": 1,
+        "fine_tuning": 11,
+        "pruning": 20,
+        "samples": 5,
+        "poisoning": 2,
+    }
+    exact = next(row for row in tables["scenarios"] if row["scenario"] == "unauthorised")
+    assert exact["paper_t_test"] == 1
+
+
+def test_the_report_stands_alone_and_keeps_a_datasets_name_as_text(study, tmp_path):
+    name = "=<script>$x^{$"
+    tables = {key: [row | {"dataset": name} for row in rows] for key, rows in study[0].items()}
+    page = write_report(tables, cells(TINY)[0].marked, tmp_path).read_text()
+    assert "<script>" not in page
+    assert re.findall(r'(?:src|href)="(.{14})', page) == ["data:image/png"] * 4
+    with (tmp_path / "scenarios.csv").open() as file:
+        assert {row["dataset"] for row in csv.DictReader(file)} == {f"'{name}"}
+
+
+def test_the_paper_scale_is_the_full_study():
+    planned = cells(SCALES["paper"])
+    assert len(planned) == 27
+    assert all(cell.marked.recipe.first_classes for cell in planned)
+    assert {c.marked.recipe.backbone for c in planned if c.sweep} == {
+        "resnetv2_50x1_bit.goog_in21k"
+    }
