@@ -40,8 +40,8 @@ def provision(
     """
     from wvprompt.client.common import KeyRequest, Role
     from wvprompt.client.developer_models import Peer
+    from wvprompt.files import replacing
     from wvprompt.service.context import Context
-    from wvprompt.service.files import replacing
     from wvprompt.service.keys import create_key, find_caller
     from wvprompt_cli.services import load_settings
     from wvprompt_developer.connections import list_connections, save_connection
@@ -77,3 +77,19 @@ def provision(
     for context in contexts.values():
         context.db.engine.dispose()
     return access
+
+
+def sign_in_links(home: Path, access: Access) -> dict[str, str]:
+    from wvprompt.service.database import Database
+    from wvprompt.service.keys import find_caller
+    from wvprompt.service.web.sessions import sign_in_link
+    from wvprompt_cli.services import load_settings
+
+    links = {}
+    for name, endpoint in access:
+        db = Database(load_settings(name, home=home))
+        owner = find_caller(db, endpoint.key)
+        assert owner is not None
+        links[name] = sign_in_link(db, endpoint.url, owner.key_id)
+        db.engine.dispose()
+    return links

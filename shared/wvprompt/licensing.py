@@ -11,10 +11,10 @@ from wvprompt.client.provider import PromptVersion, ProviderClient
 from wvprompt.client.verifier import VerifierClient
 from wvprompt.client.verifier_models import ClaimInfo, Licence, LicenceRequest
 from wvprompt.errors import ConflictError, InvalidInputError, explain
+from wvprompt.files import replacing
 from wvprompt.marks.bundle import Bundle, bundle_path
 from wvprompt.prompting.promptfile import PromptFile
 from wvprompt.saving import require_writable
-from wvprompt.service.files import replacing
 
 
 class _Kept(BaseModel):

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from wvprompt.errors import ConflictError, InvalidInputError
-from wvprompt.service.files import replacing
+from wvprompt.files import replacing
 
 
 def require_writable(path: Path) -> None:

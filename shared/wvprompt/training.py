@@ -9,13 +9,13 @@ from pathlib import Path
 
 from wvprompt.errors import ConflictError, InvalidInputError
 from wvprompt.evidence import draw_signs
+from wvprompt.files import replacing
 from wvprompt.marks.bundle import Bundle, bundle_path
 from wvprompt.progress import Progress, Update, silent
 from wvprompt.prompting.datasets import NAMED_SETS, Dataset, open_dataset
 from wvprompt.prompting.promptfile import PromptFile
 from wvprompt.prompting.recipe import Recipe, make_recipe
 from wvprompt.saving import require_new, save
-from wvprompt.service.files import replacing
 
 _JOB_DIGITS = 12
 

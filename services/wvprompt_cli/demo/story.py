@@ -15,12 +15,12 @@ from wvprompt.client.verifier import VerifierClient
 from wvprompt.client.verifier_models import Audit
 from wvprompt.errors import WvpromptError
 from wvprompt.evidence.certificate import check
+from wvprompt.files import replacing
 from wvprompt.marks.bundle import Bundle
 from wvprompt.progress import Update
 from wvprompt.prompting.datasets import Split
 from wvprompt.prompting.promptfile import PromptFile
 from wvprompt.prompting.recipe import Recipe, make_recipe
-from wvprompt.service.files import replacing
 from wvprompt_cli.demo.picture import draw
 from wvprompt_cli.output import note, progress_bar
 from wvprompt_cli.reading import read_for_training

@@ -18,10 +18,10 @@ from pydantic import BaseModel, ValidationError
 from sqlalchemy.orm import Session
 
 from wvprompt.errors import ConflictError, InvalidInputError, NotFoundError
+from wvprompt.files import replacing
 from wvprompt.progress import Progress, Update, silent
 from wvprompt.service.context import Context
 from wvprompt.service.database import JOBS_FILE, Database
-from wvprompt.service.files import replacing
 from wvprompt.service.settings import ServiceSettings
 from wvprompt.service.storage import open_storage
 from wvprompt.service.tables import Account, Worker, now

@@ -21,9 +21,9 @@ from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer, SetWorkflowID
 from filelock import FileLock, Timeout
 
 from wvprompt.errors import DiskFullError, OutageError, WvpromptError
+from wvprompt.files import is_disk_full, replacing
 from wvprompt.service.context import Context
 from wvprompt.service.database import JOBS_FILE
-from wvprompt.service.files import is_disk_full, replacing
 from wvprompt.service.heartbeat import BEAT_SECONDS, Heartbeat
 from wvprompt.service.settings import ServiceSettings
 

@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect
 
 from wvprompt.client.common import Problem
 from wvprompt.errors import DiskFullError, OutageError, WvpromptError
-from wvprompt.service.files import is_disk_full
+from wvprompt.files import is_disk_full
 
 MEDIA_TYPE = "application/problem+json"
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}

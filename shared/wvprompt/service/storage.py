@@ -15,7 +15,7 @@ from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 from wvprompt.errors import InvalidInputError, NotFoundError, OutageError
-from wvprompt.service.files import PARTIAL, replacing
+from wvprompt.files import PARTIAL, replacing
 from wvprompt.service.settings import ServiceSettings
 
 _CHUNK = 8 << 20

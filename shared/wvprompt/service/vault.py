@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from wvprompt.service.files import replacing
+from wvprompt.files import replacing
 from wvprompt.service.settings import ServiceSettings
 
 KEY_FILE = "secret.key"

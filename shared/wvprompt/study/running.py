@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from wvprompt.attacks.pruning import prune
 from wvprompt.attacks.tuning import tuner
 from wvprompt.audit.trigger import Trigger
+from wvprompt.files import replacing
 from wvprompt.progress import Progress, Update, silent
 from wvprompt.prompting import measure
 from wvprompt.prompting.backbone import Backbone
@@ -21,7 +22,6 @@ from wvprompt.prompting.datasets import Dataset, open_dataset
 from wvprompt.prompting.feed import Feed, stamper
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.prompting.training import Trainer, blank_prompt
-from wvprompt.service.files import replacing
 from wvprompt.study.plan import Cell, Trial
 from wvprompt.study.result import PRUNED_PERCENTS, Answers, Result
 
