@@ -1,0 +1,47 @@
+import pytest
+
+from tests.archives import write_folder
+from tests.cli.running import TINY, settings, wvprompt
+from tests.developer.tiny import digit_files
+from wvprompt.client.verifier import VerifierClient
+from wvprompt_cli.stack import running
+
+
+@pytest.fixture(scope="package")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("cli")
+
+
+@pytest.fixture(scope="package")
+def data(folder):
+    return write_folder(folder / "three digits", digit_files())
+
+
+@pytest.fixture(scope="package")
+def training(folder, data):
+    return wvprompt("train", data, "--out", folder / "own.safetensors", *settings(TINY), "--json")
+
+
+@pytest.fixture(scope="package")
+def prompt(folder, training):
+    assert training.code == 0, training.err
+    return folder / "own.safetensors"
+
+
+@pytest.fixture(scope="package")
+def services(folder):
+    with running(folder / "home") as stack:
+        yield stack
+
+
+@pytest.fixture
+def stack(services, monkeypatch):
+    """The three services, where commands find them with no options."""
+    monkeypatch.setenv("WVPROMPT_HOME", str(services.home))
+    return services
+
+
+@pytest.fixture
+def verifier(stack):
+    with VerifierClient(**dict(stack.access.verifier)) as client:
+        yield client
