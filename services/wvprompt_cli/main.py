@@ -1,6 +1,7 @@
 """The `wvprompt` command. Each command imports what it needs when it runs, so help is quick."""
 
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -19,7 +20,7 @@ from wvprompt_cli.commands import (
 )
 from wvprompt_cli.output import note
 
-COMMANDS = {
+COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo.demo,
     "up": operate.up,
     "train": train.train,
