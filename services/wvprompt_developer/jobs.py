@@ -46,7 +46,7 @@ def start_job(
         if request.prompt:
             source = prompt_view(owned(session, PromptRow, caller, request.prompt, lock=True))
         recipe = _recipe(request, source)
-        _check_backbone(recipe.backbone, context.settings.backbones)
+        check_backbone(recipe.backbone, context.settings.backbones)
         _check_dataset(dataset, request, recipe, source)
         row = JobRow(
             id=job_id,
@@ -113,6 +113,8 @@ def job_view(context: Context[Settings], row: JobRow) -> Job:
             "progress": row.progress,
             "warnings": row.warnings,
             "prompt": row.prompt_id,
+            "attacks": row.attacks,
+            "table": row.table,
             "error": row.error,
             "created_at": row.created_at,
             "ended_at": row.ended_at,
@@ -135,7 +137,7 @@ def _recipe(request: JobRequest, source: PromptInfo | None) -> Recipe:
     return recipe
 
 
-def _check_backbone(backbone: str, allowed: Sequence[str]) -> None:
+def check_backbone(backbone: str, allowed: Sequence[str]) -> None:
     if resolve(backbone) not in map(resolve, allowed):
         raise InvalidInputError(
             f"This service does not allow the backbone {backbone!r}. It allows "
@@ -155,7 +157,12 @@ def _check_dataset(
     classes = [item.name for item in dataset.classes]
     if recipe.target is not None and recipe.target not in classes:
         raise InvalidInputError(f"The target {recipe.target!r} is not one of {some(classes, 20)}.")
-    if source and (unknown := sorted(set(classes) - set(source.classes))):
+    if source:
+        check_classes(dataset, source)
+
+
+def check_classes(dataset: DatasetInfo, prompt: PromptInfo) -> None:
+    if unknown := sorted({item.name for item in dataset.classes} - set(prompt.classes)):
         raise InvalidInputError(
             f"The dataset has classes that the prompt does not: {some(unknown)}."
         )

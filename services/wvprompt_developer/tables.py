@@ -63,6 +63,9 @@ class JobRow(Table):
     progress: Mapped[dict[str, Any]]
     history: Mapped[list[dict[str, float]]] = mapped_column(JSON, deferred=True)
     warnings: Mapped[list[str]]
+    # An attack job's names, and the rows that it has measured so far.
+    attacks: Mapped[list[str]] = mapped_column(default=list)
+    table: Mapped[list[dict[str, Any]]] = mapped_column("attack_table", JSON, default=list)
     error: Mapped[str | None]
     created_at: Mapped[Created]
     ended_at: Mapped[datetime | None]

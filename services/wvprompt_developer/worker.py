@@ -12,7 +12,7 @@ from wvprompt.progress import Progress, Update
 from wvprompt.prompting.promptfile import PromptFile
 from wvprompt.service.context import Context
 from wvprompt.service.jobs import Jobs
-from wvprompt_developer import datasets, prompts
+from wvprompt_developer import attacks, datasets, prompts
 from wvprompt_developer.jobs import end, job_view
 from wvprompt_developer.reporting import JobEndedError, Reporter
 from wvprompt_developer.settings import Settings
@@ -94,5 +94,6 @@ def _deliver(context: Context[Settings], job: Job, bundle: Bundle) -> None:
 KINDS: dict[JobKind, Callable[[Context[Settings], Job, Progress], Iterator[None]]] = {
     "train": _make_prompt,
     "embed": _make_prompt,
+    "attack": attacks.run_attacks,
 }
 JOBS = Jobs(_unfinished, _run, _fail)

@@ -4,6 +4,8 @@ from fastapi import APIRouter, Query, Response, UploadFile
 
 from wvprompt.client.common import Page
 from wvprompt.client.developer_models import (
+    AttackRequest,
+    Job,
     LicenceInfo,
     LicenceRequest,
     PromptInfo,
@@ -14,7 +16,7 @@ from wvprompt.client.verifier_models import Licensee
 from wvprompt.service.access import Developer
 from wvprompt.service.idempotency import Idempotency
 from wvprompt.service.paging import PagingQuery
-from wvprompt_developer import licences, prompts
+from wvprompt_developer import attacks, licences, prompts
 from wvprompt_developer.routes.common import BINARY, Ctx, UploadName, gives, name_of
 
 router = APIRouter(prefix="/prompts", tags=["prompts"])
@@ -94,6 +96,14 @@ def publish(
 ) -> Publication:
     """Send a licensed copy to your provider, and add the task's URL to that licence."""
     return licences.publish(context, caller, prompt_id, body, once)
+
+
+@router.post("/{prompt_id}/attacks", status_code=202)
+def start_attacks(
+    prompt_id: str, body: AttackRequest, context: Ctx, caller: Developer, once: Idempotency
+) -> Job:
+    """Start a job that attacks a rehearsal copy. Its `table` gains a row for each attack."""
+    return attacks.start_attacks(context, caller, prompt_id, body, once)
 
 
 def _attachment(data: bytes, filename: str) -> Response:

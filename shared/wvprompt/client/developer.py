@@ -7,6 +7,7 @@ from typing import Any
 
 import httpx
 
+from wvprompt.attacks.row import Row
 from wvprompt.client.base import BaseClient, segment
 from wvprompt.client.common import Page
 from wvprompt.client.developer_models import (
@@ -105,12 +106,27 @@ class DeveloperClient(BaseClient):
 
     def wait(self, job: str, watch: Callable[[Job], object] | None = None) -> PromptInfo:
         """The prompt that the job makes. `watch` sees the job twice a second until then."""
+        if prompt := self._finished(job, watch).prompt:
+            return self.prompt(prompt)
+        raise InvalidInputError("This job makes an attack table. Call `wait_for_table`.")
+
+    def start_attacks(
+        self, prompt: str, attacks: Sequence[str] = (), *, dataset: str | None = None
+    ) -> Job:
+        """Mount the attacks whose names begin with any of `attacks`, or else all of them."""
+        body = {"attacks": list(attacks), "dataset": dataset}
+        return self.call(Job, "POST", f"/prompts/{segment(prompt)}/attacks", json=body)
+
+    def wait_for_table(self, job: str, watch: Callable[[Job], object] | None = None) -> list[Row]:
+        return self._finished(job, watch).table
+
+    def _finished(self, job: str, watch: Callable[[Job], object] | None) -> Job:
         while True:
             state = self.job(job)
             if watch:
                 watch(state)
-            if state.prompt:
-                return self.prompt(state.prompt)
+            if state.status == "done":
+                return state
             if state.status not in UNFINISHED:
                 raise WvpromptError(state.error or f"The job was {state.status}.")
             time.sleep(0.5)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, SecretStr
 
+from wvprompt.attacks.row import Row
 from wvprompt.audit.urls import Url
 from wvprompt.client.common import Name, Request
 from wvprompt.client.provider import TaskName
@@ -14,7 +15,7 @@ from wvprompt.prompting.geometry import Geometry
 from wvprompt.prompting.recipe import Recipe, RecipeName
 
 Peer = Literal["verifier", "provider"]
-JobKind = Literal["train", "embed"]
+JobKind = Literal["train", "embed", "attack"]
 JobStatus = Literal["queued", "running", "done", "failed", "cancelled"]
 UNFINISHED: tuple[JobStatus, ...] = ("queued", "running")
 
@@ -83,6 +84,18 @@ class JobRequest(Request):
     skip_broken: bool = False
 
 
+class AttackRequest(Request):
+    attacks: list[Name] = Field(
+        default=[],
+        max_length=100,
+        description="Names, or how they begin. With none, every attack.",
+        examples=[["prune-block", "jpeg"]],
+    )
+    dataset: Id | None = Field(
+        default=None, description="Unset: the one that the prompt was trained on.", examples=[None]
+    )
+
+
 class Point(BaseModel):
     """What a job measured when `fraction` of it was done."""
 
@@ -114,6 +127,8 @@ class Job(BaseModel):
     progress: JobProgress
     warnings: list[str] = Field(description="Known before the job starts.")
     prompt: str | None = Field(description="The prompt that the job made.")
+    attacks: list[str] = Field(description="Those that an attack job mounts, in order.")
+    table: list[Row] = Field(description="The attacks that it has measured so far.")
     error: str | None
     created_at: datetime
     ended_at: datetime | None
