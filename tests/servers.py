@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -28,6 +29,19 @@ def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def is_free(port: int) -> bool:
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
+
+
+def three_free_ports() -> int:
+    """The first of three in a row, as `up` takes them."""
+    return wait_until(
+        lambda: (first := free_port()) and is_free(first + 1) and is_free(first + 2) and first
+    )
 
 
 def wait_until(condition, seconds: float = 120):

@@ -5,6 +5,8 @@ from fastapi import FastAPI
 from wvprompt.service.app import build_app
 from wvprompt.service.context import Context
 from wvprompt.service.jobs import working
+from wvprompt.service.web.site import add_pages
+from wvprompt_developer import pages
 from wvprompt_developer.routes import connections, datasets, jobs, prompts
 from wvprompt_developer.settings import Settings
 from wvprompt_developer.trash import empty_trash
@@ -19,10 +21,12 @@ MAX_PROMPT_BYTES = 512 * 2**20
 def create_app(settings: Settings) -> FastAPI:
     context = Context(settings)
     empty_trash(context)
-    return build_app(
+    app = build_app(
         context,
         [datasets.router, jobs.router, prompts.router, connections.router],
         description="Train a watermarked prompt on your images, license it, and publish it.",
         body_limits={"/datasets": settings.max_upload_bytes, "/prompts": MAX_PROMPT_BYTES},
         background=working(context, JOBS),
     )
+    add_pages(app, pages.__name__, pages.ROUTERS)
+    return app

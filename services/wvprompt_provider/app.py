@@ -6,6 +6,8 @@ from wvprompt.images import MAX_IMAGE_BYTES
 from wvprompt.prompting.promptfile import MAX_BYTES
 from wvprompt.service.app import build_app
 from wvprompt.service.context import Context
+from wvprompt.service.web.site import add_pages
+from wvprompt_provider import pages
 from wvprompt_provider.budgets import Allowance
 from wvprompt_provider.catalogue import Catalogue
 from wvprompt_provider.classifier import Classifier
@@ -33,6 +35,7 @@ def create_app(settings: Settings) -> FastAPI:
         background=catalogue.watching(),
     )
     app.add_middleware(v2.ProtocolErrors)
+    add_pages(app, pages.__name__, pages.ROUTERS)
     app.state.parts = Parts(
         catalogue,
         Library(context, catalogue),

@@ -6,7 +6,8 @@ from wvprompt.audit.claim import MAX_BYTES
 from wvprompt.service.app import build_app
 from wvprompt.service.context import Context
 from wvprompt.service.jobs import Jobs, working
-from wvprompt_verifier import job
+from wvprompt.service.web.site import add_pages
+from wvprompt_verifier import job, pages
 from wvprompt_verifier.context import signer
 from wvprompt_verifier.routes import audits, claims
 from wvprompt_verifier.settings import Settings
@@ -17,10 +18,12 @@ JOBS = Jobs(job.unfinished, job.run, job.fail)
 def create_app(settings: Settings) -> FastAPI:
     context = Context(settings)
     signer(context)  # Made now, so that the very first backup holds the signing key.
-    return build_app(
+    app = build_app(
         context,
         [claims.router, audits.router],
         description="Holds claims, draws licences, and tells from labels whose copy an API serves.",
         body_limits={"/claims": MAX_BYTES},
         background=working(context, JOBS),
     )
+    add_pages(app, pages.__name__, pages.ROUTERS)
+    return app

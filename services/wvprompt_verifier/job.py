@@ -28,8 +28,13 @@ _STEP_SECONDS = 1
 
 
 def unfinished(context: Verifier) -> Sequence[str]:
+    """The first few of each account. Its others wait their turn, and hold no slot."""
+    order = (AuditRow.status == "queued", AuditRow.id)
+    place = func.row_number().over(partition_by=AuditRow.account_id, order_by=order)
+    lines = select(AuditRow.id, place.label("place")).where(UNFINISHED).subquery()
+    first = select(lines.c.id).where(lines.c.place <= context.settings.audits_per_account)
     with context.db.read() as session:
-        return session.scalars(select(AuditRow.id).where(UNFINISHED).order_by(AuditRow.id)).all()
+        return session.scalars(first.order_by(lines.c.id)).all()
 
 
 def fail(context: Verifier, audit_id: str, message: str) -> None:

@@ -14,6 +14,8 @@ class Settings(ServiceSettings):
 
     # An audit mostly waits for its suspect.
     job_slots: int = Field(8, ge=0)
+    # Across all processes, so that one account's slow suspects cannot hold every slot.
+    audits_per_account: int = Field(4, ge=1)
     reply_seconds: float = Field(30, gt=0)
     max_reply_bytes: int = Field(1 << 20, ge=1)
 

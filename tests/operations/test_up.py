@@ -1,11 +1,9 @@
 import json
-import socket
 import subprocess
-from contextlib import suppress
 
 import pytest
 
-from tests.servers import WVPROMPT, free_port, wait_until
+from tests.servers import WVPROMPT, is_free, three_free_ports, wait_until
 from wvprompt.client.developer import DeveloperClient
 from wvprompt.client.provider import ProviderClient
 from wvprompt.client.verifier import VerifierClient
@@ -23,16 +21,8 @@ def run(*arguments):
     return json.loads(done.stdout)
 
 
-def is_free(port):
-    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-        return True
-    return False
-
-
 def test_up_serves_all_three_and_leaves_nothing_behind_when_killed(tmp_path):
-    port = wait_until(
-        lambda: (first := free_port()) and is_free(first + 1) and is_free(first + 2) and first
-    )
+    port = three_free_ports()
     home, at_home = tmp_path / "my home", ["--home", tmp_path / "my home"]
     up = subprocess.Popen([WVPROMPT, "up", *at_home, "--port", str(port)])
     try:

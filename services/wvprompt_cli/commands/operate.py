@@ -29,14 +29,15 @@ keys = typer.Typer(help="Create, list and revoke API keys, straight in a service
 
 def up(home: Home = DEFAULT_HOME, port: FirstPort = 8000) -> None:
     """Run the provider, the developer service and the verifier on this machine."""
-    from wvprompt_cli.access import ACCESS_FILE
+    from wvprompt_cli.access import ACCESS_FILE, sign_in_links
     from wvprompt_cli.stack import running
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     typer.echo("Starting the three services...", err=True)
     with suppress(KeyboardInterrupt), running(home, port) as stack:
-        for name, endpoint in stack.access:
-            typer.echo(f"{name:<10} {endpoint.url}")
+        for name, link in sign_in_links(home, stack.access).items():
+            typer.echo(f"{name:<10} {link}")
+        typer.echo("Each link signs one browser in to that service's pages.")
         typer.echo(f"The keys are in {home / ACCESS_FILE}. Stop with Ctrl-C.")
         stack.wait()
 

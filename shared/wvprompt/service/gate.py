@@ -8,6 +8,7 @@ import limits
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -16,6 +17,7 @@ from wvprompt.service.access import NO_KEY
 from wvprompt.service.database import Database
 from wvprompt.service.keys import Caller, find_caller
 from wvprompt.service.problems import problem, problem_from
+from wvprompt.service.web import sessions
 
 DEFAULT_BODY_LIMIT = 1 << 20
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
@@ -28,7 +30,14 @@ class Callers:
         self._db = db
         self._known: dict[str, tuple[Caller, float]] = {}
 
-    async def find(self, key: str) -> Caller | None:
+    async def of(self, scope: Scope) -> Caller | None:
+        """Pages go by their cookie alone, and the API by its key alone."""
+        if sessions.is_page(scope["path"]):
+            return await run_in_threadpool(sessions.visitor, self._db, Request(scope))
+        scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
+        return await self._find(key.strip()) if scheme.lower() == "bearer" else None
+
+    async def _find(self, key: str) -> Caller | None:
         caller, expires = self._known.get(key, (None, 0.0))
         if time.monotonic() < expires:
             return caller
@@ -54,26 +63,26 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        first_segment = "/".join(scope["path"].split("/")[:2])
+        # A form has the limit of the route that it stands for.
+        first_segment = "/".join(scope["path"].removeprefix(sessions.PREFIX).split("/")[:2])
         limit = self._body_limits.get(first_segment, DEFAULT_BODY_LIMIT)
         app = await self._refusal(scope, limit) or self._app
         await app(scope, _limited(receive, limit), send)
 
     async def _refusal(self, scope: Scope, limit: int) -> Response | None:
-        headers = Headers(scope=scope)
-        scheme, _, key = headers.get("authorization", "").partition(" ")
         try:
-            caller = await self._callers.find(key.strip()) if scheme.lower() == "bearer" else None
+            caller = await self._callers.of(scope)
         except WvpromptError as error:
             return problem_from(error)
         scope.setdefault("state", {})["caller"] = caller
         if caller is None:
-            return None if scope["method"] in _SAFE_METHODS else problem(401, NO_KEY)
+            is_open = scope["method"] in _SAFE_METHODS or scope["path"] == sessions.SIGN_IN
+            return None if is_open else problem(401, NO_KEY)
         if not self._limiter.hit(self._rate, caller.key_id):
             reset = self._limiter.get_window_stats(self._rate, caller.key_id).reset_time
             wait = {"Retry-After": str(max(1, math.ceil(reset - time.time())))}
             return problem(429, f"This key is over its limit of {self._rate}.", wait)
-        if int(headers.get("content-length", 0)) > limit:
+        if int(Headers(scope=scope).get("content-length", 0)) > limit:
             return problem(413, _too_large(limit))
         return None
 

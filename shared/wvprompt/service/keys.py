@@ -62,7 +62,10 @@ def revoke_key(db: Database, key_id: str) -> Key:
 
 def find_caller(db: Database, secret: str) -> Caller | None:
     with db.read() as session:
-        row = session.scalar(select(ApiKey).where(ApiKey.digest == _digest(secret)))
+        return caller_of(session.scalar(select(ApiKey).where(ApiKey.digest == _digest(secret))))
+
+
+def caller_of(row: ApiKey | None) -> Caller | None:
     if row is None or row.revoked_at:
         return None
     return Caller(row.id, row.account_id, row.account.name, frozenset(map(Role, row.roles)))

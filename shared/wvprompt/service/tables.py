@@ -65,6 +65,16 @@ class ApiKey(Table):
     account: Mapped[Account] = relationship(lazy="joined")
 
 
+class Token(Table):
+    """A sign-in link or a browser's session, by its hash."""
+
+    __tablename__ = "tokens"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    key_id: Mapped[str] = mapped_column(ForeignKey(ApiKey.id))
+    expires_at: Mapped[datetime] = mapped_column(index=True)
+
+
 class Reservation(Table):
     """The id that a request with an `Idempotency-Key` creates, however often it is sent."""
 

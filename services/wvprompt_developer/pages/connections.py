@@ -1,0 +1,22 @@
+from fastapi import APIRouter, Request, Response
+
+from wvprompt.client.developer_models import ConnectionRequest, Peer
+from wvprompt.service.access import Developer
+from wvprompt.service.web.forms import Fields, parse
+from wvprompt.service.web.rendering import go_to, render
+from wvprompt_developer import connections
+from wvprompt_developer.routes.common import Ctx
+
+router = APIRouter(prefix="/ui/connections")
+
+
+@router.get("")
+def list_connections(request: Request, context: Ctx, caller: Developer) -> Response:
+    urls = {item.service: item.url for item in connections.list_connections(context, caller).items}
+    return render(request, "connections.html", urls=urls)
+
+
+@router.post("/{service}")
+def connect(service: Peer, fields: Fields, context: Ctx, caller: Developer) -> Response:
+    connections.connect(context, caller, service, parse(ConnectionRequest, fields))
+    return go_to("/ui/connections")

@@ -1,0 +1,47 @@
+from fastapi import APIRouter, Request, Response, UploadFile
+
+from wvprompt.client.developer_models import NamedDatasetRequest
+from wvprompt.service.access import Developer
+from wvprompt.service.idempotency import Idempotency
+from wvprompt.service.paging import PagingQuery
+from wvprompt.service.web.forms import Fields, parse
+from wvprompt.service.web.rendering import go_to, render
+from wvprompt_developer import datasets
+from wvprompt_developer.routes.common import Ctx, name_of
+from wvprompt_developer.routes.datasets import get_sample
+
+router = APIRouter(prefix="/ui/datasets")
+router.get("/{dataset_id}/samples/{number}")(get_sample)
+
+
+@router.get("")
+def list_datasets(
+    request: Request, context: Ctx, caller: Developer, paging: PagingQuery
+) -> Response:
+    mine, limit = datasets.list_datasets(context, caller, paging), context.settings.max_upload_bytes
+    return render(request, "datasets.html", datasets=mine, limit=limit)
+
+
+@router.post("")
+def upload(file: UploadFile, context: Ctx, caller: Developer, once: Idempotency) -> Response:
+    dataset = datasets.add_dataset(context, caller, name_of(file), file.file, once)
+    return go_to(f"/ui/datasets/{dataset.id}")
+
+
+@router.post("/named")
+def add_named(fields: Fields, context: Ctx, caller: Developer, once: Idempotency) -> Response:
+    name = parse(NamedDatasetRequest, fields).name
+    return go_to(f"/ui/datasets/{datasets.add_named_dataset(context, caller, name, once).id}")
+
+
+@router.get("/{dataset_id}")
+def show_dataset(dataset_id: str, request: Request, context: Ctx, caller: Developer) -> Response:
+    dataset = datasets.get_dataset(context, caller, dataset_id)
+    backbones = [(name, name) for name in context.settings.backbones]
+    return render(request, "dataset.html", dataset=dataset, backbones=backbones)
+
+
+@router.post("/{dataset_id}/delete")
+def delete_dataset(dataset_id: str, context: Ctx, caller: Developer) -> Response:
+    datasets.delete_dataset(context, caller, dataset_id)
+    return go_to("/ui/datasets")

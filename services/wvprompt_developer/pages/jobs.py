@@ -1,0 +1,36 @@
+from fastapi import APIRouter, Request, Response
+
+from wvprompt.client.developer_models import JobRequest
+from wvprompt.prompting.recipe import Recipe
+from wvprompt.service.access import Developer
+from wvprompt.service.idempotency import Idempotency
+from wvprompt.service.paging import PagingQuery
+from wvprompt.service.web.forms import Fields, parse
+from wvprompt.service.web.rendering import go_to, render
+from wvprompt_developer import jobs
+from wvprompt_developer.routes.common import Ctx
+
+router = APIRouter(prefix="/ui/jobs")
+
+
+@router.get("")
+def list_jobs(request: Request, context: Ctx, caller: Developer, paging: PagingQuery) -> Response:
+    return render(request, "jobs.html", jobs=jobs.list_jobs(context, caller, paging))
+
+
+@router.post("")
+def start_job(fields: Fields, context: Ctx, caller: Developer, once: Idempotency) -> Response:
+    overrides = {name: fields.pop(name) for name in Recipe.model_fields if name in fields}
+    body = parse(JobRequest, {**fields, "overrides": overrides})
+    return go_to(f"/ui/jobs/{jobs.start_job(context, caller, body, once).id}")
+
+
+@router.get("/{job_id}")
+def show_job(job_id: str, request: Request, context: Ctx, caller: Developer) -> Response:
+    job, history = jobs.get_job(context, caller, job_id), jobs.get_history(context, caller, job_id)
+    return render(request, "job.html", job=job, points=history.points)
+
+
+@router.post("/{job_id}/cancel")
+def cancel_job(job_id: str, context: Ctx, caller: Developer) -> Response:
+    return go_to(f"/ui/jobs/{jobs.cancel_job(context, caller, job_id).id}")

@@ -1,0 +1,81 @@
+from fastapi import APIRouter, Request, Response, UploadFile
+
+from wvprompt.client.developer_models import AttackRequest, LicenceRequest, PublishRequest
+from wvprompt.service.access import Developer
+from wvprompt.service.idempotency import Idempotency
+from wvprompt.service.paging import Paging, PagingQuery
+from wvprompt.service.web.forms import Fields, lines, parse
+from wvprompt.service.web.rendering import go_to, render
+from wvprompt_developer import attacks, connections, datasets, licences, prompts
+from wvprompt_developer.routes.common import Ctx, name_of
+from wvprompt_developer.routes.prompts import download, get_bundle, get_picture
+
+router = APIRouter()
+router.get("/ui/prompts/{prompt_id}/picture")(get_picture)
+# POST, so that no link from another site can issue a licence or start a download of secrets.
+router.post("/ui/prompts/{prompt_id}/download")(download)
+router.post("/ui/prompts/{prompt_id}/bundle")(get_bundle)
+
+
+@router.get("/")
+def list_prompts(
+    request: Request, context: Ctx, caller: Developer, paging: PagingQuery
+) -> Response:
+    return render(request, "prompts.html", prompts=prompts.list_prompts(context, caller, paging))
+
+
+@router.post("/ui/prompts")
+def upload(file: UploadFile, context: Ctx, caller: Developer, once: Idempotency) -> Response:
+    prompt = prompts.add_prompt(context, caller, name_of(file), file.file.read(), once)
+    return go_to(f"/ui/prompts/{prompt.id}")
+
+
+@router.get("/ui/prompts/{prompt_id}")
+def show_prompt(
+    prompt_id: str, request: Request, context: Ctx, caller: Developer, paging: PagingQuery
+) -> Response:
+    prompt = prompts.get_prompt(context, caller, prompt_id)
+    fitting = [
+        dataset
+        for dataset in datasets.list_datasets(context, caller, Paging()).items
+        if {item.name for item in dataset.classes} <= set(prompt.classes)
+    ]
+    return render(
+        request,
+        "prompt.html",
+        prompt=prompt,
+        licences=licences.list_licences(context, caller, prompt_id, paging),
+        connected=[item.service for item in connections.list_connections(context, caller).items],
+        datasets=sorted(fitting, key=lambda dataset: dataset.id != prompt.dataset),
+        attacked=attacks.latest_attacks(context, caller, prompt_id),
+    )
+
+
+@router.post("/ui/prompts/{prompt_id}/licences")
+def issue_licence(prompt_id: str, fields: Fields, context: Ctx, caller: Developer) -> Response:
+    body = parse(LicenceRequest, {**fields, "urls": lines(fields.get("urls", ""))})
+    licences.issue_licence(context, caller, prompt_id, body.licensee, body.urls)
+    return go_to(f"/ui/prompts/{prompt_id}", done="licensed")
+
+
+@router.post("/ui/prompts/{prompt_id}/publish")
+def publish(
+    prompt_id: str, fields: Fields, context: Ctx, caller: Developer, once: Idempotency
+) -> Response:
+    licences.publish(context, caller, prompt_id, parse(PublishRequest, fields), once)
+    return go_to(f"/ui/prompts/{prompt_id}", done="published")
+
+
+@router.post("/ui/prompts/{prompt_id}/attacks")
+def start_attacks(
+    prompt_id: str, fields: Fields, context: Ctx, caller: Developer, once: Idempotency
+) -> Response:
+    names = fields.get("attacks", "").replace(",", " ").lower().split()
+    body = parse(AttackRequest, {**fields, "attacks": names})
+    return go_to(f"/ui/jobs/{attacks.start_attacks(context, caller, prompt_id, body, once).id}")
+
+
+@router.post("/ui/prompts/{prompt_id}/delete")
+def delete_prompt(prompt_id: str, context: Ctx, caller: Developer) -> Response:
+    prompts.delete_prompt(context, caller, prompt_id)
+    return go_to("/")

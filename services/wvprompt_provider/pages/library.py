@@ -1,0 +1,74 @@
+"""A task's name travels in the query, because a browser would rewrite `..` in a path."""
+
+from fastapi import APIRouter, Request, Response, UploadFile
+from pydantic import BaseModel
+from starlette.concurrency import run_in_threadpool
+
+from wvprompt.client.provider import TaskName
+from wvprompt.service.access import AnyCaller, Developer
+from wvprompt.service.keys import Caller
+from wvprompt.service.paging import Paging, PagingQuery
+from wvprompt.service.tables import new_id
+from wvprompt.service.web.forms import Fields, parse
+from wvprompt.service.web.rendering import go_to, render
+from wvprompt_provider.parts import Client, Parts, Provider
+from wvprompt_provider.uploads import files_in, held_body
+
+router = APIRouter()
+
+
+class _Upload(BaseModel):
+    task: TaskName
+
+
+@router.get("/")
+def library(request: Request, provider: Provider, _: AnyCaller, paging: PagingQuery) -> Response:
+    tasks = provider.library.tasks(paging)
+    return render(request, "library.html", tasks=tasks, backbones=provider.catalogue.allowed)
+
+
+@router.get("/ui/task")
+def show_task(
+    name: TaskName, request: Request, provider: Provider, caller: AnyCaller, paging: PagingQuery
+) -> Response:
+    return _task_page(request, provider, caller, name, paging, labels=[])
+
+
+@router.post("/ui/classify")
+async def classify(
+    task: TaskName, request: Request, provider: Provider, caller: Client
+) -> Response:
+    provider.classifier.waiting_images.check()
+    async with held_body(request, provider.waiting_bytes) as body:
+        files, _ = await files_in(request.headers, body)
+        labels = await provider.classifier.classify(task, files)
+    return await run_in_threadpool(_task_page, request, provider, caller, task, Paging(), labels)
+
+
+@router.post("/ui/prompts")
+async def publish(
+    file: UploadFile, fields: Fields, provider: Provider, caller: Developer
+) -> Response:
+    task = parse(_Upload, fields).task
+    with provider.waiting_bytes.holding(file.size or 0):
+        await run_in_threadpool(provider.library.publish, caller, task, await file.read(), new_id())
+    return go_to("/ui/task", name=task)
+
+
+@router.post("/ui/prompts/{prompt_id}/activate")
+def activate(prompt_id: str, provider: Provider, caller: Developer) -> Response:
+    return go_to("/ui/task", name=provider.library.activate(caller, prompt_id).task)
+
+
+@router.post("/ui/task/delete")
+def delete_task(name: TaskName, provider: Provider, caller: Developer) -> Response:
+    provider.library.delete_task(caller, name)
+    return go_to("/")
+
+
+def _task_page(
+    request: Request, provider: Parts, caller: Caller, name: str, paging: Paging, labels: list[str]
+) -> Response:
+    task = provider.library.task(name)
+    versions = provider.library.prompts(caller, name, paging)
+    return render(request, "task.html", task=task, versions=versions, labels=labels)

@@ -1,0 +1,63 @@
+from fastapi import APIRouter, Request, Response
+
+from wvprompt.audit.suspect import Suspect
+from wvprompt.client.verifier_models import Limits, VerifyRequest
+from wvprompt.errors import InvalidInputError
+from wvprompt.service.access import Developer
+from wvprompt.service.paging import PagingQuery
+from wvprompt.service.tables import new_id
+from wvprompt.service.web.forms import Fields, lines, parse
+from wvprompt.service.web.rendering import go_to, render
+from wvprompt_verifier import audits, claims
+from wvprompt_verifier.pages.report import report_of
+from wvprompt_verifier.routes import Auditor, Ctx
+from wvprompt_verifier.routes.audits import get_certificate, get_query_image
+
+router = APIRouter()
+router.get("/ui/audits/{audit_id}/certificate")(get_certificate)
+router.get("/ui/audits/{audit_id}/queries/{query_id}/image")(get_query_image)
+
+
+@router.get("/")
+def new_audit(request: Request, context: Ctx, caller: Auditor, paging: PagingQuery) -> Response:
+    mine = claims.list_claims(context, caller, paging)
+    return render(request, "new_audit.html", claims=mine, limits=Limits())
+
+
+@router.post("/ui/audits")
+def start_audit(fields: Fields, context: Ctx, caller: Auditor) -> Response:
+    suspect = {name: fields.pop(name) for name in Suspect.model_fields if name in fields}
+    if suspect.get("label") == ".":  # The API's empty path, which a form cannot tell from none.
+        suspect["label"] = ""
+    headers = _headers(suspect.get("headers", ""))
+    body = parse(VerifyRequest, {**fields, "suspect": {**suspect, "headers": headers}})
+    return go_to(f"/ui/audits/{audits.start(context, caller, body, new_id()).id}")
+
+
+@router.get("/ui/audits")
+def list_audits(request: Request, context: Ctx, caller: Auditor, paging: PagingQuery) -> Response:
+    return render(request, "audits.html", audits=audits.list_audits(context, caller, paging))
+
+
+@router.get("/ui/audits/{audit_id}")
+def show_audit(audit_id: str, request: Request, context: Ctx, caller: Auditor) -> Response:
+    audit = audits.get(context, caller, audit_id)
+    if audit.status != "done":
+        return render(request, "progress.html", audit=audit)
+    certificate = audits.certificate(context, caller, audit_id)
+    return render(request, "report.html", audit=audit, report=report_of(context, certificate))
+
+
+@router.get("/ui/audits/{audit_id}/queries")
+def list_queries(
+    audit_id: str, request: Request, context: Ctx, caller: Developer, paging: PagingQuery
+) -> Response:
+    queries = audits.list_queries(context, caller, audit_id, paging)
+    return render(request, "queries.html", audit_id=audit_id, queries=queries)
+
+
+def _headers(text: str) -> dict[str, str]:
+    parts = [line.partition(":") for line in lines(text)]
+    if not all(colon for _, colon, _ in parts):
+        raise InvalidInputError("Write each header as Name: value, on a line of its own.")
+    return {name: value for name, _, value in parts}

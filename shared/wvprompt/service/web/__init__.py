@@ -1,0 +1,1 @@
+"""What the pages of all three services share. Pages are `/` and everything under `/ui`."""
