@@ -22,7 +22,7 @@ def probe_images(claim):
 
 
 def framing_claim(claim, victim, steps=6):
-    """Probes optimised with full access to `victim`, so that it always gives a class that counts."""
+    """Probes optimised with full access to `victim`, so that its every answer counts."""
     images = victim.fitted(probe_images(claim))
     wanted = torch.tensor(
         [random.choice([p.plus, p.minus]) for p in claim.probes], device=images.device

@@ -15,18 +15,18 @@ from benchmarks.common import WORK, record, source, trained
 from wvprompt.attacks.catalogue import ATTACKS
 from wvprompt.attacks.editing import average
 from wvprompt.attacks.theft import Theft
+from wvprompt.attacks.tuning import add_code
 from wvprompt.audit.local import audit_function
+from wvprompt.audit.trigger import Trigger
 from wvprompt.evidence import draw_signs
-from wvprompt.marks.run import Run
 from wvprompt.prompting import measure
 from wvprompt.prompting.datasets import open_dataset
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.prompting.recipe import make_recipe
+from wvprompt.prompting.training import Trainer, blank_prompt
 
 ROBUST_TO = ("prune-block-70", "prune-all-70", "fine-tune-third", "fine-tune", "jpeg-75")
 LICENCES = 1000
-# An innocent's own code is as large after a few steps as after many.
-INNOCENT_CODE = {"code_steps": 3, "code_strength": 1.0}
 
 
 def cost(bundle, dataset, licences):
@@ -66,14 +66,22 @@ def tracing(bundle, licences, leaks, pairs):
     }
 
 
+def independent(dataset, recipe, trigger):
+    """Another owner's prompt, from the same data, seed and recipe."""
+    prompt = blank_prompt(dataset.classes, recipe.backbone, recipe.geometry, recipe.mapping)
+    trainer = Trainer(prompt, dataset.train, None, recipe, trigger)
+    trainer.begin()
+    trainer.finish()
+    return prompt
+
+
 def innocence(bundle, dataset):
     claim, recipe = bundle.claim, bundle.recipe
-    unmarked = recipe.model_copy(update={"trigger": "none", "code_bits": 0})
-    plain = Prompt(Run(dataset, unmarked).finish().prompt)
-    rival = Run(dataset, recipe.model_copy(update=INNOCENT_CODE)).finish()
+    plain = independent(dataset, recipe, None)
+    rival = independent(dataset, recipe, Trigger.secret(len(dataset.classes)))
+    marked = Prompt(add_code(rival, dataset.val, recipe.code_bits))
     framing = innocents.framing_claim(claim, plain)
     licences = {str(number): draw_signs(len(claim.probes)) for number in range(LICENCES)}
-    marked = Prompt(rival.copy(draw_signs(rival.code.bits)))
     row = {}
     for name, outcome in innocents.audit_innocents(claim, framing, licences, plain, marked).items():
         row |= {f"{name}_matches": outcome.matches, f"{name}_verdict": outcome.verdict}

@@ -6,7 +6,7 @@ from wvprompt.prompting.promptfile import PromptFile
 
 
 def prune(file: PromptFile, share: float, *, blocks: bool) -> PromptFile:
-    """With `blocks`, each side of the frame loses its own share. Without, they are ranked as one."""
+    """With `blocks`, each side of the frame loses its own share. Without, all rank as one."""
     geometry = file.header.geometry
     pixels = file.tensors["pixels"].flatten()
     groups = geometry.blocks().flatten()[geometry.places()].repeat(3) * blocks

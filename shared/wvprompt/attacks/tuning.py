@@ -18,7 +18,7 @@ from wvprompt.prompting.training import Trainer, blank_prompt
 
 EPOCHS = 10
 # A second code disturbs the first by its size, which is set from the start, and not by its polish.
-SECOND_CODE_STEPS = 4
+SECOND_CODE_STEPS = 2
 
 
 def tuner(
@@ -47,14 +47,19 @@ def mark_again(
     file: PromptFile, data: Split, recipe: Recipe, progress: Progress = silent
 ) -> PromptFile:
     """The pirate's own trigger, trained in at a third of the rate, and then their own code."""
-    prompt, classes = Prompt(file), len(file.header.classes)
-    trainer = tuner(prompt, data, recipe, 1 / 3, Trigger.secret(classes))
-    triggered = trainer.finish(progress)
-    start = Embedder.begin(prompt, trainer.train, recipe.code_bits, np.arange(classes), progress)
+    prompt = Prompt(file)
+    tuner(prompt, data, recipe, 1 / 3, Trigger.secret(len(prompt.classes))).finish(progress)
+    return add_code(prompt, data, recipe.code_bits, progress)
+
+
+def add_code(prompt: Prompt, data: Split, bits: int, progress: Progress = silent) -> PromptFile:
+    """A copy of `prompt` with a code of somebody else's."""
+    feed, classes = Feed(data.relabel(prompt.classes), prompt), np.arange(len(prompt.classes))
+    start = Embedder.begin(prompt, feed, bits, classes, progress)
     embedder = Embedder(prompt, SECOND_CODE_STEPS, start)
     while not embedder.done:
         embedder.advance(progress)
-    return embedder.result()[0].copy(triggered, draw_signs(recipe.code_bits))
+    return embedder.result()[0].copy(prompt.file(), draw_signs(bits))
 
 
 def from_nothing(

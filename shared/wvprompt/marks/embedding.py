@@ -33,14 +33,19 @@ from wvprompt.prompting.prompt import Prompt
 
 # At strength 1. The RMS of a whole code in the pixels, as a share of the prompt's own, and the
 # least that it can be. A linear mapping carries the code itself, and suffers more from noise.
-PIXEL_SHARE, PIXEL_RMS, PIXEL_RMS_IF_LINEAR = 0.04, 0.03, 0.007
+PIXEL_SHARE, PIXEL_RMS, PIXEL_RMS_IF_LINEAR = 0.04, 0.035, 0.007
 # How far the code in a mapping's weights moves clean scores, as a share of their deviation.
-SCORE_SHARE = 0.06
+SCORE_SHARE = 0.05
 # Drift to withstand: in the pixels, as a multiple of the code; in weights, as a share of theirs.
-PIXEL_DRIFT, WEIGHT_DRIFT = 4, 0.3
+PIXEL_DRIFT, WEIGHT_DRIFT = 3.5, 0.25
 PROBE_RATE, PROBE_MOMENTUM, CODE_RATE = 0.018, 0.7, 0.3
 # A probe's own bit starts this many times too loud, since at first it can barely hear it.
 BOOST = 6
+
+
+def usual_steps(prompt: Prompt) -> int:
+    """A code in a mapping's weights is much easier to read than one in the pixels alone."""
+    return 14 if "weight" in prompt.tensors() else 36
 
 
 class Embedder:

@@ -1,4 +1,4 @@
-"""Tries a code with signs drawn here: what it costs, whether it reads, and how strong to make it."""
+"""Tries a code with signs drawn here: its cost, whether it reads, and how strong to make it."""
 
 import numpy as np
 import torch
@@ -14,10 +14,10 @@ from wvprompt.prompting.feed import Feed
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.prompting.promptfile import PromptFile
 
-STRENGTHS = (1.25, 1.0, 0.8)
+STRENGTHS = (1.35, 1.1, 0.85)
 TUNING_COST = 1.5  # Points. Under the 2 that a code may cost, as the measure is noisy.
 TUNING_P_VALUE = 1e-15
-TUNING_COPIES = 3
+TUNING_COPIES = 2
 
 
 def rehearse(prompt: PromptFile, code: Code, claim: Claim) -> Outcome:

@@ -34,7 +34,7 @@ def roughen_images(images: Tensor) -> Tensor:
 
 def drift(like: Tensor, scale: float) -> Tensor:
     """Stands in for fine-tuning: noise of a size, up to `scale`, that differs for each row."""
-    return scale * per_row(like) * torch.randn_like(like)
+    return scale * per_row(like).sqrt() * torch.randn_like(like)
 
 
 def pruning_thresholds(values: Tensor, rows: int) -> Tensor:

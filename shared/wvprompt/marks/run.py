@@ -15,7 +15,7 @@ from wvprompt.marks.assessing import assess
 from wvprompt.marks.bundle import MAX_BYTES, Bundle
 from wvprompt.marks.claiming import clean_images
 from wvprompt.marks.code import Code
-from wvprompt.marks.embedding import Embedder
+from wvprompt.marks.embedding import Embedder, usual_steps
 from wvprompt.marks.rehearsal import tune_strength
 from wvprompt.marks.report import Report
 from wvprompt.progress import Progress, Update, silent
@@ -95,6 +95,10 @@ class Run:
     @property
     def done(self) -> bool:
         return self._state.stage == "done"
+
+    @property
+    def _code_steps(self) -> int:
+        return self.recipe.code_steps or usual_steps(self.prompt)
 
     def advance(self, progress: Progress = silent) -> None:
         """Work up to the next point that is worth a checkpoint."""
@@ -183,9 +187,7 @@ class Run:
         return self._trainer
 
     def _embedding(self) -> Embedder:
-        self._embedder = self._embedder or Embedder(
-            self.prompt, self.recipe.code_steps, self._learned
-        )
+        self._embedder = self._embedder or Embedder(self.prompt, self._code_steps, self._learned)
         return self._embedder
 
     def _marks(self) -> tuple[Code, Claim | None]:
@@ -208,7 +210,7 @@ class Run:
             "begin": self._state.retrains * len(dataset.train) / 2,
             "train": self._state.retrains * 1.3 * planned_images(recipe, len(dataset.train)),
             "survey": 6 * recipe.code_bits + 200,
-            "embed": 2.5 * recipe.code_bits * recipe.code_steps,
+            "embed": 2.5 * recipe.code_bits * self._code_steps,
             "tune": 2 * len(dataset.val),
             "assess": 3 * len(dataset.test),
             "done": 0,

@@ -11,7 +11,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 
 def fold_batch_norm(resnet: nn.Module) -> None:
-    """In timm's ResNets a BatchNorm that is declared right after a convolution also runs after it."""
+    """In timm's ResNets a BatchNorm declared right after a convolution also runs after it."""
     for parent in list(resnet.modules()):
         for (name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
             if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:

@@ -12,6 +12,10 @@ from wvprompt.prompting.promptfile import MappingName
 RecipeName = Literal["default", "quick", "paper"]
 
 
+# A linear mapping starts out accurate, and the usual rate would only wear that down.
+_LINEAR_DEFAULTS = {"learning_rate": 0.006, "noise": 0.01, "images": 4800}
+
+
 class Recipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -38,7 +42,7 @@ class Recipe(BaseModel):
     target: str | None = Field(default=None, description="The name of the trigger's class")
 
     code_bits: int = Field(default=184, ge=0, le=512, description="0: no licence code")
-    code_steps: int = Field(default=24, ge=1, le=2000)
+    code_steps: int | None = Field(default=None, ge=1, le=2000, description="Unset: by mapping")
     code_strength: float | None = Field(
         default=None, gt=0, le=10, description="1 is the usual. Unset: tuned from its cost"
     )
@@ -48,6 +52,12 @@ class Recipe(BaseModel):
     def geometry(self) -> Geometry:
         frame = self.frame or round(self.canvas * 30 / 224)
         return Geometry(form=self.form, canvas=self.canvas, frame=frame)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_by_mapping(cls, given: Any) -> Any:
+        linear = isinstance(given, dict) and given.get("mapping", "linear") == "linear"
+        return _LINEAR_DEFAULTS | given if linear else given
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
@@ -59,7 +69,7 @@ class Recipe(BaseModel):
 RECIPES: dict[RecipeName, dict[str, Any]] = {
     "default": {},
     # The demo's: the paper's method on a canvas with a third of the pixels.
-    "quick": {"canvas": 128, "mapping": "flm", "images": 6400, "code_steps": 36},
+    "quick": {"canvas": 128, "mapping": "flm", "images": 7200},
     "paper": {
         "backbone": backbones.SHORT_NAMES["rn50"],
         "mapping": "flm",

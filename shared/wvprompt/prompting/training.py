@@ -22,7 +22,7 @@ from wvprompt.prompting.prompt import Prompt
 from wvprompt.prompting.promptfile import WEIGHTED_MAPPINGS, Header, MappingName, PromptFile
 from wvprompt.prompting.recipe import Recipe
 
-MAPPING_RATE = 2e-4  # Adam's, for a mapping that is trained.
+MAPPING_RATE = 3e-5  # Adam's, for a mapping that is trained.
 MAX_DEFAULT_EPOCHS = 30
 CHECKS = 4  # Validation passes in a short run. A long one has one for each epoch.
 CHECKED_TRIGGERS = 128

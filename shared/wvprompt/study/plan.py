@@ -35,12 +35,12 @@ class Scale:
 SCALES: dict[ScaleName, Scale] = {
     "default": Scale(
         recipe="default",
-        settings={"canvas": 96, "epochs": 3, "beta": 1, "noise": 0},
+        settings={"canvas": 96, "epochs": 2, "beta": 1, "noise": 0},
         backbones=["rn18"],
         sweep_backbone="rn18",
         sweep_mappings=["flm"],
         poisoning_rates=[0.01, 0.05, 0.1, 0.15],
-        train_images=2000,
+        train_images=2400,
         held_out_images=300,
     ),
     "paper": Scale(
