@@ -48,6 +48,13 @@ def test_the_form_keeps_what_names_the_model_and_hides_credentials():
     )
 
 
+@pytest.mark.parametrize("padding", ["", "=", "==", "%3D"])
+def test_a_token_with_no_name_is_hidden_too(padding):
+    suspect = Suspect(url=f"{URL}&{'a1' * 16}{padding}&fast")
+    assert suspect.form().url == f"{URL}&REDACTED&fast"
+    assert suspect.reveals_credential(f"unknown key {'a1' * 16}")
+
+
 @pytest.mark.parametrize(
     ("url", "licensed", "approved"),
     [

@@ -39,8 +39,15 @@ def _is_secret(name: str, value: str) -> bool:
     return _is_credential(name) or (name not in _NAMES_A_MODEL and bool(_LOOKS_RANDOM.match(value)))
 
 
+def _is_bare_secret(name: str, value: str) -> bool:
+    """A token on its own, perhaps with base64's padding, reads as a name with no value."""
+    return not value.strip("=") and bool(_LOOKS_RANDOM.match(name))
+
+
 def secrets_in(url: str) -> list[str]:
-    return [value for name, value in parse_qsl(urlsplit(url).query) if _is_secret(name, value)]
+    pairs = parse_qsl(urlsplit(url).query, keep_blank_values=True)
+    bare = [name for name, value in pairs if _is_bare_secret(name, value)]
+    return bare + [value for name, value in pairs if value and _is_secret(name, value)]
 
 
 def _hide(url: str, unwanted: Callable[[str, str], bool]) -> str:
@@ -54,7 +61,13 @@ def _hide(url: str, unwanted: Callable[[str, str], bool]) -> str:
 
 def redact(url: str) -> str:
     """Hides each parameter that is named like a credential, or looks like one."""
-    return _hide(url, _is_secret)
+
+    def shown(item: str) -> str:
+        name, _, value = map(unquote_plus, item.partition("="))
+        return _HIDDEN if _is_bare_secret(name, value) else item
+
+    base, mark, query = url.partition("?")
+    return _hide(base + mark + "&".join(map(shown, query.split("&"))), _is_secret)
 
 
 def without_credentials(url: str) -> str:
