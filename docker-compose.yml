@@ -57,7 +57,9 @@ services:
   worker:
     <<: *service
     command: [wvprompt, worker, developer]
-    environment: *environment
+    environment:
+      <<: *environment
+      WVPROMPT_ALLOW_OUTGOING: verifier:8002 # A job's end registers its claim.
     volumes: ["developer:/data/developer", "models:/models"]
     healthcheck:
       # Each heartbeat touches a file that is named for the worker's host.

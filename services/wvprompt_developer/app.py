@@ -9,7 +9,6 @@ from wvprompt.service.web.site import add_pages
 from wvprompt_developer import pages
 from wvprompt_developer.routes import connections, datasets, jobs, prompts
 from wvprompt_developer.settings import Settings
-from wvprompt_developer.trash import empty_trash
 from wvprompt_developer.worker import JOBS
 
 __all__ = ["JOBS", "create_app"]
@@ -20,7 +19,6 @@ MAX_PROMPT_BYTES = 512 * 2**20
 
 def create_app(settings: Settings) -> FastAPI:
     context = Context(settings)
-    empty_trash(context)
     app = build_app(
         context,
         [datasets.router, jobs.router, prompts.router, connections.router],

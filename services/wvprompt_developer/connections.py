@@ -81,10 +81,10 @@ def disconnect(context: Context[Settings], caller: Caller, service: Peer) -> Non
 
 @contextmanager
 def calling(
-    context: Context[Settings], caller: Caller, service: Peer, client: type[C]
+    context: Context[Settings], account_id: str, service: Peer, client: type[C]
 ) -> Iterator[C]:
     with context.db.read() as session:
-        row = session.get(ConnectionRow, (caller.account_id, service))
+        row = session.get(ConnectionRow, (account_id, service))
     if row is None:
         raise ConflictError(f"Your account has no {service}. Set one at /connections/{service}.")
     key = context.vault.open(row.sealed_key).decode()

@@ -3,7 +3,6 @@
 import hashlib
 import io
 import shutil
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,15 +22,16 @@ from wvprompt.client.developer_models import (
     DatasetInfo,
 )
 from wvprompt.errors import ConflictError, NotFoundError
+from wvprompt.files import scratch
 from wvprompt.progress import Progress
 from wvprompt.prompting.datasets import Dataset, open_dataset
+from wvprompt.service import trash
 from wvprompt.service.context import Context
 from wvprompt.service.idempotency import Reserver
 from wvprompt.service.keys import Caller
 from wvprompt.service.paging import Paging, paginate
 from wvprompt_developer.settings import Settings
-from wvprompt_developer.tables import DatasetRow, JobRow, SampleRow, TrashRow, owned
-from wvprompt_developer.trash import empty_trash
+from wvprompt_developer.tables import DatasetRow, JobRow, SampleRow, owned
 
 SAMPLES_PER_CLASS = 4
 SAMPLE_SIDE = 128
@@ -44,11 +44,11 @@ _checking = threading.BoundedSemaphore(2)
 def add_dataset(
     context: Context[Settings], caller: Caller, name: str, archive: IO[bytes], once: Reserver
 ) -> DatasetInfo:
-    with tempfile.NamedTemporaryFile() as copy:
+    with scratch(context.settings.scratch_folder) as (copy, path):
         shutil.copyfileobj(archive, copy)
         copy.seek(0)
         digest = hashlib.file_digest(copy, "sha256").hexdigest()
-        return _add(context, caller, name, Path(copy.name), once.id_for(f"{digest} {name}"))
+        return _add(context, caller, name, path, once.id_for(f"{digest} {name}"))
 
 
 def add_named_dataset(
@@ -84,8 +84,8 @@ def delete_dataset(context: Context[Settings], caller: Caller, dataset_id: str) 
         if job_id := session.scalar(users):
             raise ConflictError(f"Job {job_id} uses this dataset. Cancel it, or let it end.")
         session.delete(row)
-        session.add(TrashRow(key=f"datasets/{dataset_id}"))
-    empty_trash(context)
+        trash.discard(session, _folder(dataset_id))
+    trash.empty(context)
 
 
 @contextmanager
@@ -106,8 +106,12 @@ def dataset_view(row: DatasetRow) -> DatasetInfo:
     return DatasetInfo(id=row.id, name=row.name, created_at=row.created_at, **row.contents)
 
 
+def _folder(dataset_id: str) -> str:
+    return f"datasets/{dataset_id}"
+
+
 def _archive_key(dataset_id: str) -> str:
-    return f"datasets/{dataset_id}/archive"
+    return f"{_folder(dataset_id)}/archive"
 
 
 def _add(
@@ -121,6 +125,7 @@ def _add(
         dataset.require_trainable()
         contents, samples = _describe(dataset)
     if isinstance(source, Path):
+        trash.expect(context, _folder(dataset_id), DatasetRow, dataset_id)
         with source.open("rb") as archive:
             context.storage.put(_archive_key(dataset_id), archive)
     row = DatasetRow(
@@ -131,6 +136,7 @@ def _add(
         contents=contents.model_dump(),
     )
     with context.db.write() as session:
+        trash.spare(session, _folder(dataset_id))
         if twin := session.get(DatasetRow, dataset_id):  # a retry overtook this request
             return dataset_view(twin)
         session.add(row)

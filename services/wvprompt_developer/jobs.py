@@ -20,6 +20,7 @@ from wvprompt.errors import ConflictError, InvalidInputError
 from wvprompt.prompting.backbones import resolve
 from wvprompt.prompting.datasets.dataset import some
 from wvprompt.prompting.recipe import Recipe, make_recipe
+from wvprompt.service import trash
 from wvprompt.service.context import Context
 from wvprompt.service.idempotency import Reserver
 from wvprompt.service.keys import Caller
@@ -28,8 +29,7 @@ from wvprompt.service.tables import now
 from wvprompt_developer.datasets import dataset_view
 from wvprompt_developer.prompts import prompt_view
 from wvprompt_developer.settings import Settings
-from wvprompt_developer.tables import DatasetRow, JobRow, PromptRow, TrashRow, owned
-from wvprompt_developer.trash import empty_trash
+from wvprompt_developer.tables import DatasetRow, JobRow, PromptRow, owned
 
 
 def start_job(
@@ -89,7 +89,7 @@ def cancel_job(context: Context[Settings], caller: Caller, job_id: str) -> Job:
             end(session, row, "cancelled")
         elif row.status != "cancelled":
             raise ConflictError(f"This job has already ended, as {row.status}.")
-    empty_trash(context)
+    trash.empty(context)
     return job_view(context, row)
 
 
@@ -97,7 +97,7 @@ def end(session: Session, row: JobRow, status: JobStatus) -> None:
     row.status, row.ended_at = status, now()
     finished = {"fraction": 1} if status == "done" else {}
     row.progress = row.progress | {"stage": status, "seconds_left": None} | finished
-    session.add(TrashRow(key=f"jobs/{row.id}"))
+    trash.discard(session, f"jobs/{row.id}")
 
 
 def job_view(context: Context[Settings], row: JobRow) -> Job:

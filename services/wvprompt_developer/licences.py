@@ -1,6 +1,7 @@
 """Claims and licences. Apart from the owner's bundle, a prompt leaves only as a licensed copy."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from sqlalchemy import Select, select
 
@@ -9,7 +10,8 @@ from wvprompt.client.developer_models import LicenceInfo, PromptInfo, Publicatio
 from wvprompt.client.provider import ProviderClient
 from wvprompt.client.verifier import VerifierClient
 from wvprompt.client.verifier_models import Licence
-from wvprompt.errors import ConflictError
+from wvprompt.errors import ConflictError, WvpromptError
+from wvprompt.marks.bundle import Bundle
 from wvprompt.service.context import Context
 from wvprompt.service.idempotency import Reserver
 from wvprompt.service.keys import Caller
@@ -28,7 +30,7 @@ def register_claim(context: Context[Settings], caller: Caller, prompt_id: str) -
         raise ConflictError("This prompt has neither mark, so there is nothing to claim.")
     with context.db.read() as session:
         issued = [_open(context, row) for row in session.scalars(_licences_of(prompt_id))]
-    with calling(context, caller, "verifier", VerifierClient) as verifier:
+    with calling(context, caller.account_id, "verifier", VerifierClient) as verifier:
         claim_id = verifier.register(claim).id
         for licence in issued:
             verifier.restore(claim_id, licence.receipt, licence.urls)
@@ -36,6 +38,17 @@ def register_claim(context: Context[Settings], caller: Caller, prompt_id: str) -
         prompt = owned(session, PromptRow, caller, prompt_id)
         prompt.claim_id = claim_id
     return prompt_view(prompt)
+
+
+def register_ahead(context: Context[Settings], account_id: str, bundle: Bundle) -> str | None:
+    """So that the first licence is quick. If this fails, that licence registers, or says why."""
+    if bundle.claim:
+        with (
+            suppress(WvpromptError),
+            calling(context, account_id, "verifier", VerifierClient) as verifier,
+        ):
+            return verifier.register(bundle.claim).id
+    return None
 
 
 def issue_licence(
@@ -79,7 +92,7 @@ def publish(
 ) -> Publication:
     copy = licensed_copy(context, caller, prompt_id, request.licensee)
     idempotency_key = once.id_for(request.model_dump_json())
-    with calling(context, caller, "provider", ProviderClient) as provider:
+    with calling(context, caller.account_id, "provider", ProviderClient) as provider:
         published = provider.publish(request.task, copy, idempotency_key=idempotency_key)
         url = provider.classify_url(published.task)
     # Only now: a URL is never removed, and the task might have been another account's.
@@ -110,7 +123,7 @@ def _licence(
     held = _open(context, row) if row else None
     if held and set(urls) <= set(held.urls):
         return prompt, held
-    with calling(context, caller, "verifier", VerifierClient) as verifier:
+    with calling(context, caller.account_id, "verifier", VerifierClient) as verifier:
         if held:
             # By its receipt: a verifier restored from a backup must not draw this licence anew.
             licence = verifier.restore(prompt.claim, held.receipt, [*held.urls, *urls])

@@ -4,6 +4,7 @@ import hashlib
 import secrets
 
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from wvprompt.client.common import Page
 from wvprompt.client.developer_models import UNFINISHED, PromptFacts, PromptInfo
@@ -11,13 +12,13 @@ from wvprompt.errors import ConflictError
 from wvprompt.images import encode_png
 from wvprompt.marks.bundle import Bundle
 from wvprompt.prompting.promptfile import PromptFile
+from wvprompt.service import trash
 from wvprompt.service.context import Context
 from wvprompt.service.idempotency import Reserver
 from wvprompt.service.keys import Caller
 from wvprompt.service.paging import Paging, paginate
 from wvprompt_developer.settings import Settings
-from wvprompt_developer.tables import JobRow, PromptRow, TrashRow, owned
-from wvprompt_developer.trash import empty_trash
+from wvprompt_developer.tables import JobRow, PromptRow, owned
 
 
 def add_prompt(
@@ -30,8 +31,11 @@ def add_prompt(
         if row := session.get(PromptRow, prompt_id):
             return prompt_view(row)
     row = store(context, prompt_id, caller.account_id, name, content)
-    with context.db.write() as session:
-        session.add(row)
+    with context.db.write(f"prompt {prompt_id}") as session:
+        if twin := session.get(PromptRow, prompt_id):  # a retry overtook this request
+            trash.discard(session, row.file_key)
+            return prompt_view(twin)
+        keep(session, row)
     return prompt_view(row)
 
 
@@ -42,7 +46,7 @@ def store(
     name: str,
     content: Bundle | PromptFile,
 ) -> PromptRow:
-    """Write the file, and return its row for the caller to commit."""
+    """Write the file, and return its row for the caller to `keep`."""
     file, report = (
         (content.prompt, content.report) if isinstance(content, Bundle) else (content, None)
     )
@@ -56,6 +60,7 @@ def store(
     )
     # A key of its own, so that a displaced worker cannot overwrite secrets that are in use.
     key = f"prompts/{prompt_id}/{secrets.token_hex(8)}"
+    trash.expect(context, key, PromptRow, prompt_id)
     context.storage.put(key, context.vault.seal(content.to_bytes()))
     return PromptRow(
         id=prompt_id,
@@ -65,6 +70,11 @@ def store(
         file_key=key,
         sealed_picture=context.vault.seal(encode_png(file.picture())),
     )
+
+
+def keep(session: Session, row: PromptRow) -> None:
+    trash.spare(session, row.file_key)
+    session.add(row)
 
 
 def load(context: Context[Settings], row: PromptRow) -> Bundle | PromptFile:
@@ -108,8 +118,8 @@ def delete_prompt(context: Context[Settings], caller: Caller, prompt_id: str) ->
         if job_id := session.scalar(users):
             raise ConflictError(f"Job {job_id} uses this prompt. Cancel it, or let it end.")
         session.delete(row)
-        session.add(TrashRow(key=f"prompts/{prompt_id}"))
-    empty_trash(context)
+        trash.discard(session, f"prompts/{prompt_id}")
+    trash.empty(context)
 
 
 def prompt_view(row: PromptRow) -> PromptInfo:

@@ -97,13 +97,6 @@ class LicenceRow(Table):
     sealed_licence: Mapped[bytes]
 
 
-class TrashRow(Table):
-    __tablename__ = "trash"
-
-    id: Mapped[Id]
-    key: Mapped[str]
-
-
 Owned = TypeVar("Owned", DatasetRow, JobRow, PromptRow)
 
 

@@ -10,14 +10,14 @@ from wvprompt.errors import NotFoundError
 from wvprompt.marks.bundle import Bundle
 from wvprompt.progress import Progress, Update
 from wvprompt.prompting.promptfile import PromptFile
+from wvprompt.service import trash
 from wvprompt.service.context import Context
 from wvprompt.service.jobs import Jobs
-from wvprompt_developer import attacks, datasets, prompts
+from wvprompt_developer import attacks, datasets, licences, prompts
 from wvprompt_developer.jobs import end, job_view
 from wvprompt_developer.reporting import JobEndedError, Reporter
 from wvprompt_developer.settings import Settings
-from wvprompt_developer.tables import JobRow, PromptRow, TrashRow
-from wvprompt_developer.trash import empty_trash
+from wvprompt_developer.tables import JobRow, PromptRow
 
 
 def _unfinished(context: Context[Settings]) -> list[str]:
@@ -35,8 +35,8 @@ def _run(context: Context[Settings], job_id: str) -> Iterator[None]:
         yield from KINDS[job.kind](context, job, progress)
     # A cancel may have cleared the job's folder just before one more checkpoint was written.
     with context.db.write() as session:
-        session.add(TrashRow(key=f"jobs/{job_id}"))
-    empty_trash(context)
+        trash.discard(session, f"jobs/{job_id}")
+    trash.empty(context)
 
 
 def _fail(context: Context[Settings], job_id: str, message: str) -> None:
@@ -45,7 +45,7 @@ def _fail(context: Context[Settings], job_id: str, message: str) -> None:
         if row.status in UNFINISHED:
             row.error = message
             end(session, row, "failed")
-    empty_trash(context)
+    trash.empty(context)
 
 
 def _make_prompt(context: Context[Settings], job: Job, progress: Progress) -> Iterator[None]:
@@ -77,17 +77,18 @@ def _deliver(context: Context[Settings], job: Job, bundle: Bundle) -> None:
     """The prompt appears and the job ends in one transaction, so each happens once."""
     with context.db.read() as session:
         account_id = session.get_one(JobRow, job.id).account_id
+    claim_id = licences.register_ahead(context, account_id, bundle)
     prompt = prompts.store(context, job.id, account_id, job.name, bundle)
-    prompt.dataset_id = job.dataset
+    prompt.dataset_id, prompt.claim_id = job.dataset, claim_id
     with context.db.write() as session:
         row = session.get_one(JobRow, job.id, with_for_update=True)
         if row.status in UNFINISHED:
-            session.add(prompt)
+            prompts.keep(session, prompt)
             row.prompt_id = prompt.id
             row.progress = row.progress | {"dacc": bundle.report.dacc, "wsr": bundle.report.wsr}
             end(session, row, "done")
         else:
-            session.add(TrashRow(key=prompt.file_key))
+            trash.discard(session, prompt.file_key)
 
 
 # Each kind yields after every checkpoint, and ends its own row with `jobs.end`.

@@ -11,6 +11,7 @@ from wvprompt.client.common import Page
 from wvprompt.client.provider import PromptVersion, Task
 from wvprompt.errors import ConflictError, ForbiddenError, NotFoundError
 from wvprompt.prompting.promptfile import PromptFile
+from wvprompt.service import trash
 from wvprompt.service.context import Context
 from wvprompt.service.keys import Caller
 from wvprompt.service.paging import Paging, paginate
@@ -34,8 +35,11 @@ class Library:
         with self._db.read() as session:
             _check_free(session.get(TaskRow, name), caller)
         # The file goes first, so that no row ever names a file that is not there.
-        self._context.storage.put(storage_key(prompt_id), self._context.vault.seal(data))
+        key = storage_key(prompt_id)
+        trash.expect(self._context, key, PromptRow, prompt_id)
+        self._context.storage.put(key, self._context.vault.seal(data))
         with self._changing(name) as session:
+            trash.spare(session, key)
             task = session.get(TaskRow, name)
             _check_free(task, caller)
             row = session.get(PromptRow, prompt_id)
@@ -85,7 +89,8 @@ class Library:
                 session.delete(task)
             elif task.active_prompt_id == prompt_id:
                 task.active_prompt_id = newest
-        self._context.storage.delete(storage_key(prompt_id))
+            trash.discard(session, storage_key(prompt_id))
+        trash.empty(self._context)
 
     def task(self, name: str) -> Task:
         with self._db.read() as session:
@@ -107,10 +112,10 @@ class Library:
             if task.account_id != caller.account_id:
                 raise ForbiddenError(f"The task {name!r} belongs to another account.")
             versions = delete(PromptRow).where(PromptRow.task_name == name)
-            deleted = list(session.scalars(versions.returning(PromptRow.id)))
+            for prompt_id in session.scalars(versions.returning(PromptRow.id)).all():
+                trash.discard(session, storage_key(prompt_id))
             session.delete(task)
-        for prompt_id in deleted:
-            self._context.storage.delete(storage_key(prompt_id))
+        trash.empty(self._context)
 
     @contextmanager
     def _changing(self, task: str) -> Iterator[Session]:

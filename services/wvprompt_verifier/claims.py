@@ -10,8 +10,9 @@ from wvprompt import images
 from wvprompt.audit.claim import Claim
 from wvprompt.client.common import Page
 from wvprompt.client.verifier_models import ClaimInfo
-from wvprompt.errors import ConflictError, ForbiddenError, InvalidInputError, NotFoundError
+from wvprompt.errors import ForbiddenError, InvalidInputError, NotFoundError
 from wvprompt.evidence import timestamps
+from wvprompt.service import trash
 from wvprompt.service.keys import Caller
 from wvprompt.service.paging import Paging, paginate
 from wvprompt_verifier.context import Verifier
@@ -37,6 +38,7 @@ def register(context: Verifier, caller: Caller, claim: Claim) -> ClaimInfo:
         roots = settings.time_stamp_roots.read_bytes()
         time_stamp = timestamps.stamp(content, settings.time_stamp_url, roots)
 
+    trash.expect(context, _key(claim_id), ClaimRow, claim_id)
     context.storage.put(_key(claim_id), context.vault.seal(content))
     row = ClaimRow(
         id=claim_id,
@@ -48,9 +50,10 @@ def register(context: Verifier, caller: Caller, claim: Claim) -> ClaimInfo:
         licence_cap=claim.licence_cap,
         time_stamp=time_stamp,
     )
-    # Only the same claim, sent twice at once, can conflict.
-    with suppress(ConflictError), context.db.write() as session:
-        session.add(row)
+    with context.db.write() as session:
+        trash.spare(session, _key(claim_id))
+        if session.get(ClaimRow, claim_id) is None:  # Else it was sent twice at once.
+            session.add(row)
     return get(context, caller, claim_id)
 
 

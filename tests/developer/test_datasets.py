@@ -5,7 +5,7 @@ from tests.developer.tiny import TINY, digit_files, upload
 from tests.servers import Server
 from wvprompt import images
 from wvprompt.errors import InvalidInputError, NotFoundError
-from wvprompt_developer.tables import TrashRow
+from wvprompt.service import trash
 
 PETS = class_folders({"cat": 5, "dog": 5})
 
@@ -76,7 +76,7 @@ def test_a_service_with_its_own_settings(tmp_path, server):
     # What a crash between a delete's commit and its clearing leaves behind.
     guarded.context.storage.put("datasets/gone/archive", b"...")
     with guarded.context.db.write() as session:
-        session.add(TrashRow(key="datasets/gone"))
+        trash.discard(session, "datasets/gone")
     with guarded:
         assert not guarded.context.storage.keys()
         assert upload(guarded, PETS).status_code == 413

@@ -5,6 +5,7 @@ Only what Docker would supply is replaced: the paths of volumes, and the hosts a
 
 import os
 import re
+import socket
 import subprocess
 from contextlib import ExitStack
 
@@ -29,6 +30,11 @@ def test_ports_are_on_loopback_and_what_keeps_running_has_a_health_check():
     published = [port for service in services.values() for port in service.get("ports", [])]
     assert published == [f"127.0.0.1:{port}:{port}" for port in PORTS.values()]
     assert all("healthcheck" in service for service in services.values() if "restart" in service)
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 class Fleet:
@@ -74,6 +80,9 @@ def fleet(tmp_path):
             cleanup.enter_context(process)
             cleanup.callback(process.kill)
         for name, process in processes.items():
+            # A health check starts Python, so polling with it would slow the start that it awaits.
+            if port := fleet.ports.get(name):
+                wait_until(lambda: listens(port) or process.poll() is not None)  # noqa: B023
             wait_until(lambda: fleet.healthy(name) or process.poll() is not None)  # noqa: B023
             assert process.poll() is None
         yield fleet
@@ -87,8 +96,9 @@ def test_the_worker_trains_and_the_services_reach_each_other_and_nothing_else(fl
 
     dataset = developer.add_dataset(write_folder(tmp_path / "digits", digit_files()))
     prompt = developer.wait(developer.start_job(dataset.id, **TINY).id)
-    served = developer.publish(prompt.id, "digits").url
     (claim,) = verifier.claims()
+    assert prompt.claim == claim.id  # Registered by the worker, ahead of any licence.
+    served = developer.publish(prompt.id, "digits").url
     suspect = {"url": served, "headers": {"Authorization": f"Bearer {access.provider.key}"}}
     audit = verifier.send("POST", "/verify", json={"claim": claim.id, "suspect": suspect}).json()
     audit = verifier.wait(audit["id"])

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 
 import pytest
@@ -14,6 +15,10 @@ from wvprompt_cli.access import provision, read_access
 from wvprompt_cli.services import load_settings
 from wvprompt_cli.stack import loopback_urls, running
 from wvprompt_developer.connections import list_connections, save_connection
+
+pytestmark = pytest.mark.skipif(
+    "WVPROMPT_TEST_POSTGRES" in os.environ, reason="`up` is embedded, so it would run the same"
+)
 
 
 def run(*arguments):

@@ -222,3 +222,23 @@ def test_a_private_address_needs_the_operators_leave_and_an_audit_outlives_a_kil
     # Only the query that was in flight is sent twice.
     assert (audit.licensee, audit.queries) == (LEAKY, leak.per_view + 1)
     assert (len(api.seen), len({seen.body for seen in api.seen})) == (81, 80)
+
+
+def test_one_accounts_slow_audits_leave_slots_for_another(verifier, owner, suspects):
+    release = threading.Event()
+
+    def stall(_):
+        release.wait()
+        return 401, b"", {}
+
+    api = suspects.add(stall)
+    with VerifierClient(verifier.url, verifier.new_key("greedy", "developer")) as greedy:
+        claim = make_leak(greedy).id
+        try:
+            stalled = [greedy.start_audit(claim, api.url, budget=1) for _ in range(9)]
+            wait_until(lambda: len(api.seen) >= 4)
+            other = owner.verify(make_leak(owner).id, suspects.add(lambda _: {}).url, budget=1)
+            assert (other.status, len(api.seen)) == ("done", 4)
+        finally:
+            release.set()
+        assert {greedy.wait(audit.id).status for audit in stalled} == {"done"}

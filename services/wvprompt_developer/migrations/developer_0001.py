@@ -66,12 +66,6 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_prompts_account_id"), "prompts", ["account_id"], unique=False)
     op.create_table(
-        "trash",
-        sa.Column("id", sa.String(), nullable=False),
-        sa.Column("key", sa.String(), nullable=False),
-        sa.PrimaryKeyConstraint("id"),
-    )
-    op.create_table(
         "licences",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("prompt_id", sa.String(), nullable=False),

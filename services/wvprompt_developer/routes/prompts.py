@@ -59,7 +59,7 @@ def get_bundle(prompt_id: str, context: Ctx, caller: Developer) -> Response:
 
 @router.post("/{prompt_id}/claim")
 def register_claim(prompt_id: str, context: Ctx, caller: Developer) -> PromptInfo:
-    """Register the claim with your verifier. The first licence does this too."""
+    """Register the claim with your verifier. A job's end or a first licence does this too."""
     return licences.register_claim(context, caller, prompt_id)
 
 

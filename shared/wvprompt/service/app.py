@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from starlette.concurrency import run_in_threadpool
 
 from wvprompt.client.common import Problem
-from wvprompt.service import routes
+from wvprompt.service import routes, trash
 from wvprompt.service.context import Context
 from wvprompt.service.gate import Callers, Gate
 from wvprompt.service.problems import MEDIA_TYPE, handle_errors
@@ -35,6 +35,7 @@ def build_app(
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        await run_in_threadpool(trash.empty, context)
         # In a thread, because DBOS refuses its blocking calls on an event loop.
         await run_in_threadpool(work.__enter__)
         yield

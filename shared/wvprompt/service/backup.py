@@ -20,6 +20,7 @@ from sqlalchemy.orm import Session
 from wvprompt.errors import ConflictError, InvalidInputError, NotFoundError
 from wvprompt.files import replacing
 from wvprompt.progress import Progress, Update, silent
+from wvprompt.service import trash
 from wvprompt.service.context import Context
 from wvprompt.service.database import JOBS_FILE, Database
 from wvprompt.service.settings import ServiceSettings
@@ -45,7 +46,11 @@ class Manifest(BaseModel):
 def back_up(settings: ServiceSettings, path: Path, progress: Progress = silent) -> Manifest:
     """Safe while the service runs: the tables are read at one instant, and the files after it."""
     context = Context(settings)
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with (
+        trash.holding(context) as renew,
+        replacing(path) as file,
+        zipfile.ZipFile(file, "w") as archive,
+    ):
         with context.db.read() as session:
             if not context.db.embedded:
                 session.execute(sa.text("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"))
@@ -59,7 +64,8 @@ def back_up(settings: ServiceSettings, path: Path, progress: Progress = silent) 
                 manifest.rows += _dump(session, table, archive)
         keys = context.storage.keys()
         for done, key in enumerate(keys, 1):
-            # A file that is gone was deleted by its owner meanwhile.
+            renew()
+            # Only a file that no row above names can have been removed meanwhile.
             with suppress(NotFoundError, FileNotFoundError), context.storage.local(key) as source:
                 archive.write(source, f"files/{key}")
                 manifest.files += 1
@@ -92,6 +98,7 @@ def restore(settings: ServiceSettings, path: Path, progress: Progress = silent) 
         with db.write() as session:
             for table in _tables(session):
                 _load(session, table, archive)
+            trash.drop_holds(session)
     db.migrate()
     db.engine.dispose()
     return manifest

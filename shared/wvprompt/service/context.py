@@ -8,6 +8,7 @@ from cryptography.exceptions import InvalidTag
 from filelock import FileLock
 
 from wvprompt.errors import ConflictError
+from wvprompt.files import sweep
 from wvprompt.service.database import Database
 from wvprompt.service.settings import ServiceSettings
 from wvprompt.service.storage import open_storage
@@ -22,6 +23,7 @@ class Context(Generic[S]):
 
     def __init__(self, settings: S) -> None:
         settings.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        sweep(settings.scratch_folder)
         self.settings = settings
         self.db = Database(settings)
         self.storage = open_storage(settings)

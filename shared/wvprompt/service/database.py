@@ -18,7 +18,8 @@ from wvprompt.service.settings import ServiceSettings
 MIGRATIONS = Path(__file__).with_name("migrations")
 # Where DBOS keeps its tables, in place of the schema `dbos` that it has on PostgreSQL.
 JOBS_FILE = "jobs.sqlite"
-_POSTGRES_DISK_FULL = "53100"
+# SQLite gives the second when it cannot grow its WAL's index. The third is PostgreSQL's.
+_DISK_FULL = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE, "53100")
 _SQLITE_OPTIONS: dict[str, Any] = {"timeout": 30}
 # A machine that vanishes in a transaction would otherwise hold its locks for hours.
 _POSTGRES_OPTIONS = {"connect_timeout": 5, "options": "-c idle_in_transaction_session_timeout=60s"}
@@ -52,9 +53,8 @@ class Database:
         Name one when what you write depends on what you read, or select `with_for_update`.
         """
         with _transaction(self._writer) as session:
-            if lock and not self.embedded:
-                number = sa.func.hashtextextended(lock, 0)
-                session.execute(sa.select(sa.func.pg_advisory_xact_lock(number)))
+            if lock:
+                take_lock(session, lock)
             yield session
 
     def migrate(self, revision: str = "head") -> None:
@@ -71,6 +71,13 @@ class Database:
                 raise ConflictError(
                     f"The data belongs to another service or to a newer wvprompt: {error}"
                 ) from error
+
+
+def take_lock(session: Session, name: str) -> None:
+    """Until the end of a write. On SQLite that has the whole database to itself already."""
+    if session.connection().dialect.name == "postgresql":
+        number = sa.func.hashtextextended(name, 0)
+        session.execute(sa.select(sa.func.pg_advisory_xact_lock(number)))
 
 
 def _url(settings: ServiceSettings) -> sa.URL:
@@ -95,6 +102,15 @@ def _begin_sqlite(connection: sa.Connection) -> None:
     connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
 
 
+def is_full(error: sa.exc.SQLAlchemyError) -> bool:
+    return _code(error) in _DISK_FULL
+
+
+def _code(error: sa.exc.SQLAlchemyError) -> int | str | None:
+    cause = getattr(error, "orig", None)
+    return getattr(cause, "sqlite_errorcode", None) or getattr(cause, "sqlstate", None)
+
+
 @contextmanager
 def _transaction(engine: sa.Engine) -> Iterator[Session]:
     try:
@@ -105,10 +121,8 @@ def _transaction(engine: sa.Engine) -> Iterator[Session]:
     except sa.exc.DataError as error:
         raise InvalidInputError("A value holds a NUL character or is out of range.") from error
     except (sa.exc.OperationalError, sa.exc.InternalError, sa.exc.TimeoutError) as error:
-        cause = getattr(error, "orig", None)
-        code = getattr(cause, "sqlite_errorcode", None) or getattr(cause, "sqlstate", None)
-        if code == sqlite3.SQLITE_ERROR:  # SQLite files faulty SQL under this class too
+        if _code(error) == sqlite3.SQLITE_ERROR:  # SQLite files faulty SQL under this class too
             raise
-        if code in (sqlite3.SQLITE_FULL, _POSTGRES_DISK_FULL):
+        if is_full(error):
             raise DiskFullError from error
         raise OutageError("The service cannot reach its database. Try again soon.") from error

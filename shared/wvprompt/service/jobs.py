@@ -17,13 +17,13 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 import sqlalchemy as sa
-from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer, SetWorkflowID
+from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer, SetWorkflowID, WorkflowStatus
 from filelock import FileLock, Timeout
 
 from wvprompt.errors import DiskFullError, OutageError, WvpromptError
 from wvprompt.files import is_disk_full, replacing
 from wvprompt.service.context import Context
-from wvprompt.service.database import JOBS_FILE
+from wvprompt.service.database import JOBS_FILE, is_full
 from wvprompt.service.heartbeat import BEAT_SECONDS, Heartbeat
 from wvprompt.service.settings import ServiceSettings
 
@@ -32,6 +32,8 @@ S = TypeVar("S", bound=ServiceSettings)
 _QUEUE = "jobs"
 # DBOS would hash the source, and an upgrade would strand the jobs that are running.
 _WORKFLOW_VERSION = "1"
+# How long a job may stand in this worker's name without running here.
+_STALLED_SECONDS = 10
 _GAVE_UP = {
     "ERROR": "A fault in the service stopped this. Its log has the cause.",
     "MAX_RECOVERY_ATTEMPTS_EXCEEDED": "This lost its worker too often. It may need more memory.",
@@ -42,7 +44,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Jobs(Generic[S]):
-    # The ids of the rows that are queued or running, oldest first. Each id is run once.
+    # The ids of the queued or running rows whose turn it is, oldest first. Each id is run once.
     unfinished: Callable[[Context[S]], Sequence[str]]
     # Does a job from its last checkpoint to its end, and yields after each checkpoint.
     # After a crash or an outage it is called again.
@@ -57,14 +59,15 @@ def working(context: Context[S], jobs: Jobs[S]) -> Iterator[None]:
     settings = context.settings
     with _identity(settings.folder / "workers") as id_file:
         DBOS(config=_config(context, id_file.read_text()))
+        threads = _Threads(id_file.read_text())
 
         @DBOS.workflow(name="job", max_recovery_attempts=settings.max_recoveries)
         def job(job_id: str) -> None:
             # A recovered workflow skips its recorded steps, and the generator starts afresh.
-            # Each step's record also stops a worker whose job was taken over meanwhile.
             steps = _steps(context, jobs, job_id)
-            while DBOS.run_step({"name": "advance"}, lambda: next(steps, False)):
-                pass
+            with threads.running(job_id):
+                while _advance(steps):
+                    pass
 
         DBOS.listen_queues([_QUEUE] if settings.job_slots else [])
         DBOS.launch()
@@ -80,7 +83,7 @@ def working(context: Context[S], jobs: Jobs[S]) -> Iterator[None]:
         def supervise() -> None:
             while not stopping.is_set():
                 try:
-                    _take_over(heartbeat)
+                    _take_over(heartbeat, threads)
                     _dispatch(context, jobs, job)
                 except (WvpromptError, sa.exc.SQLAlchemyError) as error:
                     log.warning("Cannot supervise jobs for now: %s", error)
@@ -98,6 +101,42 @@ def working(context: Context[S], jobs: Jobs[S]) -> Iterator[None]:
             context.job_added.set()
             supervisor.join(5)
             DBOS.destroy(destroy_registry=True)
+
+
+class _Threads:
+    """Which jobs really run here. DBOS drops one whose start or end it could not write down."""
+
+    def __init__(self, worker_id: str) -> None:
+        self._worker_id = worker_id
+        self._running: list[str] = []
+        self._missing_since: dict[str, float] = {}
+
+    @contextmanager
+    def running(self, job_id: str) -> Iterator[None]:
+        self._running.append(job_id)
+        try:
+            yield
+        finally:
+            self._running.remove(job_id)
+
+    def stalled(self, pending: Sequence[WorkflowStatus]) -> list[str]:
+        mine = {item.workflow_id for item in pending if item.executor_id == self._worker_id}
+        moment, missing = time.monotonic(), mine.difference(self._running)
+        since = self._missing_since = {job: self._missing_since.get(job, moment) for job in missing}
+        return [job_id for job_id in missing if moment - since[job_id] > _STALLED_SECONDS]
+
+
+def _advance(steps: Iterator[bool]) -> bool:
+    """One step. Its record stops a worker whose job was taken over meanwhile."""
+    try:
+        return DBOS.run_step({"name": "advance"}, lambda: next(steps, False))
+    except sa.exc.OperationalError as error:
+        if not is_full(error):
+            raise
+        # DBOS waits out a lost connection, but takes its own full disk for the job's fault.
+        log.warning("Cannot record a job's step for now: %s", error.orig)
+        time.sleep(BEAT_SECONDS)
+        return True
 
 
 def _steps(context: Context[S], jobs: Jobs[S], job_id: str) -> Iterator[bool]:
@@ -119,12 +158,15 @@ def _steps(context: Context[S], jobs: Jobs[S], job_id: str) -> Iterator[bool]:
             time.sleep(BEAT_SECONDS)
 
 
-def _take_over(heartbeat: Heartbeat) -> None:
-    running = DBOS.list_workflows(status="PENDING", load_input=False, load_output=False)
-    if dead := heartbeat.beat(item.executor_id for item in running if item.executor_id):
+def _take_over(heartbeat: Heartbeat, threads: _Threads) -> None:
+    pending = DBOS.list_workflows(status="PENDING", load_input=False, load_output=False)
+    if dead := heartbeat.beat(item.executor_id for item in pending if item.executor_id):
         log.warning("Taking over from silent workers: %s", ", ".join(dead))
         DBOS.recover_workflows(dead)
         heartbeat.forget(dead)
+    for job_id in threads.stalled(pending):
+        log.warning("Queueing job %s again: nothing runs it.", job_id)
+        DBOS.resume_workflow(job_id, queue_name=_QUEUE)
 
 
 def _dispatch(context: Context[S], jobs: Jobs[S], workflow: Callable[[str], None]) -> None:

@@ -66,3 +66,7 @@ class ServiceSettings(BaseSettings):
     @property
     def folder(self) -> Path:
         return self.home / self.service
+
+    @property
+    def scratch_folder(self) -> Path:
+        return self.folder / "scratch"

@@ -2,11 +2,9 @@
 
 import io
 import shutil
-import tempfile
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import IO
@@ -15,11 +13,10 @@ from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 from wvprompt.errors import InvalidInputError, NotFoundError, OutageError
-from wvprompt.files import PARTIAL, replacing
+from wvprompt.files import PARTIAL, replacing, scratch, sweep
 from wvprompt.service.settings import ServiceSettings
 
 _CHUNK = 8 << 20
-_DAY = 24 * 3600
 
 
 class Storage(ABC):
@@ -46,10 +43,7 @@ class Storage(ABC):
 class FolderStorage(Storage):
     def __init__(self, root: Path) -> None:
         self._root = root
-        # What killed writers left behind. Younger files may belong to a live process.
-        for partial in root.rglob(f"{PARTIAL}*"):
-            if partial.stat().st_mtime < time.time() - _DAY:
-                partial.unlink(missing_ok=True)
+        sweep(root)
 
     def put(self, key: str, content: bytes | IO[bytes]) -> None:
         with replacing(self._path(key)) as file:
@@ -71,10 +65,11 @@ class FolderStorage(Storage):
 
     def delete(self, key: str) -> None:
         path = self._path(key)
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
 
     def _path(self, key: str) -> Path:
         if any(part in ("", ".", "..") for part in key.split("/")):
@@ -85,7 +80,8 @@ class FolderStorage(Storage):
 class S3Storage(Storage):
     """Credentials, region and endpoint come from the usual `AWS_*` variables."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, scratch_folder: Path) -> None:
+        self._scratch_folder = scratch_folder
         self._store = S3Store.from_url(
             url, retry_config={"max_retries": 4, "retry_timeout": timedelta(seconds=20)}
         )
@@ -101,11 +97,11 @@ class S3Storage(Storage):
 
     @contextmanager
     def local(self, key: str) -> Iterator[Path]:
-        with tempfile.NamedTemporaryFile(suffix=Path(key).suffix) as file:
+        with scratch(self._scratch_folder) as (file, path):
             with self._reaching(key):
                 file.writelines(self._store.get(key).stream())
             file.flush()
-            yield Path(file.name)
+            yield path
 
     def keys(self, folder: str = "") -> list[str]:
         with self._reaching(folder):
@@ -131,7 +127,7 @@ def open_storage(settings: ServiceSettings) -> Storage:
     if url is None:
         return FolderStorage(settings.folder / "files")
     if url.startswith("s3://"):
-        return S3Storage(f"{url.rstrip('/')}/{settings.service}")
+        return S3Storage(f"{url.rstrip('/')}/{settings.service}", settings.scratch_folder)
     if url.startswith("file://"):
         return FolderStorage(Path(url.removeprefix("file://")) / settings.service)
     raise InvalidInputError("WVPROMPT_STORAGE_URL must start with s3:// or file://.")

@@ -93,6 +93,15 @@ class Secret(Table):
     sealed: Mapped[bytes]
 
 
+class Trash(Table):
+    """A stored file or folder that no row names, and when it may be removed."""
+
+    __tablename__ = "trash"
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+    due: Mapped[datetime]
+
+
 class Worker(Table):
     __tablename__ = "workers"
 
