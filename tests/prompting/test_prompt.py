@@ -27,8 +27,11 @@ def test_the_rewritten_resnet_has_the_stock_logits_and_gradient(name, side):
 
 
 def test_a_prompt_is_added_after_the_backbones_own_normalisation():
-    file = random_prompt(backbone="test_vit.r160_in1k", canvas=160, frame=20)
-    model, images = pretrained("test_vit.r160_in1k"), torch.rand(2, 3, 160, 160)
+    name = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
+    with pytest.raises(InvalidInputError, match="only a canvas of 224"):
+        Prompt(random_prompt(backbone=name))
+    file = random_prompt(backbone=name, canvas=224, frame=30)
+    model, images = pretrained(name), torch.rand(2, 3, 224, 224)
     assert model.pretrained_cfg["mean"] == (0.5, 0.5, 0.5)
     logits = model((images - 0.5) / 0.5 + torch.tensor(file.overlay()).permute(2, 0, 1))
     assert torch.allclose(Prompt(file)(images).cpu(), logits[:, file.tensors["sources"]], atol=0.2)
