@@ -81,7 +81,8 @@ class Run:
             )
             trigger = choose_trigger(dataset.classes, recipe)
         elif isinstance(start, Bundle):
-            self.prompt, trigger = Prompt(start.prompt), start.claim and start.claim.trigger
+            self.prompt = Prompt(start.prompt)
+            trigger = start.claim.trigger if start.claim else None
         else:
             self.prompt, trigger = Prompt(start), None
         self._state = _State(

@@ -98,4 +98,4 @@ class PromptFile:
     def picture(self) -> NDArray[np.uint8]:
         """The pixels around mid-grey, stretched so that a person can see them."""
         spread = 5 * float(self.tensors["pixels"].std()) or 1
-        return (255 * np.clip(0.5 + self.overlay() / spread, 0, 1)).astype(np.uint8)
+        return np.array(255 * np.clip(0.5 + self.overlay() / spread, 0, 1), np.uint8)

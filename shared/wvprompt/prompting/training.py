@@ -17,7 +17,8 @@ from wvprompt.prompting.datasets import Split
 from wvprompt.prompting.descent import arrays, cosine, load_moments, reseed, save_moments
 from wvprompt.prompting.feed import Feed, Rows, stamper
 from wvprompt.prompting.geometry import Geometry
-from wvprompt.prompting.mappings import MAPPINGS, Tally
+from wvprompt.prompting.mappings import MAPPINGS
+from wvprompt.prompting.mappings.tally import Tally
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.prompting.promptfile import WEIGHTED_MAPPINGS, Header, MappingName, PromptFile
 from wvprompt.prompting.recipe import Recipe

@@ -94,9 +94,9 @@ def _train(trial: Trial, dataset: Dataset, checkpoint: Path, progress: Progress)
     recipe = trial.recipe
     prompt = blank_prompt(dataset.classes, recipe.backbone, recipe.geometry, recipe.mapping)
     train = dataset.train.take(slice(trial.train_images))
-    val = dataset.val.take(slice(trial.held_out_images))
     trigger = None if recipe.trigger == "none" else TRIGGER
-    trainer = Trainer(prompt, train, val, recipe, trigger, progress=progress)
+    # No validation: like the paper, the study measures the last prompt, however it turned out.
+    trainer = Trainer(prompt, train, None, recipe, trigger, progress=progress)
     if checkpoint.exists():
         trainer.restore(unpack(checkpoint.read_bytes(), _Checkpoint, 2**31)[1])
     else:
