@@ -23,7 +23,7 @@ from wvprompt.audit.claim import Probe
 from wvprompt.images import encode_png
 from wvprompt.marks import roughening
 from wvprompt.marks.code import Code
-from wvprompt.marks.survey import survey
+from wvprompt.marks.survey import matched_filters, survey
 from wvprompt.progress import Progress, Update
 from wvprompt.prompting.container import Tensors
 from wvprompt.prompting.descent import arrays, cosine
@@ -35,7 +35,7 @@ from wvprompt.prompting.prompt import Prompt
 # least that it can be. A linear mapping carries the code itself, and suffers more from noise.
 PIXEL_SHARE, PIXEL_RMS, PIXEL_RMS_IF_LINEAR = 0.04, 0.035, 0.007
 # How far the code in a mapping's weights moves clean scores, as a share of their deviation.
-SCORE_SHARE = 0.05
+SCORE_SHARE = 0.08
 # Drift to withstand: in the pixels, as a multiple of the code; in weights, as a share of theirs.
 PIXEL_DRIFT, WEIGHT_DRIFT = 3.5, 0.25
 PROBE_RATE, PROBE_MOMENTUM, CODE_RATE = 0.018, 0.7, 0.3
@@ -83,10 +83,9 @@ class Embedder:
         }
         if "weight" in prompt.tensors():
             learned |= {
-                "logit_directions": found.logit_directions,
-                "logit_energy": found.logit_energy,
+                "clean_logits": found.logits,
                 "score_deviation": found.scores.std(1).mean(),
-                "heard": torch.randn(bits, len(found.logit_energy)),
+                "heard": torch.randn(bits, found.logits.shape[1]),
             }
         return arrays(learned)
 
@@ -112,7 +111,7 @@ class Embedder:
         wanted -= (wanted @ learned["sensitive"].T) @ learned["sensitive"]
         learned["pixels"] = _apart(learned["pixels"] * bool(step) + rate * _unit(wanted))
         if "heard" in learned:
-            now = torch.cat(heard) @ learned["logit_directions"].T
+            now = torch.cat(heard)
             learned["heard"] = learned["heard"].lerp(now, (0.1 + 0.5 * schedule) if step else 1)
         learned["step"] += 1
 
@@ -136,15 +135,9 @@ class Embedder:
         bits = len(learned["plus"])
         vectors = {"pixels": learned["pixels"] * (self.rms / math.sqrt(bits))}
         if "heard" in learned:
-            # For each probe, the filter that passes its logits best, against those of clean
-            # images, those of other probes, and drift of the weights.
-            heard, energy = learned["heard"], learned["logit_energy"]
-            rest = heard.T @ heard / bits + torch.diag(energy + energy.median())
-            filters = torch.linalg.solve(rest, heard.T).T
-            filters /= (filters.square() @ energy).sqrt()[:, None]
             sharing = 2 * bits / len(self.prompt.classes)
             scale = SCORE_SHARE * learned["score_deviation"] / math.sqrt(sharing)
-            vectors["weight"] = scale * filters @ learned["logit_directions"]
+            vectors["weight"] = scale * matched_filters(learned["heard"], learned["clean_logits"])
         return vectors
 
     def _pairs(self, rows: slice, vectors: dict[str, Tensor], boost: float) -> dict[str, Tensor]:

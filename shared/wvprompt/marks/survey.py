@@ -13,18 +13,16 @@ from wvprompt.prompting.prompt import Prompt
 
 IMAGES_PER_BIT = 5
 DIRECTIONS_PER_BIT = 3
-MAX_LOGIT_DIRECTIONS = 512
+DRIFT_SHARE = 0.03  # Of the mean energy of a logit.
 
 
 @dataclass(frozen=True)
 class Survey:
-    # [images, classes]: the prompt's scores.
+    # A row for each image: the backbone's logits, and the prompt's scores.
+    logits: Tensor
     scores: Tensor
     # Orthonormal rows in the space of the pixels, along which clean images' margins move most.
     sensitive: Tensor
-    # Orthonormal rows that span the clean logits, and the mean square along each.
-    logit_directions: Tensor
-    logit_energy: Tensor
 
 
 def survey(prompt: Prompt, feed: Feed, bits: int, progress: Progress) -> Survey:
@@ -41,14 +39,27 @@ def survey(prompt: Prompt, feed: Feed, bits: int, progress: Progress) -> Survey:
         progress(Update("surveying clean images", batch.stop, len(rows)))
     source = torch.cat(logits)
     # A small prompt must keep most of its directions for the code.
-    sensitive, _ = principal(gradients, min(DIRECTIONS_PER_BIT * bits, len(pixels) // 4))
-    directions, energy = principal(source, MAX_LOGIT_DIRECTIONS)
-    return Survey(prompt.scores(source).detach(), sensitive, directions, energy)
+    sensitive = principal(gradients, min(DIRECTIONS_PER_BIT * bits, len(pixels) // 4))
+    return Survey(source, prompt.scores(source).detach(), sensitive)
 
 
-def principal(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Up to `count` uncentred principal directions, and the mean square of `rows` along each."""
+def principal(rows: Tensor, count: int) -> Tensor:
+    """Up to `count` of the main directions of `rows`, uncentred."""
     energy, mix = torch.linalg.eigh((rows @ rows.T).double())
     top = torch.nonzero(energy > 1e-6 * energy[-1]).flatten()[-count:]
-    directions = (mix[:, top] / energy[top].sqrt()).T.float() @ rows
-    return directions, energy[top].float() / len(rows)
+    return (mix[:, top] / energy[top].sqrt()).T.float() @ rows
+
+
+def matched_filters(heard: Tensor, clean: Tensor) -> Tensor:
+    """
+    For each probe's logits in `heard`, the weights that pass them best against the logits of
+    clean images, those of the other probes, and drift. Clean images give each an RMS of 1.
+    """
+    # A filter is quieter on the images that it was fitted to, so others measure it.
+    unseen, seen = clean[::4], clean[torch.arange(len(clean)) % 4 > 0]
+    noise = torch.cat([heard / len(heard) ** 0.5, seen / max(1, len(seen)) ** 0.5]).double()
+    floor = DRIFT_SHARE * noise.square().sum(0).mean() + 1e-12
+    gram = noise @ noise.T + floor * torch.eye(len(noise), device=noise.device)
+    filters = (torch.linalg.solve(gram, noise)[: len(heard)]).float()
+    loudness = (filters @ unseen.T).square().mean(1, keepdim=True).sqrt()
+    return filters / loudness.clamp(min=1e-12)
