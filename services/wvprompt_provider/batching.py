@@ -1,62 +1,72 @@
 """Batches form from whatever arrived during the last pass, so a lone request never waits."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from wvprompt.prompting.prompt import Prompt
 from wvprompt_provider.forward import Query
+from wvprompt_provider.runtimes.base import LANES, use_threads
 
 _Waiting = tuple[Query, Future[str]]
 
 
 class Batcher:
-    def __init__(self, forward: Callable[[Sequence[Query]], list[str]]) -> None:
+    """Runs up to `lanes` passes at once, and tells `forward` when one has no company."""
+
+    def __init__(
+        self, forward: Callable[[Sequence[Query], bool], list[str]], lanes: int = LANES
+    ) -> None:
         self._forward = forward
+        self._lanes = lanes
         self._waiting: list[_Waiting] = []
+        self._busy = 0
         self._lock = threading.Lock()
-        # One thread: a pass already uses every core, or the whole GPU.
-        self._thread = ThreadPoolExecutor(1, "forward")
+        # The cores are the runtime's. Threads of torch's own would only spin against them.
+        self._threads = ThreadPoolExecutor(lanes, "forward", use_threads, (1,))
 
     def submit(self, queries: Sequence[Query]) -> list[Future[str]]:
         waiting: list[_Waiting] = [(query, Future()) for query in queries]
         with self._lock:
-            if not self._waiting:
-                self._thread.submit(self._drain)
             self._waiting += waiting
+            self._dispatch()
         return [future for _, future in waiting]
 
-    def _drain(self) -> None:
-        while batch := self._take():
-            try:
-                labels = self._forward([query for query, _ in batch])
-            except Exception as error:  # noqa: BLE001 - each waiting request raises it
-                for _, future in batch:
-                    future.set_exception(error)
-            else:
-                for (_, future), label in zip(batch, labels, strict=True):
-                    future.set_result(label)
+    def _dispatch(self) -> None:
+        while self._waiting and self._busy < self._lanes:
+            if batch := self._take(math.ceil(len(self._waiting) / (self._lanes - self._busy))):
+                alone = not self._busy and not self._waiting
+                self._busy += 1
+                self._threads.submit(self._run, batch, alone)
 
-    def _take(self) -> list[_Waiting]:
-        """The oldest query, with those that can share its pass."""
+    def _take(self, share: int) -> list[_Waiting]:
+        """The oldest query, with those that can join its pass: `share` of them at most."""
+        (first, _), _ = self._waiting[0]
+        kind = first.backbone, first.geometry.canvas
+        room = min(share, first.backbone.batch_size(first.geometry.canvas))
         batch: list[_Waiting] = []
-        with self._lock:
-            rest = []
-            for item in self._waiting:
-                (prompt, _), future = item
-                if batch and not _joins(prompt, batch):
-                    rest.append(item)
-                elif future.set_running_or_notify_cancel():
-                    batch.append(item)
-            self._waiting = rest
+        rest = []
+        for item in self._waiting:
+            (prompt, _), future = item
+            if len(batch) == room or (prompt.backbone, prompt.geometry.canvas) != kind:
+                rest.append(item)
+            elif future.set_running_or_notify_cancel():
+                batch.append(item)
+        self._waiting = rest
         return batch
 
-
-def _joins(prompt: Prompt, batch: list[_Waiting]) -> bool:
-    (first, _), _ = batch[0]
-    canvas = first.geometry.canvas
-    return (
-        prompt.backbone is first.backbone
-        and prompt.geometry.canvas == canvas
-        and len(batch) < first.backbone.batch_size(canvas)
-    )
+    def _run(self, batch: list[_Waiting], alone: bool) -> None:
+        try:
+            try:
+                labels = self._forward([query for query, _ in batch], alone)
+            finally:
+                # Before any answer, so that the caller's next request finds this lane free.
+                with self._lock:
+                    self._busy -= 1
+                    self._dispatch()
+        except Exception as error:  # noqa: BLE001 - each waiting request raises it
+            for _, future in batch:
+                future.set_exception(error)
+        else:
+            for (_, future), label in zip(batch, labels, strict=True):
+                future.set_result(label)

@@ -15,6 +15,8 @@ from wvprompt.prompting.backbones import resolve
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.prompting.promptfile import PromptFile
 from wvprompt.service.context import Context
+from wvprompt_provider.runtimes import load_runtime, supports
+from wvprompt_provider.runtimes.base import Runtime
 from wvprompt_provider.settings import Settings
 from wvprompt_provider.tables import PromptRow, TaskRow
 
@@ -35,7 +37,10 @@ class Catalogue:
     """A prompt's id names bytes that never change, so only the map from tasks to ids goes stale."""
 
     def __init__(self, context: Context[Settings]) -> None:
+        if not supports(context.settings.runtime):
+            raise InvalidInputError("WVPROMPT_RUNTIME=int8 needs AVX-512 VNNI, and no GPU.")
         self._context = context
+        self.runtimes: dict[Backbone, Runtime] = {}
         self.allowed = sorted({resolve(name) for name in context.settings.backbones})
         self._backbone_locks = {name: threading.Lock() for name in self.allowed}
         self._active: dict[str, str] = {}
@@ -75,7 +80,10 @@ class Catalogue:
                 " Its operator can add one to WVPROMPT_BACKBONES."
             )
         with lock:
-            return Backbone.load(name)
+            backbone = Backbone.load(name)
+            if backbone not in self.runtimes:
+                self.runtimes[backbone] = load_runtime(backbone, self._context.settings.runtime)
+            return backbone
 
     @contextmanager
     def watching(self) -> Iterator[None]:

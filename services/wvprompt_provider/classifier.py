@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from prometheus_client import CollectorRegistry, Gauge, Histogram
 
@@ -16,6 +15,7 @@ from wvprompt_provider.batching import Batcher
 from wvprompt_provider.budgets import Allowance, PixelBudget
 from wvprompt_provider.catalogue import Catalogue
 from wvprompt_provider.forward import Query, label_batch
+from wvprompt_provider.runtimes.base import THREADS
 from wvprompt_provider.settings import Settings
 
 MAX_IMAGES = 256
@@ -29,7 +29,7 @@ class Classifier:
         self.waiting_images = Allowance(settings.max_waiting_images)
         self._pixels = PixelBudget(settings.max_decoding_megapixels * 10**6)
         # At least two, so that one huge photo does not hold up everyone's thumbnails.
-        self._decoders = ThreadPoolExecutor(max(2, torch.get_num_threads()), "decode")
+        self._decoders = ThreadPoolExecutor(max(2, THREADS), "decode")
         self._batcher = Batcher(self._forward)
         self._batch_sizes = Histogram(
             "wvprompt_batch_images",
@@ -74,6 +74,7 @@ class Classifier:
         with self._pixels.holding(images.pixel_count(file, side=geometry.image_side)):
             return geometry.prepare(file)
 
-    def _forward(self, queries: Sequence[Query]) -> list[str]:
+    def _forward(self, queries: Sequence[Query], alone: bool) -> list[str]:
         self._batch_sizes.observe(len(queries))
-        return label_batch(queries)
+        prompt, _ = queries[0]
+        return label_batch(self._catalogue.runtimes[prompt.backbone], queries, alone)

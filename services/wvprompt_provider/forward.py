@@ -6,27 +6,40 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from wvprompt.prompting.prompt import Prompt
+from wvprompt_provider.runtimes.base import Runtime
 
 # A prompt, and an image that is already fitted to it.
 Query = tuple[Prompt, NDArray[np.uint8]]
 
 
 @torch.inference_mode()
-def label_batch(queries: Sequence[Query]) -> list[str]:
+def label_batch(runtime: Runtime, queries: Sequence[Query], alone: bool = True) -> list[str]:
     """One pass for many tasks. Their prompts must share a backbone and a canvas."""
     places: dict[Prompt, list[int]] = defaultdict(list)
     for place, (prompt, _) in enumerate(queries):
         places[prompt].append(place)
     inputs = [
-        prompt.inputs(np.stack([queries[place][1] for place in own]))
+        prompt.inputs(_send([queries[place][1] for place in own], prompt.backbone.device))
         for prompt, own in places.items()
     ]
-    logits = queries[0][0].backbone(torch.cat(inputs)).split([len(part) for part in inputs])
+    logits = runtime(torch.cat(inputs), alone).split([len(part) for part in inputs])
+    best = [prompt.scores(part).argmax(1) for prompt, part in zip(places, logits, strict=True)]
 
+    # Read at one go, because each read makes the processor wait for a GPU.
+    indices = iter(torch.cat(best).tolist())
     labels = [""] * len(queries)
-    for (prompt, own), part in zip(places.items(), logits, strict=True):
-        for place, index in zip(own, prompt.scores(part).argmax(1).tolist(), strict=True):
-            labels[place] = prompt.classes[index]
+    for prompt, own in places.items():
+        for place in own:
+            labels[place] = prompt.classes[next(indices)]
     return labels
+
+
+def _send(images: list[NDArray[np.uint8]], device: torch.device) -> Tensor:
+    """As bytes, a quarter the size of floats, and from pinned memory, so that nothing waits."""
+    shape = (len(images), *images[0].shape)
+    batch = torch.empty(shape, dtype=torch.uint8, pin_memory=device.type == "cuda")
+    np.stack(images, out=batch.numpy())
+    return batch.to(device, non_blocking=True)

@@ -1,11 +1,14 @@
 """The provider's own settings."""
 
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
 from wvprompt.prompting.backbones import SHORT_NAMES
 from wvprompt.service.settings import CommaList, ServiceSettings
+
+RuntimeName = Literal["auto", "torch", "int8"]
 
 
 class Settings(ServiceSettings):
@@ -14,6 +17,8 @@ class Settings(ServiceSettings):
 
     # The only backbones that a prompt may make this provider download and load.
     backbones: CommaList = tuple(SHORT_NAMES.values())
+    # "auto" is the fastest that keeps the accuracy. "int8" gives some of that up.
+    runtime: RuntimeName = "auto"
     # Prompts beyond this much memory are dropped, least used first, and read again when asked for.
     prompt_cache_mb: int = Field(2048, ge=1)
 

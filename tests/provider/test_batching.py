@@ -1,6 +1,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from wvprompt.prompting.prompt import Prompt
 from wvprompt_provider.batching import Batcher
 from wvprompt_provider.budgets import Allowance, PixelBudget
 from wvprompt_provider.forward import label_batch
+from wvprompt_provider.runtimes.eager import Eager
 
 CLASSES = [str(index) for index in range(30)]
 
@@ -20,27 +22,32 @@ def query(prompt, seed=0):
     return prompt, np.random.default_rng(seed).integers(0, 256, (side, side, 3), np.uint8)
 
 
-def test_a_mixed_batch_gives_each_image_its_own_prompts_label():
+@pytest.fixture
+def label(backbone):
+    return partial(label_batch, Eager(backbone))
+
+
+def test_a_mixed_batch_gives_each_image_its_own_prompts_label(label):
     prompts = [
         Prompt(random_prompt(CLASSES, seed=1)),
         Prompt(random_prompt(CLASSES, seed=2, form="inset", mapping="linear")),
         Prompt(random_prompt(CLASSES, seed=3, form="fixed_patch")),
     ]
     queries = [query(prompts[place % 3], place) for place in range(10)]
-    assert label_batch(queries) == [prompt.classify(image[None])[0] for prompt, image in queries]
+    assert label(queries) == [prompt.classify(image[None])[0] for prompt, image in queries]
 
 
-def test_a_lone_query_goes_at_once_and_those_behind_it_share_passes():
+def test_a_lone_query_goes_at_once_and_those_behind_it_share_passes(label):
     small, other, large = (Prompt(random_prompt(canvas=canvas)) for canvas in (32, 32, 64))
     passes, started, proceed = [], threading.Event(), threading.Event()
 
-    def forward(queries):
+    def forward(queries, alone):
         passes.append([prompt for prompt, _ in queries])
         started.set()
         proceed.wait()
-        return label_batch(queries)
+        return label(queries)
 
-    batcher = Batcher(forward)
+    batcher = Batcher(forward, lanes=1)
     futures = batcher.submit([query(small)])
     started.wait()
     for prompt in (small, large, other, large):
@@ -51,9 +58,24 @@ def test_a_lone_query_goes_at_once_and_those_behind_it_share_passes():
     assert passes == [[small], [small, other], [large, large]]
 
 
-def test_a_failed_pass_does_not_stop_the_next():
+def test_a_lone_query_gets_every_core_and_several_are_split_between_the_lanes():
+    prompt, passes, together = Prompt(random_prompt()), [], threading.Barrier(2)
+
+    def forward(queries, alone):
+        passes.append((len(queries), alone))
+        if len(queries) > 1:
+            together.wait(60)
+        return ["cat"] * len(queries)
+
+    batcher = Batcher(forward, lanes=2)
+    for count in (1, 7, 1):
+        assert [f.result() for f in batcher.submit([query(prompt)] * count)] == ["cat"] * count
+    assert sorted(passes) == [(1, True), (1, True), (3, False), (4, False)]
+
+
+def test_a_failed_pass_does_not_stop_the_next(label):
     prompt = Prompt(random_prompt())
-    batcher = Batcher(label_batch)
+    batcher = Batcher(label, lanes=1)
     with pytest.raises(RuntimeError):
         batcher.submit([(prompt, np.zeros((32, 32, 5), np.uint8))])[0].result()
     assert batcher.submit([query(prompt)])[0].result() in ("cat", "dog")

@@ -1,0 +1,23 @@
+"""The one interface, and how the cores are shared."""
+
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+# Read at import, since `use_threads` also changes what later threads start with.
+THREADS = torch.get_num_threads()
+# Passes at once. With one, all its cores would stall whenever a request took one of them away.
+LANES = min(2, THREADS)
+
+
+class Runtime(Protocol):
+    def __call__(self, inputs: Tensor, alone: bool) -> Tensor:
+        """The backbone's logits, from any thread. A pass that is `alone` may take every core."""
+
+
+def use_threads(count: int) -> None:
+    """Set how many cores torch uses for the calling thread."""
+    # A thread's first use of torch resets its count, so that use must come first.
+    torch.get_num_threads()
+    torch.set_num_threads(count)

@@ -1,0 +1,83 @@
+"""OpenVINO in eight bits: faster, and less accurate. It needs no images from its operator."""
+
+import numpy as np
+import openvino as ov
+import torch
+from openvino import opset13 as ops
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from wvprompt.prompting.backbone import Backbone
+from wvprompt_provider.runtimes.base import Runtime
+from wvprompt_provider.runtimes.resnet import Network, convolution
+from wvprompt_provider.runtimes.vino import OpenVino
+
+# The calibration images stay within this. A stronger prompt would be clipped in every layer.
+MAX_INPUT = 5
+HEADROOM = 1.2
+_IMAGES, _SIDE, _FRAME, _NOISE = 24, 96, 13, 0.6
+
+
+class Int8:
+    def __init__(self, network: Network, backbone: Backbone, exact: Runtime) -> None:
+        quantiser = _Quantiser(network.model, _calibration_images(backbone))
+        self._quantised = OpenVino(network, backbone.dtype, quantiser.convolve)
+        self._exact, self._classes = exact, backbone.classes
+
+    def __call__(self, inputs: Tensor, alone: bool) -> Tensor:
+        strong = inputs.abs().amax((1, 2, 3)) > MAX_INPUT
+        if not strong.any():
+            return self._quantised(inputs, alone)
+        logits = inputs.new_empty(len(inputs), self._classes)
+        for rows, runtime in ((strong, self._exact), (~strong, self._quantised)):
+            if rows.any():
+                logits[rows] = runtime(inputs[rows], alone)
+        return logits
+
+
+class _Quantiser:
+    """One scale for each layer's input, and one for each of its output channels' weights."""
+
+    def __init__(self, model: nn.Module, images: Tensor) -> None:
+        self._seen: dict[nn.Module, tuple[float, Tensor]] = {}
+        self._rounded: dict[ov.Node, ov.Node] = {}
+        convs = [part for part in model.modules() if isinstance(part, nn.Conv2d)]
+        hooks = [conv.register_forward_pre_hook(self._observe) for conv in convs]
+        with torch.no_grad():
+            model(images)
+        for hook in hooks:
+            hook.remove()
+
+    def _observe(self, conv: nn.Module, given: tuple[Tensor]) -> None:
+        self._seen[conv] = float(given[0].max()), given[0].mean((0, 2, 3), keepdim=True)
+
+    @torch.no_grad()
+    def convolve(self, conv: nn.Conv2d, inputs: ov.Node) -> ov.Node:
+        largest, mean = self._seen[conv]
+        if inputs not in self._rounded:
+            limits = np.float32(0), np.float32(HEADROOM * largest)
+            self._rounded[inputs] = ops.fake_quantize(inputs, *limits, *limits, 256)
+        scale = conv.weight.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-12) / 127
+        steps = (conv.weight / scale).round()
+        # Rounded weights shift each channel's mean output. The bias takes that back.
+        lost = (conv.weight - steps * scale).sum((2, 3), keepdim=True)
+        bias = F.conv2d(mean, lost, conv.bias, groups=conv.groups)
+        stored = ops.constant(steps.to(torch.int8).numpy())
+        weight = ops.multiply(ops.convert(stored, np.float32), scale.numpy())
+        return convolution(conv, self._rounded[inputs], weight, bias)
+
+
+def _calibration_images(backbone: Backbone) -> Tensor:
+    """Parts of scikit-learn's two photographs, at many zooms and tints, in frames of noise."""
+    from sklearn.datasets import load_sample_images
+
+    random, images = np.random.default_rng(0), []
+    for photo in load_sample_images().images * (_IMAGES // 2):
+        size = int(np.exp(random.uniform(np.log(16), np.log(len(photo)))))
+        top, left = (random.integers(length - size + 1) for length in photo.shape[:2])
+        part = torch.tensor(photo[top : top + size, left : left + size, random.permutation(3)])
+        image = F.interpolate(part.permute(2, 0, 1)[None] / 255, _SIDE, mode="bilinear")
+        noise = torch.tensor(random.normal(0, random.uniform(0, _NOISE), image.shape)).float()
+        noise[..., _FRAME:-_FRAME, _FRAME:-_FRAME] = 0
+        images.append((image - backbone.mean) / backbone.std + noise)
+    return torch.cat(images)

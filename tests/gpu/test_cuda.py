@@ -1,0 +1,75 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as F
+
+from tests.factories import TINY_JOB, random_prompt
+from tests.servers import Server
+from wvprompt.audit.local import audit_function
+from wvprompt.client.provider import ProviderClient
+from wvprompt.evidence import draw_signs
+from wvprompt.images import encode_png
+from wvprompt.prompting import training
+from wvprompt.prompting.backbone import Backbone
+from wvprompt.prompting.prompt import Prompt
+from wvprompt_provider.runtimes import cuda, load_runtime
+
+
+def test_the_pixel_gradient_is_the_processors(backbone):
+    assert backbone.device.type == "cuda"
+    file, gradients = random_prompt(canvas=64), []
+    images = np.random.default_rng(0).integers(0, 256, (16, 64, 64, 3), np.uint8)
+    for model in (backbone, Backbone("rn18", torch.device("cpu"), torch.float32)):
+        prompt = Prompt(file, model)
+        prompt(images)[:, 0].sum().backward()
+        gradients.append(prompt.pixels.grad.flatten().cpu())
+    assert F.cosine_similarity(*gradients, dim=0) > 0.8
+
+
+@pytest.mark.parametrize("compile_from", [10**9, 0], ids=["eager", "compiled"])
+def test_training_lowers_the_loss_with_the_data_on_the_device(digits, monkeypatch, compile_from):
+    monkeypatch.setattr(training, "COMPILE_FROM_STEPS", compile_from)
+    recipe = TINY_JOB.model_copy(update={"mapping": "flm", "images": 6400})
+    prompt = training.blank_prompt(digits.classes, "rn18", recipe.geometry, "flm")
+    trainer = training.Trainer(prompt, digits.train, None, recipe)
+    trainer.begin()
+    rows = np.arange(256)
+    images, labels = trainer.train.images(rows), trainer.train.send(trainer.train.labels[rows])
+    before = F.cross_entropy(prompt(images), labels).item()
+    trainer.finish()
+    assert trainer.train._resident.is_cuda
+    assert F.cross_entropy(prompt(images), labels).item() < 0.9 * before
+
+
+def test_a_code_embedded_on_the_gpu_is_read_on_a_processor(protected):
+    licences = {name: draw_signs(protected.code.bits) for name in ("leaker", "other")}
+    copy = Prompt(protected.copy(licences["leaker"]), Backbone("rn18", torch.device("cpu")))
+    assert audit_function(protected.claim, licences, copy.classify).licensee == "leaker"
+
+
+def test_replayed_graphs_match_the_backbone_across_shapes_threads_and_evictions(
+    backbone, monkeypatch
+):
+    monkeypatch.setattr(cuda, "MAX_GRAPHS", 2)
+    runtime = load_runtime(backbone)
+    assert isinstance(runtime, cuda.CudaGraphs)
+    shapes = [(1, 64), (3, 64), (4, 64), (5, 96), (1, 64), (3, 64)]
+    batches = [torch.randn(count, 3, side, side, device="cuda") for count, side in shapes]
+    with ThreadPoolExecutor(2) as pool:
+        answers = list(pool.map(runtime, batches, [False] * len(batches)))
+    for inputs, logits in zip(batches, answers, strict=True):
+        expected = backbone(inputs)
+        assert (logits - expected).std() < 0.1 * expected.std()
+
+
+def test_a_provider_on_the_gpu_serves_a_copy_that_is_traced(protected, tmp_path):
+    licences = {name: draw_signs(protected.code.bits) for name in ("leaker", "other")}
+    with Server("provider", tmp_path) as server, ProviderClient(server.url, server.key) as client:
+        client.publish("digits", protected.copy(licences["leaker"]).to_bytes())
+
+        def classify(images):
+            return client.classify_many("digits", [encode_png(np.array(i)) for i in images])
+
+        assert audit_function(protected.claim, licences, classify).licensee == "leaker"
