@@ -26,10 +26,10 @@ def start_attacks(
     request: AttackRequest,
     once: Reserver,
 ) -> Job:
+    found = prompts.find_prompt(context, caller, prompt_id)
     from wvprompt.attacks.table import choose  # torch: only those who attack pay for it
 
     names = choose(request.attacks)
-    found = prompts.find_prompt(context, caller, prompt_id)
     prompt = prompts.prompt_view(found)
     if not (prompt.report and prompt.report.code):
         raise ConflictError("This prompt has no licence code to attack. Embed one first.")
