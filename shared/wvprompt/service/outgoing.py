@@ -1,5 +1,6 @@
 """Requests to addresses that users choose. This is the only module that knows ssrfguard."""
 
+import ssl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -58,7 +59,7 @@ class _Guard(httpx.BaseTransport):
         resolver: ssrfguard.Resolver | None,
     ) -> None:
         self._allowed, self._seconds, self._max_reply_bytes = allowed, seconds, max_reply_bytes
-        trust = httpx.create_ssl_context()
+        trust = _trust()
         self._direct = httpx.HTTPTransport(verify=trust)
         self._checked = SafeTransport(policy=_policy(allowed), resolver=resolver, verify=trust)
 
@@ -103,6 +104,12 @@ def _hold_to_deadline(event: str, info: dict[str, Any]) -> None:
         return read(max_bytes, min(left, timeout or left))
 
     stream.read = read_in_time
+
+
+@cache
+def _trust() -> ssl.SSLContext:
+    """Reading the root certificates is slow, and a client is made for each licence."""
+    return httpx.create_ssl_context()
 
 
 @cache
