@@ -1,0 +1,68 @@
+"""Schemathesis against each API. Its `st` command must be on the path."""
+
+import json
+import os
+import re
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+from benchmarks.fleet.processes import Fleet
+from benchmarks.fleet.workload import Workload
+from tests.suspects import Suspects
+
+
+def fuzz(folder, examples):
+    with Suspects() as suspects, Fleet(folder, folder, suspects, fenced=True) as fleet:
+        work = Workload(fleet, suspects)
+        work.audit()
+        (audit,) = work.audits.values()
+        fleet.worker.kill()  # Jobs are accepted, but a generated recipe could train for days.
+        pins = {
+            "url": suspects.add(lambda _: (404, b"", {})).url,
+            "dataset": work.dataset,
+            "job": work.prompt,
+            "claim": audit["claim"],
+            "audit": audit["id"],
+            "query": next(fleet.verifying.queries(audit["id"])).id,
+            "task": "digits",
+            "name": "digits",
+        }
+        served = fleet.serving.publish("digits", work.copy).id
+        return [
+            _fuzz(server, pins | {"prompt": prompt}, examples)
+            for server, prompt in zip(fleet.servers, (served, None, work.prompt), strict=True)
+        ]
+
+
+def _fuzz(server, pins, examples):
+    before = _statuses(server)
+    pins["own_key"] = server.http.get("/keys/me").json()["id"]
+    hooks = Path(__file__).with_name("schema_hooks.py")
+    done = subprocess.run(
+        [
+            *("st", "run", f"{server.url}/openapi.json", "--checks=not_a_server_error"),
+            *("--phases=examples,coverage,fuzzing", f"--max-examples={examples}", "--seed=0"),
+            *("--no-shrink", "--max-redirects=0", "--suppress-health-check=all", "--warnings=off"),
+            f"--header=Authorization: Bearer {server.key}",
+        ],
+        env=os.environ | {"SCHEMATHESIS_HOOKS": str(hooks), "PINS": json.dumps(pins)},
+        cwd=server.home,
+        check=False,
+    )
+    print(*server.logged_faults(), sep="\n")
+    statuses = _statuses(server) - before
+    return {
+        "service": server.service,
+        "routes": sum(map(len, server.http.get("/openapi.json").json()["paths"].values())),
+        **{f"replies_{first}xx": statuses[first] for first in "245"},
+        "faults": statuses["5"] or done.returncode,
+    }
+
+
+def _statuses(server):
+    """By their first digit, as the server itself counted them."""
+    counts, metrics = Counter(), server.http.get("/metrics").text
+    for first, count in re.findall(r'requests_total{.*status="(\d)\d\d"} (\S+)', metrics):
+        counts[first] += int(float(count))
+    return counts
