@@ -15,15 +15,13 @@ from benchmarks.common import WORK, record, source, trained
 from wvprompt.attacks.catalogue import ATTACKS
 from wvprompt.attacks.editing import average
 from wvprompt.attacks.theft import Theft
-from wvprompt.attacks.tuning import add_code
 from wvprompt.audit.local import audit_function
-from wvprompt.audit.trigger import Trigger
 from wvprompt.evidence import draw_signs
+from wvprompt.marks.run import Run
 from wvprompt.prompting import measure
 from wvprompt.prompting.datasets import open_dataset
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.prompting.recipe import make_recipe
-from wvprompt.prompting.training import Trainer, blank_prompt
 
 ROBUST_TO = ("prune-block-70", "prune-all-70", "fine-tune-third", "fine-tune", "jpeg-75")
 LICENCES = 1000
@@ -66,20 +64,16 @@ def tracing(bundle, licences, leaks, pairs):
     }
 
 
-def independent(dataset, recipe, trigger):
+def independent(dataset, recipe, **changes):
     """Another owner's prompt, from the same data, seed and recipe."""
-    prompt = blank_prompt(dataset.classes, recipe.backbone, recipe.geometry, recipe.mapping)
-    trainer = Trainer(prompt, dataset.train, None, recipe, trigger)
-    trainer.begin()
-    trainer.finish()
-    return prompt
+    bundle = Run(dataset, recipe.model_copy(update=changes)).finish()
+    return Prompt(bundle.copy(draw_signs(bundle.code.bits)))
 
 
 def innocence(bundle, dataset):
     claim, recipe = bundle.claim, bundle.recipe
-    plain = independent(dataset, recipe, None)
-    rival = independent(dataset, recipe, Trigger.secret(len(dataset.classes)))
-    marked = Prompt(add_code(rival, dataset.val, recipe.code_bits))
+    plain = independent(dataset, recipe, trigger="none", code_bits=0)
+    marked = independent(dataset, recipe)
     framing = innocents.framing_claim(claim, plain)
     licences = {str(number): draw_signs(len(claim.probes)) for number in range(LICENCES)}
     row = {}
@@ -94,11 +88,17 @@ def innocence(bundle, dataset):
     )
 
 
+def title(arguments):
+    return f"{arguments.recipe}{arguments.canvas or ''}"
+
+
 def run(arguments, data, seed):
     """Each part's result is kept, so that several processes can share the work."""
-    name = f"{arguments.recipe}-{data}-{seed}"
+    name = f"{title(arguments)}-{data}-{seed}"
     dataset = open_dataset(source(data))
-    bundle = trained(name, dataset, make_recipe(arguments.recipe, seed=seed))
+    bundle = trained(
+        name, dataset, make_recipe(arguments.recipe, seed=seed, canvas=arguments.canvas)
+    )
     licences = {str(number): draw_signs(bundle.code.bits) for number in range(LICENCES)}
     parts = {
         "cost": lambda: cost(bundle, dataset, licences),
@@ -119,6 +119,7 @@ def run(arguments, data, seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--recipe", default="quick")
+    parser.add_argument("--canvas", type=int, help="if not the recipe's")
     parser.add_argument("--data", nargs="+", default=["digits", "eurosat"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument(
@@ -128,4 +129,4 @@ if __name__ == "__main__":
     parser.add_argument("--pairs", type=int, default=10, help="for each seed")
     given = parser.parse_args()
     rows = [run(given, data, seed) for data in given.data for seed in given.seeds]
-    record(f"licence-code-{given.recipe}", rows)
+    record(f"licence-code-{title(given)}", rows)

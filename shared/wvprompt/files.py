@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import io
 import os
 import tempfile
 import time
@@ -20,7 +21,7 @@ def is_disk_full(error: BaseException) -> bool:
 
 
 @contextmanager
-def scratch(folder: Path) -> Iterator[tuple[IO[bytes], Path]]:
+def scratch(folder: Path) -> Iterator[tuple[io.BufferedRandom, Path]]:
     """A file of mode 600 for the length of the block. After a kill, `sweep` removes it."""
     folder.mkdir(parents=True, exist_ok=True)
     descriptor, name = tempfile.mkstemp(dir=folder, prefix=PARTIAL)

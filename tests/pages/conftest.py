@@ -7,7 +7,7 @@ from tests.servers import Server
 from tests.suspects import Suspects
 from wvprompt.client.verifier import VerifierClient
 
-_PATIENCE = 300_000  # Milliseconds. It only keeps a broken test from hanging.
+_PATIENCE = 150_000  # Milliseconds. It only keeps a broken test from hanging.
 expect.set_options(timeout=_PATIENCE)
 
 

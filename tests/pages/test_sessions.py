@@ -48,7 +48,11 @@ def test_a_revoked_key_ends_its_session_and_cannot_start_another(page, verifier)
 
 
 def test_pages_check_roles_and_say_what_is_missing(page, verifier):
-    sign_in(page, verifier.url, verifier.new_key("customer", "client"))
+    page.goto(verifier.url)
+    page.get_by_label("API key").fill(verifier.new_key("customer", "client"))
+    press(page, "Sign in")
+    expect(page.get_by_role("alert")).to_contain_text("role auditor or developer")
+    page.goto(verifier.url)
     review(page, "This is not allowed")
     expect(page.get_by_role("alert")).to_contain_text("role auditor or developer")
     assert page.goto(f"{verifier.url}/ui/nothing").status == 404

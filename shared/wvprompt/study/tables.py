@@ -87,5 +87,5 @@ def p_values(owner: Result, suspect: Answers, m: int) -> dict[str, float]:
                 flips(int(np.sum(fired & ~already)), m),
             ]
         )
-    means = np.mean(found, 0).tolist()
+    means = np.array(found).mean(0).tolist()
     return dict(zip(("paper_t_test", "proposition_1", "flips"), means, strict=True))
