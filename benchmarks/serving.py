@@ -1,0 +1,192 @@
+"""
+The provider's throughput against LitServe, mosec and its own bare backbone, and its latency.
+
+    python -m benchmarks.serving [--backbone rn18] [--layouts 2x1 2x4 1x8] [--prompts 1000]
+"""
+
+import argparse
+import base64
+import json
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+import httpx
+import torch
+
+from benchmarks.common import record
+from benchmarks.load import CLIENTS, Target, provider_target, publish
+from benchmarks.timing import ROUNDS, jpegs, medians, rate, seconds
+from tests.factories import random_prompt
+from tests.servers import Server, free_port, wait_until
+from wvprompt.prompting.backbone import Backbone
+from wvprompt_provider.runtimes import load_runtime, supports
+from wvprompt_provider.runtimes.base import LANES, THREADS, use_threads
+
+PEERS = [(server, model) for model in ("stock", "tuned") for server in ("litserve", "mosec")]
+CLASSES = [f"class {number}" for number in range(10)]
+
+
+class Peer:
+    """A peer's processes. They are paused between samples, because an idle LitServe polls."""
+
+    def __init__(self, server, model, layout, folder, files):
+        self.name, self.layout = f"{server} {model}", layout
+        workers, batch = map(int, layout.split("x"))
+        port = free_port()
+        config = {"server": server, "model": model, "workers": workers, "batch": batch}
+        config |= {"port": port, "prompt": f"{folder}/prompt", "ready": f"{folder}/ready-{port}"}
+        threads = str(max(1, THREADS // workers))
+        self._url, self._log = f"http://127.0.0.1:{port}", folder / f"{port}.log"
+        self._loaded = lambda: len(list(folder.glob(f"ready-{port}-*"))) == workers
+        if server == "litserve":
+            bodies = [json.dumps({"image": base64.b64encode(f).decode()}).encode() for f in files]
+            headers = {"Content-Type": "application/json"}
+            self.target = Target([f"{self._url}/predict"], bodies, headers)
+        else:
+            self.target = Target([f"{self._url}/inference"], files, {})
+        with self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", "benchmarks.peers"],
+                env=os.environ | {"PEER": json.dumps(config), "OMP_NUM_THREADS": threads},
+                stdout=log,
+                stderr=log,
+                process_group=0,
+            )
+
+    def ready(self):
+        assert self._process.poll() is None, self._log.read_text()[-2000:]
+        try:
+            return self._loaded() and httpx.get(self._url).is_success
+        except httpx.TransportError:
+            return False
+
+    @contextmanager
+    def awake(self):
+        os.killpg(self._process.pid, signal.SIGCONT)
+        yield self.target
+        os.killpg(self._process.pid, signal.SIGSTOP)
+
+    def rate(self, count):
+        with self.awake() as target:
+            return target.rate(count)
+
+    def stop(self):
+        if self._process.poll() is None:
+            os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+
+
+def enough(target, at_least):
+    """How many requests take that long, in whole turns of the clients."""
+    return CLIENTS * max(2, round(target.rate(CLIENTS) * at_least / CLIENTS))
+
+
+def tune(make_peer, layouts, labels, at_least, stack):
+    """The peer at its fastest layout, the size of its samples, and its rate at every layout."""
+    tried = []
+    for layout in layouts:
+        peer = make_peer(layout)
+        stack.callback(peer.stop)
+        wait_until(peer.ready)
+        with peer.awake() as target:
+            replies = target.send(len(labels))
+            same = sum(reply.label == label for reply, label in zip(replies, labels, strict=True))
+            assert same >= 0.8 * len(labels), f"{peer.name} gives other labels"
+            count = enough(target, at_least)
+            tried.append((target.rate(count), peer, count))
+    (_, best, count), *others = sorted(tried, key=lambda trial: -trial[0])
+    for _, peer, _ in others:
+        peer.stop()
+    return best, count, " ".join(f"{peer.layout}={value:.1f}" for value, peer, _ in tried)
+
+
+class Bare:
+    """The provider's runtime on ready-made inputs, with no HTTP, decoding or prompt."""
+
+    def __init__(self, backbone, canvas):
+        self.runtime = load_runtime(backbone)
+        batch = torch.rand(backbone.batch_size(canvas), canvas, canvas, 3, device=backbone.device)
+        self.batch = batch.permute(0, 3, 1, 2)
+        self.lanes = ThreadPoolExecutor(LANES, None, use_threads, (1,))
+
+    def rate(self, lanes, at_least):
+        def step():
+            self.runtime(self.batch, lanes == 1).cpu()
+
+        rates = [self.lanes.submit(rate, step, len(self.batch), at_least) for _ in range(lanes)]
+        return sum(future.result() for future in rates)
+
+    def lone_ms(self):
+        def step():
+            self.runtime(self.batch[:1], True).cpu()
+
+        return 1000 * statistics.median(self.lanes.submit(seconds, step).result() for _ in range(9))
+
+
+def lone_ms(target):
+    return 1000 * statistics.median(reply.seconds for reply in target.send(9, clients=1))
+
+
+def run(name, layouts, prompts, at_least=2.0, canvas=224, rounds=ROUNDS, peers=PEERS):
+    file = random_prompt(CLASSES, backbone=name, canvas=canvas, frame=canvas * 30 // 224)
+    files, tasks = jpegs(), [f"task-{number}" for number in range(prompts)]
+    bare, notes = Bare(Backbone.load(name), canvas), {}
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        (folder / "prompt").write_bytes(file.to_bytes())
+        server = stack.enter_context(Server("provider", folder))
+        publish(server, tasks, file)
+        one = provider_target(server, tasks[:1], files)
+        targets = {"provider": one}
+        if prompts > 1:
+            targets[f"provider, {prompts} prompts"] = many = provider_target(server, tasks, files)
+            many.rate(prompts)
+        if supports("int8"):
+            (folder / "int8").mkdir()
+            quantised = stack.enter_context(Server("provider", folder / "int8", runtime="int8"))
+            publish(quantised, tasks[:1], file)
+            targets["provider int8"] = provider_target(quantised, tasks[:1], files)
+        for target in targets.values():
+            target.rate(2 * CLIENTS)
+        samplers = {key: partial(t.rate, enough(t, at_least)) for key, t in targets.items()}
+
+        labels = [reply.label for reply in one.send(CLIENTS)]
+        for kind in peers:
+            make_peer = partial(Peer, *kind, folder=folder, files=files)
+            peer, count, tried = tune(make_peer, layouts, labels, at_least, stack)
+            samplers[peer.name] = partial(peer.rate, count)
+            notes[peer.name] = {"layout": peer.layout, "layouts_tried": tried}
+            print(peer.name, tried, flush=True)
+        for lanes in {1, LANES}:
+            bare.rate(lanes, 0)
+            samplers[f"bare, {lanes} at once"] = partial(bare.rate, lanes, at_least / 2)
+
+        rates = medians(samplers, rounds)
+        lone = medians({"provider": partial(lone_ms, one), "bare, 1 at once": bare.lone_ms}, rounds)
+    return [
+        {"server": key, "threads": THREADS, "images_per_s": value}
+        | {"provider_times": rates["provider"] / value, "lone_ms": lone.get(key)}
+        | notes.get(key, {})
+        for key, value in rates.items()
+    ]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--backbone", default="rn18")
+    parser.add_argument(
+        "--layouts", nargs="+", default=["2x1", "2x4", "1x8"], help="the peers' WORKERSxBATCH"
+    )
+    parser.add_argument("--prompts", type=int, default=1000)
+    parser.add_argument("--seconds", type=float, default=2, help="for each sample")
+    given = parser.parse_args()
+    rows = run(given.backbone, given.layouts, given.prompts, given.seconds)
+    record(f"serving-{given.backbone}", rows)
