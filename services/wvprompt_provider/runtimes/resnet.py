@@ -18,11 +18,11 @@ _PLAIN = (nn.Sequential, BasicBlock, Bottleneck, nn.Conv2d, nn.BatchNorm2d, nn.R
 
 def is_plain(model: Any) -> bool:
     """A ResNet or ResNeXt with no deep stem, attention, blurring or other addition."""
-    return (
-        type(model) is ResNet
-        and (type(model.conv1), type(model.maxpool)) == (nn.Conv2d, nn.MaxPool2d)
-        and all(type(part) in _PLAIN for block in _blocks(model) for part in block.modules())
-    )
+    if type(model) is not ResNet:
+        return False
+    stem: list[type] = [type(model.conv1), type(model.maxpool)]
+    parts = {type(part) for block in _blocks(model) for part in block.modules()}
+    return stem == [nn.Conv2d, nn.MaxPool2d] and parts.issubset(_PLAIN)
 
 
 def convolution(conv: nn.Conv2d, inputs: ov.Node, weight: ov.Node, bias: Tensor) -> ov.Node:
