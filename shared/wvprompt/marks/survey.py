@@ -47,7 +47,8 @@ def principal(rows: Tensor, count: int) -> Tensor:
     """Up to `count` of the main directions of `rows`, uncentred."""
     energy, mix = torch.linalg.eigh((rows @ rows.T).double())
     top = torch.nonzero(energy > 1e-6 * energy[-1]).flatten()[-count:]
-    return (mix[:, top] / energy[top].sqrt()).T.float() @ rows
+    directions: Tensor = (mix[:, top] / energy[top].sqrt()).T.float() @ rows
+    return directions
 
 
 def matched_filters(heard: Tensor, clean: Tensor) -> Tensor:
@@ -60,6 +61,6 @@ def matched_filters(heard: Tensor, clean: Tensor) -> Tensor:
     noise = torch.cat([heard / len(heard) ** 0.5, seen / max(1, len(seen)) ** 0.5]).double()
     floor = DRIFT_SHARE * noise.square().sum(0).mean() + 1e-12
     gram = noise @ noise.T + floor * torch.eye(len(noise), device=noise.device)
-    filters = (torch.linalg.solve(gram, noise)[: len(heard)]).float()
+    filters: Tensor = torch.linalg.solve(gram, noise)[: len(heard)].float()
     loudness = (filters @ unseen.T).square().mean(1, keepdim=True).sqrt()
     return filters / loudness.clamp(min=1e-12)
