@@ -13,6 +13,7 @@ from wvprompt.prompting.prompt import Prompt
 
 IMAGES_PER_BIT = 5
 DIRECTIONS_PER_BIT = 3
+MAX_GRADIENT_VALUES = 2**27  # Bounds memory, and checkpoints, on a very large prompt.
 DRIFT_SHARE = 0.03  # Of the mean energy of a logit.
 
 
@@ -26,8 +27,8 @@ class Survey:
 
 
 def survey(prompt: Prompt, feed: Feed, bits: int, progress: Progress) -> Survey:
-    rows = np.arange(min(len(feed), IMAGES_PER_BIT * bits))
     pixels = prompt.get_parameter("pixels").detach().flatten()
+    rows = np.arange(min(len(feed), IMAGES_PER_BIT * bits, MAX_GRADIENT_VALUES // len(pixels)))
     gradients, logits = pixels.new_empty(len(rows), len(pixels)), []
     for batch in prompt.batches(len(rows)):
         own = pixels.repeat(len(rows[batch]), 1).requires_grad_()
