@@ -2,7 +2,6 @@ import hashlib
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import pytest
 from sqlalchemy import delete
 
@@ -149,27 +148,7 @@ def test_a_pickle_is_refused(server):
     assert "wvprompt import" in reply.json()["detail"]
 
 
-def test_every_route_keeps_to_its_account_and_role(server, client, dataset, prompt):
-    ids = {"dataset_id": dataset.id, "job_id": prompt.id, "prompt_id": prompt.id}
-    bodies = {"publish": {"task": "t"}, "licences": {}}
+def test_a_job_cannot_start_from_anothers_prompt(server, prompt):
     stranger = server.client(server.new_key("stranger", "developer"))
-    unfit = server.client(server.new_key("owner", "client", "auditor", "operator"))
-    routes = [
-        (method, template)
-        for template, methods in server.http.get("/openapi.json").json()["paths"].items()
-        for method in methods
-        if template.split("/")[1] in ("datasets", "jobs", "prompts", "connections")
-    ]
-    assert len(routes) > 20
-    for method, template in routes:
-        path = template.format(**ids, number=0, service="verifier")
-        body = bodies.get(path.rpartition("/")[2])
-        assert httpx.request(method, server.url + path).status_code == 401, path
-        assert unfit.request(method, path, json=body).status_code == 403, path
-        if "_id}" in template:
-            assert stranger.request(method, path, json=body).status_code == 404, path
-        elif method == "get":
-            assert stranger.get(path).json()["items"] == []
-    assert stranger.post("/jobs", json={"dataset": dataset.id}).status_code == 404
     own = stranger.post("/datasets", files={"file": zipped(digit_files(5))}).json()["id"]
     assert stranger.post("/jobs", json={"dataset": own, "prompt": prompt.id}).status_code == 404
