@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from wvprompt.prompting.winograd import Winograd
+
 
 def fold_batch_norm(resnet: nn.Module) -> None:
     """In timm's ResNets a BatchNorm declared right after a convolution also runs after it."""
@@ -70,8 +72,12 @@ class _Kernel:
         self.weight, self.bias = weight.contiguous(memory_format=torch.channels_last), bias
         self.shape = ([padding] * 2, [stride] * 2, [1, 1], 1)
         self.packed: Tensor | None = None
+        suits = (weight.dtype, weight.shape[-1], padding, stride) == (torch.float32, 3, 1, 1)
+        self.winograd = Winograd(self.weight, bias) if suits else None
 
     def __call__(self, inputs: Tensor) -> Tensor:
+        if self.winograd and self.winograd.pays(inputs):
+            return self.winograd(inputs)
         inputs = inputs.contiguous(memory_format=torch.channels_last)
         if self.packed is None:
             self.packed = torch.ops.mkldnn._reorder_convolution_weight(

@@ -11,6 +11,7 @@ from wvprompt.audit.trigger import Trigger
 from wvprompt.errors import InvalidInputError
 from wvprompt.progress import Progress, Update, silent
 from wvprompt.prompting import measure
+from wvprompt.prompting.allocator import keep_freed_memory
 from wvprompt.prompting.backbone import Backbone
 from wvprompt.prompting.container import Tensors, prefixed, under
 from wvprompt.prompting.datasets import Split
@@ -73,6 +74,7 @@ class Trainer:
         rate: float = 1,
         progress: Progress = silent,
     ) -> None:
+        keep_freed_memory()
         self.prompt, self.recipe, self.trigger, self.rate = prompt, recipe, trigger, rate
         self.kind = MAPPINGS[prompt.header.mapping]
         self.train = Feed(train, prompt, progress)

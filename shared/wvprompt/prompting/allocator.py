@@ -1,0 +1,15 @@
+"""Keeps glibc from handing a step's memory back to the system, only to fault it in again."""
+
+import ctypes
+import platform
+
+# From glibc's malloc.h. 32 MiB is the most that it allows for the second.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+
+def keep_freed_memory() -> None:
+    """For the whole process, which may then hold up to 512 MiB that it is not using."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(M_TRIM_THRESHOLD, 512 * 2**20)
