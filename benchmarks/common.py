@@ -37,7 +37,8 @@ def hardware():
     else:
         info = Path("/proc/cpuinfo")
         found = info.exists() and re.search(r"model name\s*: (.*)", info.read_text())
-        name = f"{found[1] if found else platform.machine()} {os.cpu_count()} cores"
+        model = found[1] if found else platform.machine()
+        name = f"{model} {torch.backends.cpu.get_cpu_capability()} {os.cpu_count()} cores"
     return re.sub(r"\W+", "-", name.lower())
 
 
