@@ -9,6 +9,7 @@ from wvprompt.client.developer_models import UNFINISHED, Job, JobKind
 from wvprompt.errors import NotFoundError
 from wvprompt.marks.bundle import Bundle
 from wvprompt.progress import Progress, Update
+from wvprompt.prompting.allocator import return_freed_memory
 from wvprompt.prompting.promptfile import PromptFile
 from wvprompt.service import trash
 from wvprompt.service.context import Context
@@ -33,6 +34,7 @@ def _run(context: Context[Settings], job_id: str) -> Iterator[None]:
     with suppress(JobEndedError):
         progress(Update("starting", 0, 0))
         yield from KINDS[job.kind](context, job, progress)
+    return_freed_memory()
     # A cancel may have cleared the job's folder just before one more checkpoint was written.
     with context.db.write() as session:
         trash.discard(session, f"jobs/{job_id}")
