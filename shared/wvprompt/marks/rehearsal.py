@@ -15,6 +15,8 @@ from wvprompt.prompting.prompt import Prompt
 from wvprompt.prompting.promptfile import PromptFile
 
 STRENGTHS = (1.35, 1.1, 0.85)
+# A code in a mapping's weights reads clearly at 1, and its cost grows as the strength squared.
+STRENGTHS_WITH_WEIGHTS = (1.0, 0.8)
 TUNING_COST = 1.5  # Points. Under the 2 that a code may cost, as the measure is noisy.
 TUNING_P_VALUE = 1e-15
 TUNING_COPIES = 2
@@ -44,9 +46,10 @@ def tune_strength(
     with torch.no_grad():
         sample = prompt(val.images(np.arange(min(len(val), 32))))
     width = 0.1 * float(sample.std(1).mean()) + 1e-9
-    before, chosen = soft_accuracy(prompt, val, width), STRENGTHS[0]
-    for done, strength in enumerate(STRENGTHS):
-        progress(Update("tuning the code", done, len(STRENGTHS)))
+    strengths = STRENGTHS_WITH_WEIGHTS if "weight" in code.tensors else STRENGTHS
+    before, chosen = soft_accuracy(prompt, val, width), strengths[0]
+    for done, strength in enumerate(strengths):
+        progress(Update("tuning the code", done, len(strengths)))
         scaled = code.scaled(strength)
         if done and rehearse(file, scaled, claim).p_value > TUNING_P_VALUE:
             break
