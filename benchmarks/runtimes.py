@@ -28,7 +28,7 @@ from wvprompt_provider.runtimes import load_runtime, supports
 from wvprompt_provider.runtimes.base import THREADS, use_threads
 from wvprompt_provider.runtimes.eager import Eager
 
-NAMES = [name for name in ("torch", "auto", "int8") if supports(name)]
+NAMES = [name for name in ("torch", "openvino", "int8") if supports(name)]
 
 
 def onnx_runtime(backbone, inputs):

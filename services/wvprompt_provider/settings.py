@@ -8,7 +8,7 @@ from pydantic import Field
 from wvprompt.prompting.backbones import SHORT_NAMES
 from wvprompt.service.settings import CommaList, ServiceSettings
 
-RuntimeName = Literal["auto", "torch", "int8"]
+RuntimeName = Literal["auto", "torch", "openvino", "int8"]
 
 
 class Settings(ServiceSettings):

@@ -24,6 +24,10 @@ def load_runtime(backbone: Backbone, name: RuntimeName = "auto") -> Runtime:
         return Eager(backbone)
     if backbone.device.type == "cuda":
         return CudaGraphs(backbone)
+    # In fp32 on x86, the backbone's Winograd convolutions beat OpenVINO's direct ones.
+    x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    if name == "auto" and x86 and backbone.dtype == torch.float32:
+        return Eager(backbone)
 
     from wvprompt_provider.runtimes import int8, resnet, vino
 

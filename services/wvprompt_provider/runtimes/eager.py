@@ -6,14 +6,15 @@ import torch
 from torch import Tensor
 
 from wvprompt.prompting.backbone import Backbone
-from wvprompt_provider.runtimes.base import THREADS, use_threads
+from wvprompt_provider.runtimes.base import LANES, THREADS, use_threads
 
 
 class Eager:
     def __init__(self, backbone: Backbone) -> None:
         self._forward = torch.inference_mode()(backbone.__call__)
-        # Passes take turns with all the cores: changing torch's count clears its kernel cache.
-        self._thread = ThreadPoolExecutor(1, "eager", use_threads, (THREADS,))
+        # Each thread keeps its count of cores, since changing it clears torch's kernel cache.
+        self._whole = ThreadPoolExecutor(1, "eager", use_threads, (THREADS,))
+        self._shared = ThreadPoolExecutor(LANES, "eager", use_threads, (THREADS // LANES,))
 
     def __call__(self, inputs: Tensor, alone: bool) -> Tensor:
-        return self._thread.submit(self._forward, inputs).result()
+        return (self._whole if alone else self._shared).submit(self._forward, inputs).result()

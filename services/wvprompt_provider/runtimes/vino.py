@@ -1,4 +1,4 @@
-"""OpenVINO, the default for ResNets on a CPU. A whole pass runs without Python's lock."""
+"""OpenVINO, for ResNets on a CPU. A whole pass runs without Python's lock."""
 
 import openvino as ov
 import torch
