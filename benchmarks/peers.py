@@ -19,10 +19,10 @@ def load_model():
     import torch
 
     from wvprompt.prompting.backbone import pretrained
+    from wvprompt.prompting.lanes import use_threads
     from wvprompt.prompting.prompt import Prompt
     from wvprompt_provider.forward import label_batch
     from wvprompt_provider.runtimes import load_runtime
-    from wvprompt_provider.runtimes.base import use_threads
 
     prompt = Prompt.load(PEER["prompt"])
     prepare = prompt.geometry.prepare

@@ -22,10 +22,11 @@ from wvprompt.images import fit
 from wvprompt.marks.bundle import Bundle
 from wvprompt.prompting.backbone import Backbone, pretrained
 from wvprompt.prompting.datasets import open_dataset
+from wvprompt.prompting.lanes import use_threads
 from wvprompt.prompting.prompt import Prompt
 from wvprompt_provider.forward import label_batch
 from wvprompt_provider.runtimes import load_runtime, supports
-from wvprompt_provider.runtimes.base import THREADS, use_threads
+from wvprompt_provider.runtimes.base import THREADS
 from wvprompt_provider.runtimes.eager import Eager
 
 NAMES = [name for name in ("torch", "openvino", "int8") if supports(name)]

@@ -27,8 +27,9 @@ from benchmarks.timing import ROUNDS, jpegs, medians, rate, seconds
 from tests.factories import random_prompt
 from tests.servers import Server, free_port, wait_until
 from wvprompt.prompting.backbone import Backbone
+from wvprompt.prompting.lanes import use_threads
 from wvprompt_provider.runtimes import load_runtime, supports
-from wvprompt_provider.runtimes.base import LANES, THREADS, use_threads
+from wvprompt_provider.runtimes.base import LANES, THREADS
 
 PEERS = [(server, model) for model in ("stock", "tuned") for server in ("litserve", "mosec")]
 CLASSES = [f"class {number}" for number in range(10)]

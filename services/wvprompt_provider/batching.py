@@ -5,8 +5,9 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from wvprompt.prompting.lanes import use_threads
 from wvprompt_provider.forward import Query
-from wvprompt_provider.runtimes.base import LANES, use_threads
+from wvprompt_provider.runtimes.base import LANES
 
 _Waiting = tuple[Query, Future[str]]
 

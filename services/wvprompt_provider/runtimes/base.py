@@ -14,10 +14,3 @@ LANES = min(2, THREADS)
 class Runtime(Protocol):
     def __call__(self, inputs: Tensor, alone: bool) -> Tensor:
         """The backbone's logits, from any thread. A pass that is `alone` may take every core."""
-
-
-def use_threads(count: int) -> None:
-    """Set how many cores torch uses for the calling thread."""
-    # A thread's first use of torch resets its count, so that use must come first.
-    torch.get_num_threads()
-    torch.set_num_threads(count)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from wvprompt.prompting.backbone import Backbone
-from wvprompt_provider.runtimes.base import LANES, THREADS, use_threads
+from wvprompt.prompting.lanes import use_threads
+from wvprompt_provider.runtimes.base import LANES, THREADS
 
 
 class Eager:

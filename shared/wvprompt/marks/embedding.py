@@ -14,6 +14,7 @@ own bit flipped. Call its leads over the other classes in those two passes `up` 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -100,10 +101,9 @@ class Embedder:
         vectors = self._vectors()
         bits = len(learned["plus"])
         wanted, heard = torch.empty_like(learned["pixels"]), []
-        size = max(1, self.prompt.backbone.batch_size(self.prompt.geometry.canvas) // 2)
-        for start in range(0, bits, size):
-            rows = slice(start, min(start + size, bits))
-            wanted[rows], logits = self._improve_probes(rows, vectors, boost, schedule)
+        improve = partial(self._improve_probes, vectors=vectors, boost=boost, schedule=schedule)
+        for rows, (response, logits) in self.prompt.over(self.prompt.batches(bits, 2), improve):
+            wanted[rows] = response
             heard.append(logits)
             progress(Update("embedding the code", step * bits + rows.stop, self.steps * bits))
 

@@ -30,13 +30,17 @@ def survey(prompt: Prompt, feed: Feed, bits: int, progress: Progress) -> Survey:
     pixels = prompt.get_parameter("pixels").detach().flatten()
     rows = np.arange(min(len(feed), IMAGES_PER_BIT * bits, MAX_GRADIENT_VALUES // len(pixels)))
     gradients, logits = pixels.new_empty(len(rows), len(pixels)), []
-    for batch in prompt.batches(len(rows)):
+
+    def respond(batch: slice) -> Tensor:
         own = pixels.repeat(len(rows[batch]), 1).requires_grad_()
         source = prompt.backbone(prompt.inputs(feed.images(rows[batch]), own))
         top = prompt.scores(source).topk(2).values
         (gradient,) = torch.autograd.grad((top[:, 0] - top[:, 1]).sum(), own)
         gradients[batch] = F.normalize(gradient)
-        logits.append(source.detach())
+        return source.detach()
+
+    for batch, source in prompt.over(prompt.batches(len(rows)), respond):
+        logits.append(source)
         progress(Update("surveying clean images", batch.stop, len(rows)))
     source = torch.cat(logits)
     # A small prompt must keep most of its directions for the code.

@@ -28,9 +28,11 @@ class Accuracy:
 def source_logits(
     prompt: Prompt, feed: Feed, rows: Rows, change: Change | None = None
 ) -> Iterator[tuple[Rows, Tensor]]:
-    for batch in prompt.batches(len(rows)):
-        images = feed.images(rows[batch])
-        yield rows[batch], prompt.backbone(prompt.inputs(change(images) if change else images))
+    def logits(batch: Rows) -> Tensor:
+        images = feed.images(batch)
+        return prompt.backbone(prompt.inputs(change(images) if change else images))
+
+    yield from prompt.over([rows[batch] for batch in prompt.batches(len(rows))], logits)
 
 
 @torch.no_grad()

@@ -1,8 +1,8 @@
 """A prompt on its backbone, as a torch module."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
@@ -13,8 +13,11 @@ from torch.nn import functional as F
 
 from wvprompt.images import fit
 from wvprompt.prompting.backbone import Backbone
+from wvprompt.prompting.lanes import LANES, in_lanes
 from wvprompt.prompting.promptfile import PromptFile
 
+A = TypeVar("A")
+B = TypeVar("B")
 Images = NDArray[np.uint8] | Tensor
 
 
@@ -92,18 +95,32 @@ class Prompt(nn.Module):
     def forward(self, images: Images) -> Tensor:
         return self.scores(self.backbone(self.inputs(images)))
 
-    def batches(self, count: int) -> Iterator[slice]:
-        size = self.backbone.batch_size(self.geometry.canvas)
-        return (slice(start, min(start + size, count)) for start in range(0, count, size))
+    def batches(self, count: int, passes: int = 1) -> list[slice]:
+        """`count` items of `passes` images each, in batches of about the backbone's size."""
+        size = max(1, self.backbone.batch_size(self.geometry.canvas) // passes)
+        parts = -(-count // size)
+        if self.backbone.device.type == "cpu" and 2 * count > size:
+            # As many for each lane, so that neither ends up waiting.
+            parts = min(count, LANES * max(1, round(count / (LANES * size))))
+        return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+
+    def over(self, batches: Sequence[A], work: Callable[[A], B]) -> Iterator[tuple[A, B]]:
+        """Each batch with its result, in order. `work` may run in another thread."""
+        # A random patch must draw its places in order, for the seed to decide them.
+        in_turn = self.backbone.device.type != "cpu" or self.geometry.form == "random_patch"
+        each = map(work, batches) if in_turn or len(batches) < LANES else in_lanes(work, batches)
+        return zip(batches, each, strict=True)
 
     @torch.no_grad()
     def classify(self, images: NDArray[np.uint8] | Sequence[Image]) -> list[str]:
         """Labels for decoded RGB images, or for an array of those that are already fitted."""
-        labels: list[int] = []
-        for rows in self.batches(len(images)):
+
+        def best(rows: slice) -> Tensor:
             batch = images[rows]
             if not isinstance(batch, np.ndarray):
                 side, crop = self.geometry.image_side, self.geometry.crop
                 batch = np.stack([fit(image, side, crop=crop) for image in batch])
-            labels += self(batch).argmax(1).tolist()
-        return [self.classes[label] for label in labels]
+            return torch.argmax(self(batch), 1)
+
+        found = self.over(self.batches(len(images)), best)
+        return [self.classes[label] for _, labels in found for label in labels.tolist()]

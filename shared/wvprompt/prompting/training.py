@@ -204,19 +204,32 @@ class Trainer:
             weights = np.pad(weights, (0, len(poisoned)), constant_values=share)
         targets, shares = self.train.send(labels), self.train.send(weights)
 
-        self.prompt.zero_grad()
         total, pixels = images.new_zeros(()), self.prompt.get_parameter("pixels")
-        for rows in self.prompt.batches(len(images)):
-            # A prompt that learns under noise loses little to a licence code later.
-            shaken = pixels + self.recipe.noise * torch.randn_like(pixels)
-            logits = self.backbone(self.prompt.inputs(images[rows], shaken))
+        learned = [
+            p for optimiser, _ in self.optimisers for p in optimiser.param_groups[0]["params"]
+        ]
+
+        def one_pass(batch: tuple[slice, Tensor]) -> tuple[Tensor, Tensor, tuple[Tensor, ...]]:
+            rows, noise = batch
+            logits = self.backbone(self.prompt.inputs(images[rows], pixels + noise))
             errors = F.cross_entropy(self.prompt.scores(logits), targets[rows], reduction="none")
             loss = errors @ shares[rows]
-            loss.backward()
-            total += loss.detach()
+            return logits.detach(), loss.detach(), torch.autograd.grad(loss, learned)
+
+        # A prompt that learns under noise loses little to a licence code later.
+        batches = [
+            (rows, self.recipe.noise * torch.randn_like(pixels))
+            for rows in self.prompt.batches(len(images))
+        ]
+        gradients = []
+        for (rows, _), (logits, loss, gradient) in self.prompt.over(batches, one_pass):
+            total += loss
+            gradients.append(gradient)
             if self.kind.iterative:
                 unpoisoned = slice(max(0, len(clean) - rows.start))
-                self.tally.count(logits[unpoisoned].detach(), targets[rows][unpoisoned])
+                self.tally.count(logits[unpoisoned], targets[rows][unpoisoned])
+        for parameter, *parts in zip(learned, *gradients, strict=True):
+            parameter.grad = sum(parts)
         schedule = self.rate * cosine(self.step, self.steps, self.recipe.warmup_steps)
         for optimiser, rate in self.optimisers:
             optimiser.param_groups[0]["lr"] = rate * schedule
