@@ -18,9 +18,11 @@ def findings(tables: Mapping[str, Table]) -> Table:
         rows = (r for r in tables["pruning"] if r["way"] == way and 0 < r["percent"] <= most)
         return (max(moved(row, "dacc"), moved(row, "wsr")) <= 0.05 for row in rows)
 
-    def best(row: dict[str, Any]) -> bool:
-        rivals = (r for r in harmlessness if _cell(r)[:2] == _cell(row)[:2])
-        return bool(row["dacc"] >= max(rival["dacc"] for rival in rivals))
+    def flm_leads() -> Iterable[bool]:
+        for row in (r for r in harmlessness if r["mapping"] == "flm"):
+            rivals = [r for r in harmlessness if r is not row and _cell(r)[:2] == _cell(row)[:2]]
+            if rivals:
+                yield all(row["dacc"] >= rival["dacc"] for rival in rivals)
 
     claims: dict[str, Iterable[bool]] = {
         "The t-test gives pirates p > 1e-7": (
@@ -32,9 +34,7 @@ def findings(tables: Mapping[str, Table]) -> Table:
         "The watermark costs under 5 points of DAcc": (
             row["clean_dacc"] - row["dacc"] < 0.05 for row in harmlessness
         ),
-        "FLM is the most accurate mapping": (
-            best(row) for row in harmlessness if row["mapping"] == "flm"
-        ),
+        "FLM is the most accurate mapping": flm_leads(),
         "WSR stays over 82% in each epoch of fine-tuning": (row["wsr"] > 0.82 for row in tuned),
         "DAcc stays within 3 points in each epoch of fine-tuning": (
             moved(row, "dacc") <= 0.03 for row in tuned
