@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from wvprompt.study import running
+from wvprompt.study.findings import findings
 from wvprompt.study.plan import SCALES, cells
 from wvprompt.study.report import write_report
 from wvprompt.study.tables import tabulate
@@ -74,3 +75,12 @@ def test_the_paper_scale_is_the_full_study():
     assert {c.marked.recipe.backbone for c in planned if c.sweep} == {
         "resnetv2_50x1_bit.goog_in21k"
     }
+
+
+@pytest.mark.parametrize(("rivals", "expected"), [([], []), ([-0.1], [1]), ([-0.1, 0.1], [0])])
+def test_flm_is_the_best_mapping_only_against_others(study, rivals, expected):
+    tables, _ = study
+    (flm,) = tables["harmlessness"]
+    others = [flm | {"mapping": f"m{gap}", "dacc": flm["dacc"] + gap} for gap in rivals]
+    found = findings(tables | {"harmlessness": [flm, *others]})
+    assert [row["held"] for row in found if row["claim"].startswith("FLM")] == expected
