@@ -31,7 +31,8 @@ def load_model():
         use_threads(1)
 
         def classify(files):
-            return label_batch(runtime, [(prompt, prepare(file)) for file in files])
+            queries = [(prompt, prepare(file)) for file in files]
+            return label_batch(runtime, queries, alone=PEER["workers"] == 1)
     else:
         stock = pretrained(prompt.backbone.name).to(prompt.backbone.device)
 

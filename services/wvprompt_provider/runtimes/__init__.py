@@ -24,10 +24,6 @@ def load_runtime(backbone: Backbone, name: RuntimeName = "auto") -> Runtime:
         return Eager(backbone)
     if backbone.device.type == "cuda":
         return CudaGraphs(backbone)
-    # In fp32 on x86, the backbone's Winograd convolutions beat OpenVINO's direct ones.
-    x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if name == "auto" and x86 and backbone.dtype == torch.float32:
-        return Eager(backbone)
 
     from wvprompt_provider.runtimes import int8, resnet, vino
 
@@ -36,4 +32,10 @@ def load_runtime(backbone: Backbone, name: RuntimeName = "auto") -> Runtime:
         return Eager(backbone)
     network = resnet.Network(model)
     exact = vino.OpenVino(network, backbone.dtype)
+    x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    if name == "auto" and x86 and backbone.dtype == torch.float32:
+        # torch's Winograd convolutions are faster under load, but in a lone pass its threads
+        # spin whenever other work takes one of their cores.
+        loaded = Eager(backbone)
+        return lambda inputs, alone: (exact if alone else loaded)(inputs, alone)
     return int8.Int8(network, backbone, exact) if name == "int8" else exact
