@@ -7,6 +7,7 @@
 import json
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -20,7 +21,8 @@ from wvprompt.prompting.training import Trainer
 
 
 def run(data):
-    out = WORK / f"default-{data}-0.safetensors"
+    WORK.mkdir(exist_ok=True)
+    out = Path(tempfile.mkdtemp(prefix=f"default-{data}-", dir=WORK)) / "prompt.safetensors"
     started = time.monotonic()
     command = [
         Path(sys.executable).with_name("wvprompt"),

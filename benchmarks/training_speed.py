@@ -1,5 +1,5 @@
 """
-The trainer against a plain PyTorch loop, and what bf16 does to accuracy after equal steps.
+The trainer against a plain PyTorch loop, and its accuracy after equal steps in each arithmetic.
 
     python -m benchmarks.training_speed speed [--backbone rn18] [--compile]
     python -m benchmarks.training_speed accuracy [--seeds 3]
@@ -7,6 +7,7 @@ The trainer against a plain PyTorch loop, and what bf16 does to accuracy after e
 
 import argparse
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from torch.nn import functional as F
 from benchmarks.common import record, source
 from benchmarks.timing import ROUNDS, medians, rate, seconds
 from tests.factories import random_prompt
+from wvprompt.prompting import frozen
 from wvprompt.prompting.backbone import Backbone, best_device, best_dtype, pretrained
 from wvprompt.prompting.datasets import open_dataset
 from wvprompt.prompting.measure import evaluate
@@ -25,6 +27,23 @@ from wvprompt.prompting.training import Trainer, blank_prompt
 DTYPES = {"fp32": torch.float32}
 if best_dtype(best_device()) == torch.bfloat16:
     DTYPES["bf16"] = torch.bfloat16
+
+
+def unpacked(name, dtype=None):
+    """Folded and channels-last, but on torch's own convolutions."""
+    with mock.patch.object(frozen, "pack"):
+        return Backbone(name, dtype=dtype)
+
+
+def imitated_bf16(name):
+    """fp32, with each convolution's weights, values and gradients rounded as bf16 stores them."""
+    backbone = unpacked(name, torch.float32)
+    for conv in backbone._model.modules():
+        if isinstance(conv, torch.nn.Conv2d):
+            conv.bfloat16().float()
+            conv.register_forward_pre_hook(lambda _, given: given[0].bfloat16().float())
+            conv.register_forward_hook(lambda _, __, outputs: outputs.bfloat16().float())
+    return backbone
 
 
 def plain_step(trainer):
@@ -61,12 +80,12 @@ def speed(backbone, canvas=224, batch=32, at_least=1.5, rounds=ROUNDS, compiled=
     digits = open_dataset("digits").train.take(slice(0, 8 * batch))
     file = random_prompt(digits.classes, backbone=backbone, **recipe.geometry.model_dump())
 
-    def trainer(dtype):
-        return Trainer(Prompt(file, Backbone(backbone, dtype=dtype)), digits, None, recipe)
+    def trainer(model):
+        return Trainer(Prompt(file, model), digits, None, recipe)
 
-    trainers = {name: trainer(dtype) for name, dtype in DTYPES.items()}
+    trainers = {name: trainer(Backbone(backbone, dtype=dtype)) for name, dtype in DTYPES.items()}
     if compiled:
-        trainers["compiled"] = fastest = trainer(best_dtype(best_device()))
+        trainers["compiled"] = fastest = trainer(unpacked(backbone))
         fastest.backbone = torch.compile(fastest.prompt.backbone)
     steps = {"plain": plain_step(trainers["fp32"])}
     steps |= {name: partial(own_step, trainer) for name, trainer in trainers.items()}
@@ -88,7 +107,10 @@ def accuracy(seeds, canvas, images):
     """FLM, so that the pixels do all of the learning. Every prompt is tested in fp32."""
     train = open_dataset(source("eurosat")).train.take(slice(0, images))
     test = open_dataset(source("eurosat", "test")).everything
-    backbones = {name: Backbone("rn18", dtype=dtype) for name, dtype in DTYPES.items()}
+    backbones = {"plain fp32": unpacked("rn18", torch.float32)}
+    backbones |= {name: Backbone("rn18", dtype=dtype) for name, dtype in DTYPES.items()}
+    if "bf16" not in backbones:
+        backbones["imitated bf16"] = imitated_bf16("rn18")
     recipe = make_recipe(canvas=canvas, mapping="flm", images=images)
     blank = blank_prompt(train.classes, "rn18", recipe.geometry, "flm")
     Trainer(blank, train, None, recipe).fit_mapping()

@@ -1,3 +1,4 @@
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -6,16 +7,42 @@ from torch.nn import functional as F
 from wvprompt.prompting.backbone import Backbone, pretrained
 from wvprompt.prompting.winograd import Winograd
 
-SIDES = st.integers(1, 40)
+SIDES, CHANNELS, EITHER = st.integers(1, 40), st.sampled_from([16, 48]), st.booleans()
 
 
-@given(count=st.integers(1, 9), height=SIDES, width=SIDES, biased=st.booleans())
-def test_it_is_a_convolution_at_any_size(count, height, width, biased):
+def images(count, channels, height, width):
+    return torch.randn(count, height, width, channels).permute(0, 3, 1, 2)
+
+
+@given(st.integers(1, 9), CHANNELS, CHANNELS, SIDES, SIDES, EITHER, EITHER, EITHER)
+def test_it_is_a_convolution_at_any_size(count, ins, outs, height, width, biased, added, relu):
     torch.manual_seed(0)
-    inputs, weight = torch.randn(count, 5, height, width), torch.randn(7, 5, 3, 3)
-    bias = torch.randn(7) if biased else None
-    expected = F.conv2d(inputs, weight, bias, padding=1)
-    assert torch.allclose(Winograd(weight, bias)(inputs), expected, atol=1e-3)
+    inputs, weight = images(count, ins, height, width), torch.randn(outs, ins, 3, 3) / ins**0.5
+    bias = torch.randn(outs) if biased else None
+    add = images(count, outs, height, width) if added else None
+    expected = F.conv2d(inputs, weight, bias, padding=1) + (add if added else 0)
+    outputs = Winograd(weight, bias)(inputs, add, relu)
+    assert torch.allclose(outputs, expected.relu() if relu else expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "add"),
+    [
+        (images(2, 32, 8, 8), None),
+        (images(2, 16, 8, 8), images(2, 16, 8, 7)),
+        (images(2, 16, 8, 8).bfloat16(), None),
+        (images(2, 16, 8, 8).contiguous(), None),
+        (images(2, 16, 8, 8), images(1, 16, 1, 1).expand(2, 16, 8, 8)),
+    ],
+)
+def test_an_array_that_the_compiled_loops_would_overrun_is_refused(inputs, add):
+    with pytest.raises(ValueError, match=r"do not fit|contiguous fp32"):
+        Winograd(torch.ones(16, 16, 3, 3), None)(inputs, add)
+
+
+def test_channels_that_do_not_fill_a_vector_are_refused():
+    with pytest.raises(ValueError, match="multiples of 16"):
+        Winograd(torch.ones(16, 24, 3, 3), None)
 
 
 def test_a_resnet_keeps_its_logits_and_its_gradient():

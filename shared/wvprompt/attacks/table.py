@@ -22,6 +22,7 @@ from wvprompt.prompting.promptfile import PromptFile
 
 COLLUDERS = 4
 TRIGGERED_IMAGES = 200
+IMAGES_AT_ONCE = 128  # Enough for `classify` to keep its lanes busy.
 
 
 def choose(patterns: Sequence[str]) -> list[str]:
@@ -94,8 +95,8 @@ def attack_table(
 
 def _answers(pirate: Pirate, feed: Feed, rows: Rows, trigger: Trigger | None = None) -> Rows:
     labels = []
-    for batch in pirate.prompt.batches(len(rows)):
-        images = as_bytes(feed.images(rows[batch]))
+    for start in range(0, len(rows), IMAGES_AT_ONCE):
+        images = as_bytes(feed.images(rows[start : start + IMAGES_AT_ONCE]))
         images = trigger.stamp(images) if trigger else images
         labels += pirate.classify([Image.fromarray(image) for image in images])
     return np.array([pirate.prompt.classes.index(label) for label in labels], np.int64)

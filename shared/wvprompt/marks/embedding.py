@@ -29,8 +29,8 @@ from wvprompt.progress import Progress, Update
 from wvprompt.prompting.container import Tensors
 from wvprompt.prompting.descent import arrays, cosine
 from wvprompt.prompting.feed import Feed, Rows, as_bytes
-from wvprompt.prompting.frozen import SMOOTH_GRADIENTS
 from wvprompt.prompting.prompt import Prompt
+from wvprompt.prompting.relu import SMOOTH_GRADIENTS
 
 # At strength 1. The RMS of a whole code in the pixels, as a share of the prompt's own, and the
 # least that it can be. A linear mapping carries the code itself, and suffers more from noise.

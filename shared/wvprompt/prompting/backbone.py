@@ -73,13 +73,13 @@ class Backbone:
         self._model = model.to(self.device, memory_format=torch.channels_last)
         if self._rewritten:
             frozen.fold_batch_norm(model)
-            frozen.smooth_relus(model)
+            frozen.switch_relus(model)
             model.requires_grad_(False)
             for part in model.children():
                 if part is not model.fc:
                     part.to(self.dtype, memory_format=torch.channels_last)
             if self.device.type == "cpu" and torch.backends.mkldnn.is_available():
-                frozen.pack_convolutions(model)
+                frozen.pack(model)
 
     @classmethod
     def load(cls, name: str) -> Self:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 import torch
@@ -13,11 +13,9 @@ from torch.nn import functional as F
 
 from wvprompt.images import fit
 from wvprompt.prompting.backbone import Backbone
-from wvprompt.prompting.lanes import LANES, in_lanes
+from wvprompt.prompting.lanes import LANES, A, B, in_lanes
 from wvprompt.prompting.promptfile import PromptFile
 
-A = TypeVar("A")
-B = TypeVar("B")
 Images = NDArray[np.uint8] | Tensor
 
 

@@ -221,15 +221,16 @@ class Trainer:
             (rows, self.recipe.noise * torch.randn_like(pixels))
             for rows in self.prompt.batches(len(images))
         ]
-        gradients = []
-        for (rows, _), (logits, loss, gradient) in self.prompt.over(batches, one_pass):
+        sums = [torch.zeros_like(parameter) for parameter in learned]
+        for (rows, _), (logits, loss, gradients) in self.prompt.over(batches, one_pass):
             total += loss
-            gradients.append(gradient)
+            for so_far, gradient in zip(sums, gradients, strict=True):
+                so_far += gradient
             if self.kind.iterative:
                 unpoisoned = slice(max(0, len(clean) - rows.start))
                 self.tally.count(logits[unpoisoned], targets[rows][unpoisoned])
-        for parameter, *parts in zip(learned, *gradients, strict=True):
-            parameter.grad = sum(parts)
+        for parameter, gradient in zip(learned, sums, strict=True):
+            parameter.grad = gradient
         schedule = self.rate * cosine(self.step, self.steps, self.recipe.warmup_steps)
         for optimiser, rate in self.optimisers:
             optimiser.param_groups[0]["lr"] = rate * schedule
