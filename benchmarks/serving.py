@@ -28,7 +28,7 @@ from tests.factories import random_prompt
 from tests.servers import Server, free_port, wait_until
 from wvprompt.prompting.backbone import Backbone
 from wvprompt.prompting.lanes import use_threads
-from wvprompt_provider.runtimes import load_runtime, supports
+from wvprompt_provider.runtimes import load_runtime
 from wvprompt_provider.runtimes.base import LANES, THREADS
 
 PEERS = [(server, model) for model in ("stock", "tuned") for server in ("litserve", "mosec")]
@@ -150,11 +150,10 @@ def run(name, layouts, prompts, at_least=2.0, canvas=224, rounds=ROUNDS, peers=P
         if prompts > 1:
             targets[f"provider, {prompts} prompts"] = many = provider_target(server, tasks, files)
             many.rate(prompts)
-        if supports("int8"):
-            (folder / "int8").mkdir()
-            quantised = stack.enter_context(Server("provider", folder / "int8", runtime="int8"))
-            publish(quantised, tasks[:1], file)
-            targets["provider int8"] = provider_target(quantised, tasks[:1], files)
+        (folder / "torch").mkdir()
+        unrounded = stack.enter_context(Server("provider", folder / "torch", runtime="torch"))
+        publish(unrounded, tasks[:1], file)
+        targets["provider torch"] = provider_target(unrounded, tasks[:1], files)
         for target in targets.values():
             target.rate(2 * CLIENTS)
         samplers = {key: partial(t.rate, enough(t, at_least)) for key, t in targets.items()}

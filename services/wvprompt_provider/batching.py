@@ -34,8 +34,10 @@ class Batcher:
         return [future for _, future in waiting]
 
     def _dispatch(self) -> None:
+        # A busy lane gets its share too, as it may be about to finish.
+        share = math.ceil(len(self._waiting) / self._lanes)
         while self._waiting and self._busy < self._lanes:
-            if batch := self._take(math.ceil(len(self._waiting) / (self._lanes - self._busy))):
+            if batch := self._take(share):
                 alone = not self._busy and not self._waiting
                 self._busy += 1
                 self._threads.submit(self._run, batch, alone)

@@ -17,7 +17,7 @@ class Settings(ServiceSettings):
 
     # The only backbones that a prompt may make this provider download and load.
     backbones: CommaList = tuple(SHORT_NAMES.values())
-    # "auto" is the fastest that keeps the accuracy. "int8" gives some of that up.
+    # "auto" is the fastest that is known to keep the accuracy.
     runtime: RuntimeName = "auto"
     # Prompts beyond this much memory are dropped, least used first, and read again when asked for.
     prompt_cache_mb: int = Field(2048, ge=1)

@@ -5,6 +5,7 @@ import os
 import torch
 
 from wvprompt.prompting.backbone import Backbone, pretrained
+from wvprompt.prompting.backbones import SHORT_NAMES
 from wvprompt_provider.runtimes.base import Runtime
 from wvprompt_provider.runtimes.cuda import CudaGraphs
 from wvprompt_provider.runtimes.eager import Eager
@@ -12,11 +13,13 @@ from wvprompt_provider.settings import RuntimeName
 
 # Otherwise OpenVINO reports its import to Intel. Every module here that imports it runs after this.
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+# Those on which int8 has been measured to cost under half a point. See docs/performance.md.
+INT8_BY_DEFAULT = {SHORT_NAMES["rn18"], SHORT_NAMES["rn50"]}
 
 
 def supports(name: RuntimeName) -> bool:
-    """Without VNNI, sums of eight-bit products overflow."""
-    return name != "int8" or (torch.cpu._is_vnni_supported() and not torch.cuda.is_available())
+    x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return name != "int8" or (x86 and not torch.cuda.is_available())
 
 
 def load_runtime(backbone: Backbone, name: RuntimeName = "auto") -> Runtime:
@@ -32,10 +35,5 @@ def load_runtime(backbone: Backbone, name: RuntimeName = "auto") -> Runtime:
         return Eager(backbone)
     network = resnet.Network(model)
     exact = vino.OpenVino(network, backbone.dtype)
-    x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if name == "auto" and x86 and backbone.dtype == torch.float32:
-        # torch's Winograd convolutions are faster under load, but in a lone pass its threads
-        # spin whenever other work takes one of their cores.
-        loaded = Eager(backbone)
-        return lambda inputs, alone: (exact if alone else loaded)(inputs, alone)
-    return int8.Int8(network, backbone, exact) if name == "int8" else exact
+    proven = name == "auto" and supports("int8") and backbone.name in INT8_BY_DEFAULT
+    return int8.Int8(network, backbone, exact) if proven or name == "int8" else exact

@@ -1,4 +1,7 @@
-"""OpenVINO in eight bits: faster, and less accurate. It needs no images from its operator."""
+"""OpenVINO in eight bits. It needs no images from its operator."""
+
+from itertools import product
+from typing import Any
 
 import numpy as np
 import openvino as ov
@@ -9,12 +12,13 @@ from torch.nn import functional as F
 
 from wvprompt.prompting.backbone import Backbone
 from wvprompt_provider.runtimes.base import Runtime
-from wvprompt_provider.runtimes.resnet import Network, convolution
+from wvprompt_provider.runtimes.resnet import Network, convolution, unchanged
 from wvprompt_provider.runtimes.vino import OpenVino
 
 # The calibration images stay within this. A stronger prompt would be clipped in every layer.
 MAX_INPUT = 5
 HEADROOM = 1.2
+LIKENESS = 0.7  # About the correlation of neighbouring pixels in a layer.
 _IMAGES, _SIDE, _FRAME, _NOISE = 24, 96, 13, 0.6
 
 
@@ -38,10 +42,12 @@ class Int8:
 class _Quantiser:
     """One scale for each layer's input, and one for each of its output channels' weights."""
 
-    def __init__(self, model: nn.Module, images: Tensor) -> None:
+    def __init__(self, model: Any, images: Tensor) -> None:
         self._seen: dict[nn.Module, tuple[float, Tensor]] = {}
         self._rounded: dict[ov.Node, ov.Node] = {}
-        convs = [part for part in model.modules() if isinstance(part, nn.Conv2d)]
+        # The first block reads faint edges, which eight bits would flatten: four fifths of the error.
+        exact = set(model.layer1[0].modules())
+        convs = {part for part in model.modules() if isinstance(part, nn.Conv2d)} - exact
         hooks = [conv.register_forward_pre_hook(self._observe) for conv in convs]
         with torch.no_grad():
             model(images)
@@ -53,18 +59,36 @@ class _Quantiser:
 
     @torch.no_grad()
     def convolve(self, conv: nn.Conv2d, inputs: ov.Node) -> ov.Node:
+        if conv not in self._seen:
+            return unchanged(conv, inputs)
         largest, mean = self._seen[conv]
         if inputs not in self._rounded:
             limits = np.float32(0), np.float32(HEADROOM * largest)
             self._rounded[inputs] = ops.fake_quantize(inputs, *limits, *limits, 256)
-        scale = conv.weight.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-12) / 127
-        steps = (conv.weight / scale).round()
+        steps, scale = rounded(conv.weight)
         # Rounded weights shift each channel's mean output. The bias takes that back.
         lost = (conv.weight - steps * scale).sum((2, 3), keepdim=True)
         bias = F.conv2d(mean, lost, conv.bias, groups=conv.groups)
         stored = ops.constant(steps.to(torch.int8).numpy())
         weight = ops.multiply(ops.convert(stored, np.float32), scale.numpy())
         return convolution(conv, self._rounded[inputs], weight, bias)
+
+
+def rounded(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Whole steps, and the size of a step in each output channel."""
+    # Without VNNI, the products of two neighbouring channels are added in 16 bits, which hold
+    # 255 times 128. Rounding as below moves each weight by less than 1.5 steps.
+    pairs = F.pad(weight, (0, 0, 0, 0, 0, weight.shape[1] % 2)).unflatten(1, (-1, 2)).sum(2)
+    largest = torch.cat([weight, pairs], 1).abs().amax((1, 2, 3), keepdim=True)
+    scale = largest.clamp(min=1e-12) / 125
+    # Neighbouring pixels are alike, so each tap makes up for what its neighbours lost.
+    steps, lost = weight / scale, F.pad(torch.zeros_like(weight), (1, 0, 1, 0))
+    for y, x in product(*map(range, weight.shape[2:])):
+        owed = lost[..., y + 1, x] + lost[..., y, x + 1] - LIKENESS * lost[..., y, x]
+        wanted = steps[..., y, x] + LIKENESS * owed
+        steps[..., y, x] = wanted.round()
+        lost[..., y + 1, x + 1] = wanted - steps[..., y, x]
+    return steps, scale
 
 
 def _calibration_images(backbone: Backbone) -> Tensor:
@@ -79,5 +103,5 @@ def _calibration_images(backbone: Backbone) -> Tensor:
         image = F.interpolate(part.permute(2, 0, 1)[None] / 255, _SIDE, mode="bilinear")
         noise = torch.tensor(random.normal(0, random.uniform(0, _NOISE), image.shape)).float()
         noise[..., _FRAME:-_FRAME, _FRAME:-_FRAME] = 0
-        images.append((image - backbone.mean) / backbone.std + noise)
+        images.append(backbone.normalised(image) + noise)
     return torch.cat(images)

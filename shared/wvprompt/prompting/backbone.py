@@ -106,6 +106,14 @@ class Backbone:
         )
         return logits
 
+    def normalised(self, images: Tensor) -> Tensor:
+        # As whole rows, channels last: three values at a time take six times as long.
+        mean, std = (
+            each.flatten().repeat(1, images.shape[-1], 1).permute(2, 0, 1)
+            for each in (self.mean, self.std)
+        )
+        return (images - mean) / std
+
     def batch_size(self, canvas: int) -> int:
         """How many images to pass at once. On a CPU, few enough to stay in its cache."""
         return 256 if self.device.type == "cuda" else min(64, max(4, 400_000 // canvas**2))

@@ -70,12 +70,12 @@ class Prompt(nn.Module):
     def inputs(self, images: Images, pixels: Tensor | None = None) -> Tensor:
         """Equation 1. `pixels` stands in for the prompt's own, and may have a row per image."""
         canvas, frame = self.geometry.canvas, self.geometry.frame
-        normalised = (self.fitted(images) - self.backbone.mean) / self.backbone.std
+        normalised = self.backbone.normalised(self.fitted(images))
         if self.geometry.form == "inset":
             normalised = F.pad(normalised, [frame] * 4)
         pixels = self.get_parameter("pixels") if pixels is None else pixels
         pixels = pixels.reshape(-1, self.geometry.size, 3)
-        overlay = pixels.new_zeros(len(pixels), canvas**2, 3).index_copy(1, self._places, pixels)
+        overlay = pixels.new_zeros(len(pixels), canvas**2, 3).index_copy_(1, self._places, pixels)
         overlay = overlay.view(-1, canvas, canvas, 3).permute(0, 3, 1, 2)
         if self.geometry.form == "random_patch":
             overlay = overlay.roll(torch.randint(canvas - frame + 1, (2,)).tolist(), (2, 3))
