@@ -121,4 +121,5 @@ if __name__ == "__main__":
         bundle = Bundle.from_bytes(given.bundle.read_bytes())
         dataset = open_dataset(source(given.data, "test"))
         rows = accuracy(bundle, dataset.test if given.data == "digits" else dataset.everything)
-        record(f"runtime-accuracy-{given.data}-{bundle.prompt.header.mapping}", rows)
+        header = bundle.prompt.header
+        record(f"runtime-accuracy-{header.backbone}-{given.data}-{header.mapping}", rows)

@@ -38,7 +38,9 @@ class Catalogue:
 
     def __init__(self, context: Context[Settings]) -> None:
         if not supports(context.settings.runtime):
-            raise InvalidInputError("WVPROMPT_RUNTIME=int8 needs an x86 processor with AVX2, and no GPU.")
+            raise InvalidInputError(
+                "WVPROMPT_RUNTIME=int8 needs an x86 processor with AVX2, and no GPU."
+            )
         self._context = context
         self.runtimes: dict[Backbone, Runtime] = {}
         self.allowed = sorted({resolve(name) for name in context.settings.backbones})

@@ -6,6 +6,8 @@ from tests.servers import Server
 from wvprompt.client.provider import ProviderClient
 from wvprompt.images import encode_png
 from wvprompt.prompting.prompt import Prompt
+from wvprompt_provider.forward import label_batch
+from wvprompt_provider.runtimes import load_runtime
 
 
 @pytest.fixture(scope="package")
@@ -35,10 +37,11 @@ def pictures():
 
 @pytest.fixture(scope="package")
 def labelled(server, pictures):
-    """The labels that the library itself gives to `pictures` with the task "tiles"."""
+    """The labels that the default runtime gives, with no server, to `pictures` as "tiles"."""
     file = random_prompt([f"forêt {index}" for index in range(50)])
     ProviderClient(server.url, server.key).publish("tiles", file.to_bytes())
     prompt = Prompt(file)
-    labels = prompt.classify(np.stack([prompt.geometry.prepare(data) for data in pictures]))
+    queries = [(prompt, prompt.geometry.prepare(data)) for data in pictures]
+    labels = label_batch(load_runtime(prompt.backbone), queries)
     assert len(set(labels)) > 3
     return labels

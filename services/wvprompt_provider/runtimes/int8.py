@@ -40,13 +40,15 @@ class Int8:
 
 
 class _Quantiser:
-    """One scale for each layer's input, and one for each of its output channels' weights."""
+    """A range for each channel of a layer's input, and a step for each output's weights."""
 
     def __init__(self, model: Any, images: Tensor) -> None:
-        self._seen: dict[nn.Module, tuple[float, Tensor]] = {}
-        self._rounded: dict[ov.Node, ov.Node] = {}
-        # The first block reads faint edges, which eight bits would flatten: four fifths of the error.
-        exact = set(model.layer1[0].modules())
+        self._seen: dict[nn.Module, tuple[Tensor, Tensor]] = {}
+        self._bytes: dict[ov.Node, ov.Node] = {}
+        self._early = set(model.layer1.modules())
+        # The stem's output holds faint edges. Rounding it would be most of the whole error.
+        first = model.layer1[0]
+        exact = {first.conv1, *(first.downsample or ())}
         convs = {part for part in model.modules() if isinstance(part, nn.Conv2d)} - exact
         hooks = [conv.register_forward_pre_hook(self._observe) for conv in convs]
         with torch.no_grad():
@@ -55,23 +57,31 @@ class _Quantiser:
             hook.remove()
 
     def _observe(self, conv: nn.Module, given: tuple[Tensor]) -> None:
-        self._seen[conv] = float(given[0].max()), given[0].mean((0, 2, 3), keepdim=True)
+        largest = given[0].amax((0, 2, 3), keepdim=True)
+        # A later channel may answer to things that no calibration image shows, so there all
+        # channels get the widest range.
+        least = largest.max() * (0.1 if conv in self._early else 1)
+        ranges = HEADROOM * largest.clamp(min=least)
+        self._seen[conv] = ranges, given[0].mean((0, 2, 3), keepdim=True)
 
     @torch.no_grad()
     def convolve(self, conv: nn.Conv2d, inputs: ov.Node) -> ov.Node:
         if conv not in self._seen:
             return unchanged(conv, inputs)
-        largest, mean = self._seen[conv]
-        if inputs not in self._rounded:
-            limits = np.float32(0), np.float32(HEADROOM * largest)
-            self._rounded[inputs] = ops.fake_quantize(inputs, *limits, *limits, 256)
-        steps, scale = rounded(conv.weight)
+        ranges, mean = self._seen[conv]
+        if inputs not in self._bytes:
+            zero, top = np.float32(0), np.float32(255)
+            self._bytes[inputs] = ops.fake_quantize(inputs, zero, ranges.numpy(), zero, top, 256)
+        # The weights take over the size of each input channel's step.
+        units = ranges.view(conv.groups, -1, 1, 1) / 255
+        units = units.repeat_interleave(conv.out_channels // conv.groups, 0)
+        steps, scale = rounded(conv.weight * units)
         # Rounded weights shift each channel's mean output. The bias takes that back.
-        lost = (conv.weight - steps * scale).sum((2, 3), keepdim=True)
+        lost = (conv.weight - steps * scale / units).sum((2, 3), keepdim=True)
         bias = F.conv2d(mean, lost, conv.bias, groups=conv.groups)
         stored = ops.constant(steps.to(torch.int8).numpy())
         weight = ops.multiply(ops.convert(stored, np.float32), scale.numpy())
-        return convolution(conv, self._rounded[inputs], weight, bias)
+        return convolution(conv, self._bytes[inputs], weight, bias)
 
 
 def rounded(weight: Tensor) -> tuple[Tensor, Tensor]:

@@ -32,7 +32,9 @@ class OpenVino:
             self._free[lanes] = SimpleQueue()
             for _ in range(lanes):
                 share = config | {"INFERENCE_NUM_THREADS": THREADS // lanes}
-                self._free[lanes].put(core.compile_model(graph, "CPU", share).create_infer_request())
+                self._free[lanes].put(
+                    core.compile_model(graph, "CPU", share).create_infer_request()
+                )
         self._fc = network.model.fc
 
     @torch.inference_mode()
