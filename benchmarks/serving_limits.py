@@ -17,13 +17,14 @@ from tests.factories import random_prompt
 from tests.servers import Server
 
 
-def burst(server, bodies, clients):
-    """Every client sends one request, all at once."""
+def burst(server, bodies, clients, requests=None):
+    """All connect at once. Each sends one request, or goes on until `requests` are sent."""
+    requests = requests or clients
     forget_peak(server)
     before = memory_mb(server, "VmRSS")
-    replies = provider_target(server, ["task"], bodies).send(clients, clients)
+    replies = provider_target(server, ["task"], bodies).send(requests, clients)
     served, refused = ([r for r in replies if r.status == status] for status in (200, 503))
-    assert len(served) + len(refused) == clients
+    assert len(served) + len(refused) == requests
     assert all(reply.retry_after for reply in refused)
     row = {
         "clients": clients,
@@ -65,6 +66,8 @@ def run(canvas=224, crowd=1000, images=CLIENTS, prompts=10, rounds=ROUNDS):
         publish(server, ["task"], file)
         provider_target(server, ["task"], files).rate(2 * CLIENTS)
         bursts = [burst(server, [phone_photo()], CLIENTS), burst(server, files, crowd)]
+        # More clients than the provider admits, which ignore Retry-After.
+        bursts.append(burst(server, files, 256 + CLIENTS, 5 * crowd))
         return bursts, scaling(server, file, files, images, prompts, rounds)
 
 

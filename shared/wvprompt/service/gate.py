@@ -1,5 +1,6 @@
 """Who is calling, how often and with how much: all settled before a body is read."""
 
+import asyncio
 import math
 import time
 from collections.abc import Mapping
@@ -29,6 +30,7 @@ class Callers:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._known: dict[str, tuple[Caller, float]] = {}
+        self._finding: dict[str, asyncio.Task[Caller | None]] = {}
 
     async def of(self, scope: Scope) -> Caller | None:
         """Pages go by their cookie alone, and the API by its key alone."""
@@ -41,7 +43,16 @@ class Callers:
         caller, expires = self._known.get(key, (None, 0.0))
         if time.monotonic() < expires:
             return caller
-        caller = await run_in_threadpool(find_caller, self._db, key)
+        # A burst of requests with one key shares one query.
+        if key not in self._finding:
+            self._finding[key] = asyncio.create_task(self._look_up(key))
+        return await asyncio.shield(self._finding[key])
+
+    async def _look_up(self, key: str) -> Caller | None:
+        try:
+            caller = await run_in_threadpool(find_caller, self._db, key)
+        finally:
+            del self._finding[key]
         if caller:
             self._known[key] = caller, time.monotonic() + 1
         return caller
