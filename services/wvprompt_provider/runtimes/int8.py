@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from wvprompt.prompting.backbone import Backbone
 from wvprompt_provider.runtimes.base import Runtime
-from wvprompt_provider.runtimes.resnet import Network, convolution, unchanged
+from wvprompt_provider.runtimes.resnet import Arithmetic, Network, convolution
 from wvprompt_provider.runtimes.vino import OpenVino
 
 # The calibration images stay within this. A stronger prompt would be clipped in every layer.
@@ -25,7 +25,7 @@ _IMAGES, _SIDE, _FRAME, _NOISE = 24, 96, 13, 0.6
 class Int8:
     def __init__(self, network: Network, backbone: Backbone, exact: Runtime) -> None:
         quantiser = _Quantiser(network.model, _calibration_images(backbone))
-        self._quantised = OpenVino(network, backbone.dtype, quantiser.convolve)
+        self._quantised = OpenVino(network, backbone.dtype, quantiser)
         self._exact, self._classes = exact, backbone.classes
 
     def __call__(self, inputs: Tensor, alone: bool) -> Tensor:
@@ -39,16 +39,17 @@ class Int8:
         return logits
 
 
-class _Quantiser:
+class _Quantiser(Arithmetic):
     """A range for each channel of a layer's input, and a step for each output's weights."""
 
     def __init__(self, model: Any, images: Tensor) -> None:
         self._seen: dict[nn.Module, tuple[Tensor, Tensor]] = {}
         self._bytes: dict[ov.Node, ov.Node] = {}
+        self._ranges: dict[ov.Node, Tensor] = {}
         self._early = set(model.layer1.modules())
         # The stem's output holds faint edges. Rounding it would be most of the whole error.
         first = model.layer1[0]
-        exact = {first.conv1, *(first.downsample or ())}
+        exact = {model.conv1, first.conv1, *(first.downsample or ())}
         convs = {part for part in model.modules() if isinstance(part, nn.Conv2d)} - exact
         hooks = [conv.register_forward_pre_hook(self._observe) for conv in convs]
         with torch.no_grad():
@@ -67,11 +68,12 @@ class _Quantiser:
     @torch.no_grad()
     def convolve(self, conv: nn.Conv2d, inputs: ov.Node) -> ov.Node:
         if conv not in self._seen:
-            return unchanged(conv, inputs)
+            return super().convolve(conv, inputs)
         ranges, mean = self._seen[conv]
         if inputs not in self._bytes:
             zero, top = np.float32(0), np.float32(255)
             self._bytes[inputs] = ops.fake_quantize(inputs, zero, ranges.numpy(), zero, top, 256)
+            self._ranges[inputs] = ranges
         # The weights take over the size of each input channel's step.
         units = ranges.view(conv.groups, -1, 1, 1) / 255
         units = units.repeat_interleave(conv.out_channels // conv.groups, 0)
@@ -82,6 +84,12 @@ class _Quantiser:
         stored = ops.constant(steps.to(torch.int8).numpy())
         weight = ops.multiply(ops.convert(stored, np.float32), scale.numpy())
         return convolution(conv, self._bytes[inputs], weight, bias)
+
+    def carry(self, inputs: ov.Node) -> ov.Node:
+        """From the same bytes that the block reads, so that no floats pass between blocks."""
+        if inputs not in self._bytes:
+            return inputs
+        return ops.multiply(self._bytes[inputs], (self._ranges[inputs] / 255).numpy())
 
 
 def rounded(weight: Tensor) -> tuple[Tensor, Tensor]:

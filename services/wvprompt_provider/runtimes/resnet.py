@@ -1,6 +1,5 @@
 """A timm ResNet as an OpenVINO graph. Built directly, it takes a tenth of a second."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,6 @@ from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
 
 from wvprompt.prompting.frozen import fold_batch_norm
-
-Convolve = Callable[[nn.Conv2d, ov.Node], ov.Node]
 
 _PLAIN = (nn.Sequential, BasicBlock, Bottleneck, nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.Identity)
 
@@ -36,9 +33,16 @@ def convolution(conv: nn.Conv2d, inputs: ov.Node, weight: ov.Node, bias: Tensor)
     return ops.add(outputs, bias.view(1, -1, 1, 1).numpy(force=True))
 
 
-def unchanged(conv: nn.Conv2d, inputs: ov.Node) -> ov.Node:
-    assert conv.bias is not None
-    return convolution(conv, inputs, ops.constant(conv.weight.numpy(force=True)), conv.bias)
+class Arithmetic:
+    """How a graph computes. This one changes nothing."""
+
+    def convolve(self, conv: nn.Conv2d, inputs: ov.Node) -> ov.Node:
+        assert conv.bias is not None
+        return convolution(conv, inputs, ops.constant(conv.weight.numpy(force=True)), conv.bias)
+
+    def carry(self, inputs: ov.Node) -> ov.Node:
+        """A block's inputs, on a shortcut with no convolution."""
+        return inputs
 
 
 class Network:
@@ -46,10 +50,10 @@ class Network:
         fold_batch_norm(model)
         self.model = model
 
-    def graph(self, convolve: Convolve = unchanged) -> ov.Model:
+    def graph(self, arithmetic: Arithmetic) -> ov.Model:
         """From [n, side, side, 3], for any n and side, to the last feature map."""
-        images = ops.parameter([-1, -1, -1, 3], np.float32)
-        stem = unchanged(self.model.conv1, ops.transpose(images, np.array([0, 3, 1, 2])))
+        images, convolve = ops.parameter([-1, -1, -1, 3], np.float32), arithmetic.convolve
+        stem = convolve(self.model.conv1, ops.transpose(images, np.array([0, 3, 1, 2])))
         pooled = ops.max_pool(ops.relu(stem), [2, 2], [1, 1], [1, 1], [1, 1], [3, 3])
         features: Any = pooled.output(0)
         for block in _blocks(self.model):
@@ -57,7 +61,9 @@ class Network:
             branch = features
             for conv in inner:
                 branch = ops.relu(convolve(conv, branch))
-            if block.downsample is not None:
+            if block.downsample is None:
+                features = arithmetic.carry(features)
+            else:
                 (shortcut,) = _convolutions(block.downsample)
                 features = convolve(shortcut, features)
             features = ops.relu(ops.add(convolve(last, branch), features))

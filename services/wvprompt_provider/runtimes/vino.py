@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from wvprompt_provider.runtimes.base import LANES, THREADS
-from wvprompt_provider.runtimes.resnet import Convolve, Network, unchanged
+from wvprompt_provider.runtimes.resnet import Arithmetic, Network
 
 
 class OpenVino:
@@ -17,9 +17,9 @@ class OpenVino:
     """
 
     def __init__(
-        self, network: Network, dtype: torch.dtype, convolve: Convolve = unchanged
+        self, network: Network, dtype: torch.dtype, arithmetic: Arithmetic | None = None
     ) -> None:
-        core, graph = ov.Core(), network.graph(convolve)
+        core, graph = ov.Core(), network.graph(arithmetic or Arithmetic())
         config = {
             "NUM_STREAMS": 1,
             # Left to choose, it takes fp16 on ARM, which a strong prompt can overflow.
