@@ -25,7 +25,8 @@ _IMAGES, _SIDE, _FRAME, _NOISE = 24, 96, 13, 0.6
 class Int8:
     def __init__(self, network: Network, backbone: Backbone, exact: Runtime) -> None:
         quantiser = _Quantiser(network.model, _calibration_images(backbone))
-        self._quantised = OpenVino(network, backbone.dtype, quantiser)
+        # Never bf16 for the rest: every processor then does the sums whose accuracy was measured.
+        self._quantised = OpenVino(network, torch.float32, quantiser)
         self._exact, self._classes = exact, backbone.classes
 
     def __call__(self, inputs: Tensor, alone: bool) -> Tensor:
