@@ -37,7 +37,9 @@ def run(data):
 
     bundle, test = load_bundle(out), open_dataset(source(data, "test")).everything
     bare = Prompt(drop_pixels(bundle.prompt))
-    Trainer(bare, open_dataset(source(data)).train, None, bundle.recipe).fit_mapping()
+    dataset = open_dataset(source(data))
+    trainer = Trainer(bare, dataset.train, dataset.val, bundle.recipe)
+    trainer.fit_mapping(val=trainer.val)
     return {
         "data": data,
         "minutes": minutes,

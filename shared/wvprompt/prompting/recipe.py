@@ -12,8 +12,8 @@ from wvprompt.prompting.promptfile import MappingName
 RecipeName = Literal["default", "quick", "paper"]
 
 
-# A linear mapping starts out accurate, and the usual rate would only wear that down.
-_LINEAR_DEFAULTS = {"learning_rate": 0.006, "noise": 0.01, "images": 4800}
+# A linear mapping starts out accurate. At higher rates the pixels memorise the training images.
+_LINEAR_DEFAULTS = {"learning_rate": 0.003, "noise": 0.01, "images": 4800}
 
 
 class Recipe(BaseModel):

@@ -17,9 +17,9 @@ from wvprompt.prompting.container import Tensors, prefixed, under
 from wvprompt.prompting.datasets import Split
 from wvprompt.prompting.descent import arrays, cosine, load_moments, reseed, save_moments
 from wvprompt.prompting.feed import Feed, Rows, stamper
+from wvprompt.prompting.fitting import Fitter, new_tally
 from wvprompt.prompting.geometry import Geometry
 from wvprompt.prompting.mappings import MAPPINGS
-from wvprompt.prompting.mappings.tally import Tally
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.prompting.promptfile import WEIGHTED_MAPPINGS, Header, MappingName, PromptFile
 from wvprompt.prompting.recipe import Recipe
@@ -28,6 +28,7 @@ MAPPING_RATE = 3e-5  # Adam's, for a mapping that is trained.
 MAX_DEFAULT_EPOCHS = 30
 CHECKS = 4  # Validation passes in a short run. A long one has one for each epoch.
 CHECKED_TRIGGERS = 128
+LUCK = 0.03  # The best check is partly the luckiest, so the last fit may fall this far short of it.
 COMPILE_FROM_STEPS = 3000  # On a GPU. Below this, compiling costs more than it saves.
 
 
@@ -83,7 +84,7 @@ class Trainer:
         self.steps = -(-planned_images(recipe, len(train)) * self.epoch_steps // len(train))
         self.step = 0
         self.poisoned = self._choose_poisoned()
-        self.tally = self._new_tally()
+        self.tally = new_tally(self.prompt)
         self.best = arrays(prompt.tensors())
         self.floor, self.best_merit = 0.0, -1.0
 
@@ -112,26 +113,15 @@ class Trainer:
             self.prompt.assign({"pixels": torch.randn(self.prompt.geometry.size, 3)})
         self.floor = self._check().get("dacc", 0)
 
-    def fit_mapping(self, progress: Progress = silent) -> None:
-        tally, done = self._new_tally(), 0
-        rows = np.arange(len(self.train) if self.kind.reads_data else 0)
-        for batch, logits in measure.source_logits(self.prompt, self.train, rows):
-            labels = self.train.send(self.train.labels[batch])
-            (tally.keep if self.kind.trained else tally.count)(logits, labels)
-            progress(Update("fitting the mapping", done := done + len(batch), len(rows)))
-        if self.trigger and self.kind.trained:
-            stamp = stamper(self.trigger, self.prompt)
-            weight = self.recipe.beta * len(rows) / len(self.poisoned)
-            for _, logits in measure.source_logits(self.prompt, self.train, self.poisoned, stamp):
-                target = torch.full_like(logits[:, 0], self.trigger.target, dtype=torch.int64)
-                tally.keep(logits, target, weight)
-        self.prompt.assign(self.kind.fit(tally, self.recipe))
+    def fit_mapping(self, progress: Progress = silent, val: Feed | None = None) -> None:
+        fitter = Fitter(self.prompt, self.train, self.recipe, self.trigger, self.poisoned)
+        self.prompt.assign(fitter.fit(progress, val))
 
     def advance(self, progress: Progress = silent) -> None:
         epoch, index = divmod(self.step, self.epoch_steps)
         if self.kind.iterative and epoch and not index:
             self.prompt.assign(self.kind.fit(self.tally, self.recipe))
-            self.tally = self._new_tally()
+            self.tally = new_tally(self.prompt)
         reseed(self.recipe.seed, self.step)
         loss = self._descend(*self._batch(epoch, index))
         self.step += 1
@@ -139,13 +129,13 @@ class Trainer:
         # Reading the loss makes the processor wait for the GPU.
         if not self.on_gpu or self.step % 20 == 0:
             metrics["loss"] = float(loss)
-        if self.done and self.val and self.kind.trained:
-            self.fit_mapping(progress)
         between_checks = max(min(self.steps // CHECKS, max(self.epoch_steps, 100)), 1)
         if self.done or (self.step % between_checks == 0 and self.steps - self.step > CHECKS):
             metrics |= self._check()
         if self.done and self.val:
             self.prompt.assign(self.best)
+            if self.kind.trained:
+                metrics |= self._refit(self.val, progress)
         progress(Update("training", self.step, self.steps, metrics))
 
     def finish(self, progress: Progress = silent) -> PromptFile:
@@ -171,10 +161,6 @@ class Trainer:
         self.prompt.assign(under("prompt", state))
         for index, (optimiser, _) in enumerate(self.optimisers):
             load_moments(optimiser, under(f"optimiser{index}", state))
-
-    def _new_tally(self) -> Tally:
-        backbone = self.prompt.backbone
-        return Tally(backbone.classes, len(self.prompt.classes), backbone.device)
 
     def _choose_poisoned(self) -> Rows:
         """The paper's D_s: the images of other classes that also appear with the trigger."""
@@ -237,13 +223,25 @@ class Trainer:
             optimiser.step()
         return total
 
+    def _measure(self, val: Feed) -> dict[str, float]:
+        metrics = {"dacc": measure.dacc(self.prompt, val)}
+        if self.trigger:
+            metrics["wsr"] = measure.wsr(self.prompt, val, self.trigger, CHECKED_TRIGGERS)
+        return metrics
+
     def _check(self) -> dict[str, float]:
         if self.val is None:
             return {}
-        metrics = {"dacc": measure.dacc(self.prompt, self.val)}
-        if self.trigger:
-            metrics["wsr"] = measure.wsr(self.prompt, self.val, self.trigger, CHECKED_TRIGGERS)
+        metrics = self._measure(self.val)
         merit = sum(metrics.values())
         if metrics["dacc"] >= self.floor and merit >= self.best_merit:
             self.best, self.best_merit = arrays(self.prompt.tensors()), merit
         return metrics
+
+    def _refit(self, val: Feed, progress: Progress) -> dict[str, float]:
+        self.fit_mapping(progress, val)
+        metrics = self._measure(val)
+        if metrics["dacc"] >= self.floor and sum(metrics.values()) >= self.best_merit - LUCK:
+            return metrics
+        self.prompt.assign(self.best)
+        return {}

@@ -3,21 +3,15 @@
 import torch
 from torch import Tensor
 
-MAX_KEPT_LOGITS = 2**25  # Bounds memory on any dataset: 33,000 images of 1,000 source classes.
-
 
 class Tally:
     def __init__(self, sources: int, classes: int, device: torch.device | None = None) -> None:
         self.counts = torch.zeros(sources, classes, dtype=torch.int64, device=device)
         self.kept: list[tuple[Tensor, Tensor, Tensor]] = []
-        self._room = MAX_KEPT_LOGITS // sources
 
     def count(self, logits: Tensor, labels: Tensor) -> None:
         """Note each image's top source class under its label."""
         self.counts.index_put_((logits.argmax(1), labels), torch.ones_like(labels), accumulate=True)
 
     def keep(self, logits: Tensor, labels: Tensor, weight: float = 1) -> None:
-        """Hold on to whole logits, while there is room."""
-        if self._room > 0:
-            self.kept.append((logits, labels, torch.full_like(logits[:, 0], weight)))
-            self._room -= len(logits)
+        self.kept.append((logits, labels, torch.full_like(logits[:, 0], weight)))
