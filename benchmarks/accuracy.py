@@ -14,10 +14,10 @@ from pathlib import Path
 from benchmarks.common import WORK, record, source
 from wvprompt.attacks.editing import drop_pixels
 from wvprompt.licensing import load_bundle
-from wvprompt.prompting import measure
 from wvprompt.prompting.datasets import open_dataset
 from wvprompt.prompting.prompt import Prompt
-from wvprompt.prompting.training import Trainer
+from wvprompt.training import metrics
+from wvprompt.training.trainer import Trainer
 
 
 def run(data):
@@ -43,8 +43,8 @@ def run(data):
     return {
         "data": data,
         "minutes": minutes,
-        "dacc": 100 * measure.evaluate(Prompt.load(out), test).dacc,
-        "dacc_without_pixels": 100 * measure.evaluate(bare, test).dacc,
+        "dacc": 100 * metrics.evaluate(Prompt.load(out), test).dacc,
+        "dacc_without_pixels": 100 * metrics.evaluate(bare, test).dacc,
         "wsr": 100 * report["wsr"],
         "code_cost": report["code"]["cost_mean"],
         "rehearsal_p": report["code"]["p_value"],

@@ -6,8 +6,8 @@ import platform
 import re
 from pathlib import Path
 
-from wvprompt.marks.bundle import Bundle
-from wvprompt.marks.run import Run
+from wvprompt.formats.bundle import Bundle
+from wvprompt.pipeline.job import Run
 
 HERE = Path(__file__).parent
 WORK = HERE / "work"

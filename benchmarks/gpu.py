@@ -11,9 +11,9 @@ import torch
 
 from benchmarks import serving, training_speed
 from benchmarks.common import record
-from wvprompt.marks.run import Run
+from wvprompt.formats.recipe import make_recipe
+from wvprompt.pipeline.job import Run
 from wvprompt.prompting.datasets import open_dataset
-from wvprompt.prompting.recipe import make_recipe
 
 
 def whole_job(dataset, recipe):

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from wvprompt.audit.claim import Probe
 from wvprompt.audit.local import audit_function
-from wvprompt.audit.views import VIEWS
+from wvprompt.claims.claim import Probe
+from wvprompt.claims.views import VIEWS
 from wvprompt.evidence import code_p_value
 from wvprompt.images import decode, encode_png
-from wvprompt.prompting.feed import as_bytes
+from wvprompt.training.feed import as_bytes
 
 DRAWS = 1_000_000
 LEVELS = (1e-2, 1e-3, 1e-4)

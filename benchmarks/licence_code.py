@@ -16,21 +16,21 @@ from wvprompt.attacks.catalogue import ATTACKS
 from wvprompt.attacks.editing import average
 from wvprompt.attacks.theft import Theft
 from wvprompt.audit.local import audit_function
-from wvprompt.evidence import draw_signs
-from wvprompt.marks.run import Run
-from wvprompt.prompting import measure
+from wvprompt.claims.draws import draw_signs
+from wvprompt.formats.recipe import make_recipe
+from wvprompt.pipeline.job import Run
 from wvprompt.prompting.datasets import open_dataset
 from wvprompt.prompting.prompt import Prompt
-from wvprompt.prompting.recipe import make_recipe
+from wvprompt.training import metrics
 
 ROBUST_TO = ("prune-block-70", "prune-all-70", "fine-tune-third", "fine-tune", "jpeg-75")
 LICENCES = 1000
 
 
 def cost(bundle, dataset, licences):
-    before = measure.evaluate(Prompt(bundle.prompt), dataset.test).dacc
+    before = metrics.evaluate(Prompt(bundle.prompt), dataset.test).dacc
     copies = (Prompt(bundle.copy(signs)) for signs in list(licences.values())[:10])
-    costs = [100 * (before - measure.evaluate(copy, dataset.test).dacc) for copy in copies]
+    costs = [100 * (before - metrics.evaluate(copy, dataset.test).dacc) for copy in copies]
     return {"dacc": 100 * before, "cost_mean": float(np.mean(costs)), "cost_worst": max(costs)}
 
 

@@ -18,8 +18,8 @@ def load_model():
     import numpy as np
     import torch
 
-    from wvprompt.prompting.backbone import pretrained
-    from wvprompt.prompting.lanes import use_threads
+    from wvprompt.backbones.backbone import pretrained
+    from wvprompt.prompting.parallel import use_threads
     from wvprompt.prompting.prompt import Prompt
     from wvprompt_provider.forward import label_batch
     from wvprompt_provider.runtimes import load_runtime

@@ -17,12 +17,12 @@ import torch
 from benchmarks.common import record, source
 from benchmarks.timing import ROUNDS, medians, rate, seconds
 from wvprompt.audit.local import audit_function
-from wvprompt.evidence import draw_signs
+from wvprompt.backbones.backbone import Backbone, pretrained
+from wvprompt.claims.draws import draw_signs
+from wvprompt.formats.bundle import Bundle
 from wvprompt.images import fit
-from wvprompt.marks.bundle import Bundle
-from wvprompt.prompting.backbone import Backbone, pretrained
 from wvprompt.prompting.datasets import open_dataset
-from wvprompt.prompting.lanes import use_threads
+from wvprompt.prompting.parallel import use_threads
 from wvprompt.prompting.prompt import Prompt
 from wvprompt_provider.forward import label_batch
 from wvprompt_provider.runtimes import load_runtime, supports

@@ -26,8 +26,8 @@ from benchmarks.load import CLIENTS, Target, provider_target, publish
 from benchmarks.timing import ROUNDS, jpegs, medians, rate, seconds
 from tests.factories import random_prompt
 from tests.servers import Server, free_port, wait_until
-from wvprompt.prompting.backbone import Backbone
-from wvprompt.prompting.lanes import use_threads
+from wvprompt.backbones.backbone import Backbone
+from wvprompt.prompting.parallel import use_threads
 from wvprompt_provider.runtimes import load_runtime
 from wvprompt_provider.runtimes.base import LANES, THREADS
 

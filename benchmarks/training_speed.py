@@ -16,13 +16,13 @@ from torch.nn import functional as F
 from benchmarks.common import record, source
 from benchmarks.timing import ROUNDS, medians, rate, seconds
 from tests.factories import random_prompt
-from wvprompt.prompting import frozen
-from wvprompt.prompting.backbone import Backbone, best_device, best_dtype, pretrained
+from wvprompt.backbones import frozen
+from wvprompt.backbones.backbone import Backbone, best_device, best_dtype, pretrained
+from wvprompt.formats.recipe import make_recipe
 from wvprompt.prompting.datasets import open_dataset
-from wvprompt.prompting.measure import evaluate
 from wvprompt.prompting.prompt import Prompt
-from wvprompt.prompting.recipe import make_recipe
-from wvprompt.prompting.training import Trainer, blank_prompt
+from wvprompt.training.metrics import evaluate
+from wvprompt.training.trainer import Trainer, blank_prompt
 
 DTYPES = {"fp32": torch.float32}
 if best_dtype(best_device()) == torch.bfloat16:

@@ -17,7 +17,7 @@ def test_data():
 
 @pytest.fixture(scope="session")
 def backbone():
-    from wvprompt.prompting.backbone import Backbone
+    from wvprompt.backbones.backbone import Backbone
 
     return Backbone.load("rn18")
 
@@ -33,6 +33,6 @@ def digits():
 def protected(digits):
     """The bundle of a real job, as small as still proves a copy."""
     from tests.factories import TINY_JOB
-    from wvprompt.marks.run import Run
+    from wvprompt.pipeline.job import Run
 
     return Run(digits, TINY_JOB).finish()

@@ -1,9 +1,9 @@
 import numpy as np
 
-from wvprompt.prompting.backbone import Backbone
-from wvprompt.prompting.geometry import Geometry
-from wvprompt.prompting.promptfile import WEIGHTED_MAPPINGS, Header, PromptFile
-from wvprompt.prompting.recipe import make_recipe
+from wvprompt.backbones.backbone import Backbone
+from wvprompt.formats.geometry import Geometry
+from wvprompt.formats.prompt_file import WEIGHTED_MAPPINGS, Header, PromptFile
+from wvprompt.formats.recipe import make_recipe
 
 
 def random_prompt(classes=("cat", "dog"), *, seed=0, mapping="flm", backbone="rn18", **geometry):

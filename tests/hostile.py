@@ -23,11 +23,11 @@ from wvprompt import images
 from wvprompt.errors import WvpromptError
 from wvprompt.evidence.certificate import check
 from wvprompt.evidence.signing import Signer
-from wvprompt.marks.bundle import Bundle
-from wvprompt.prompting.container import pack
+from wvprompt.formats.bundle import Bundle
+from wvprompt.formats.container import pack
+from wvprompt.formats.geometry import Geometry
+from wvprompt.formats.prompt_file import Header, PromptFile
 from wvprompt.prompting.datasets import open_dataset
-from wvprompt.prompting.geometry import Geometry
-from wvprompt.prompting.promptfile import Header, PromptFile
 
 # On top of what the process holds before it reads. Each bomb needs more than this.
 CAP_MB = 48

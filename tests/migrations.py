@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from alembic.autogenerate import render_python_code
 from alembic.operations import ops
 
-from wvprompt.service import tables
-from wvprompt.service.database import MIGRATIONS
+from wvprompt.server.store import tables
+from wvprompt.server.store.database import MIGRATIONS
 
 TEMPLATE = '''"""The first schema of {subject}."""
 

@@ -16,9 +16,9 @@ from pathlib import Path
 import httpx
 import psycopg
 
-from wvprompt.client.common import KeyRequest, Role
-from wvprompt.service.context import Context
-from wvprompt.service.keys import create_key
+from wvprompt.schemas.common import KeyRequest, Role
+from wvprompt.server.store.context import Context
+from wvprompt.server.store.keys import create_key
 from wvprompt_cli.services import load_settings
 
 ROOT = Path(__file__).parent.parent

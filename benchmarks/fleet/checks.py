@@ -5,9 +5,9 @@ from sqlalchemy import update
 from benchmarks.fleet.workload import sha256
 from wvprompt.evidence.certificate import check
 from wvprompt.files import PARTIAL
-from wvprompt.marks.bundle import Bundle
-from wvprompt.service import trash
-from wvprompt.service.tables import Trash, now
+from wvprompt.formats.bundle import Bundle
+from wvprompt.server.store import trash
+from wvprompt.server.store.tables import Trash, now
 from wvprompt_verifier import claims
 
 

@@ -18,10 +18,10 @@ from tests.developer.tiny import digit_files
 from tests.servers import ROOT
 from wvprompt.errors import WvpromptError
 from wvprompt.evidence.certificate import PAYLOAD_TYPE
-from wvprompt.marks.bundle import Bundle
+from wvprompt.formats.bundle import Bundle
+from wvprompt.formats.prompt_file import PromptFile
+from wvprompt.formats.recipe import make_recipe
 from wvprompt.prompting.datasets import open_dataset
-from wvprompt.prompting.promptfile import PromptFile
-from wvprompt.prompting.recipe import make_recipe
 
 ODD = [None, True, 0, -1, 1, 2**31, 2**64, 1e308, float("nan"), "", "\0", "x" * 300, [], {}, [[]]]
 ODD += [
@@ -44,7 +44,7 @@ def refusals(folder, _):
 
 
 def fuzz(folder, count):
-    from wvprompt.marks.run import Run
+    from wvprompt.pipeline.job import Run
 
     dataset = open_dataset(write_folder(folder / "digits", digit_files()))
     bundle = Run(dataset, make_recipe(**TINY_JOB)).finish()

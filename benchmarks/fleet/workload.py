@@ -12,7 +12,7 @@ import httpx
 
 from benchmarks.fleet.processes import TINY_JOB
 from tests.archives import zipped
-from tests.claims import NAMES, Model, make_claim
+from tests.claiming import NAMES, Model, make_claim
 from tests.developer.tiny import digit_files
 from tests.servers import wait_until
 

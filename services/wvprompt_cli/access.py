@@ -38,11 +38,11 @@ def provision(
     Keys that are already there and still work are kept, and so is a connection that its owner
     changed. `peer_urls` says where the developer service finds the provider and the verifier.
     """
-    from wvprompt.client.common import KeyRequest, Role
-    from wvprompt.client.developer_models import Peer
     from wvprompt.files import replacing
-    from wvprompt.service.context import Context
-    from wvprompt.service.keys import create_key, find_caller
+    from wvprompt.schemas.common import KeyRequest, Role
+    from wvprompt.schemas.developer import Peer
+    from wvprompt.server.store.context import Context
+    from wvprompt.server.store.keys import create_key, find_caller
     from wvprompt_cli.services import load_settings
     from wvprompt_developer.connections import list_connections, save_connection
 
@@ -80,9 +80,9 @@ def provision(
 
 
 def sign_in_links(home: Path, access: Access) -> dict[str, str]:
-    from wvprompt.service.database import Database
-    from wvprompt.service.keys import find_caller
-    from wvprompt.service.web.sessions import sign_in_link
+    from wvprompt.server.store.database import Database
+    from wvprompt.server.store.keys import find_caller
+    from wvprompt.server.web.sessions import sign_in_link
     from wvprompt_cli.services import load_settings
 
     links = {}

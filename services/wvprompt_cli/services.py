@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:
-    from wvprompt.service.settings import ServiceSettings
+    from wvprompt.server.settings import ServiceSettings
 
 
 class Service(StrEnum):
@@ -28,7 +28,7 @@ def load_settings(service: str, **overrides: Any) -> "ServiceSettings":
 
 
 def serve(service: str, **overrides: Any) -> NoReturn:
-    from wvprompt.service.process import run_server
+    from wvprompt.server.process import run_server
 
     settings = load_settings(service, **overrides)
     run_server(settings, import_module(f"wvprompt_{service}.app").create_app)
@@ -36,8 +36,8 @@ def serve(service: str, **overrides: Any) -> NoReturn:
 
 def work(service: str, **overrides: Any) -> NoReturn:
     from wvprompt.errors import InvalidInputError
-    from wvprompt.service.jobs import working
-    from wvprompt.service.process import run_worker
+    from wvprompt.server.jobs.runner import working
+    from wvprompt.server.process import run_worker
 
     if service == Service.PROVIDER:
         raise InvalidInputError("The provider has no jobs. Add to it with `wvprompt serve`.")

@@ -2,10 +2,10 @@
 
 from fastapi import FastAPI
 
-from wvprompt.service.app import build_app
-from wvprompt.service.context import Context
-from wvprompt.service.jobs import working
-from wvprompt.service.web.site import add_pages
+from wvprompt.server.http.app import build_app
+from wvprompt.server.jobs.runner import working
+from wvprompt.server.store.context import Context
+from wvprompt.server.web.site import add_pages
 from wvprompt_developer import pages
 from wvprompt_developer.routes import connections, datasets, jobs, prompts
 from wvprompt_developer.settings import Settings

@@ -6,12 +6,12 @@ from dataclasses import replace
 from sqlalchemy import select
 
 from wvprompt.attacks.row import Row
-from wvprompt.client.developer_models import UNFINISHED, AttackRequest, Job, JobProgress
 from wvprompt.errors import ConflictError, InvalidInputError
 from wvprompt.progress import Progress, Update
-from wvprompt.service.context import Context
-from wvprompt.service.idempotency import Reserver
-from wvprompt.service.keys import Caller
+from wvprompt.schemas.developer import UNFINISHED, AttackRequest, Job, JobProgress
+from wvprompt.server.http.idempotency import Reserver
+from wvprompt.server.store.context import Context
+from wvprompt.server.store.keys import Caller
 from wvprompt_developer import datasets, prompts
 from wvprompt_developer.jobs import check_backbone, check_classes, end, job_view
 from wvprompt_developer.reporting import JobEndedError

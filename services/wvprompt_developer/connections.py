@@ -8,8 +8,6 @@ from pydantic import BaseModel
 from sqlalchemy import delete, select
 
 from wvprompt.client.base import BaseClient
-from wvprompt.client.common import Page, Role
-from wvprompt.client.developer_models import Connection, ConnectionRequest, Peer
 from wvprompt.errors import (
     BlockedError,
     ConflictError,
@@ -19,9 +17,11 @@ from wvprompt.errors import (
     UnauthorizedError,
     WvpromptError,
 )
-from wvprompt.service.context import Context
-from wvprompt.service.keys import Caller
-from wvprompt.service.outgoing import guarded_client
+from wvprompt.schemas.common import Page, Role
+from wvprompt.schemas.developer import Connection, ConnectionRequest, Peer
+from wvprompt.server.http.outgoing import guarded_client
+from wvprompt.server.store.context import Context
+from wvprompt.server.store.keys import Caller
 from wvprompt_developer.settings import Settings
 from wvprompt_developer.tables import ConnectionRow
 

@@ -13,23 +13,18 @@ import numpy as np
 from sqlalchemy import select
 
 from wvprompt import images
-from wvprompt.client.common import Page
-from wvprompt.client.developer_models import (
-    UNFINISHED,
-    BrokenImage,
-    DatasetClass,
-    DatasetContents,
-    DatasetInfo,
-)
 from wvprompt.errors import ConflictError, NotFoundError
 from wvprompt.files import scratch
 from wvprompt.progress import Progress
 from wvprompt.prompting.datasets import Dataset, open_dataset
-from wvprompt.service import trash
-from wvprompt.service.context import Context
-from wvprompt.service.idempotency import Reserver
-from wvprompt.service.keys import Caller
-from wvprompt.service.paging import Paging, paginate
+from wvprompt.schemas.common import Page
+from wvprompt.schemas.datasets import BrokenImage, DatasetClass, DatasetContents, DatasetInfo
+from wvprompt.schemas.developer import UNFINISHED
+from wvprompt.server.http.idempotency import Reserver
+from wvprompt.server.store import trash
+from wvprompt.server.store.context import Context
+from wvprompt.server.store.keys import Caller
+from wvprompt.server.store.paging import Paging, paginate
 from wvprompt_developer.settings import Settings
 from wvprompt_developer.tables import DatasetRow, JobRow, SampleRow, owned
 

@@ -5,10 +5,14 @@ from collections.abc import Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from wvprompt.client.common import Page
-from wvprompt.client.developer_models import (
+from wvprompt.errors import ConflictError, InvalidInputError
+from wvprompt.formats.backbone_names import resolve
+from wvprompt.formats.recipe import Recipe, make_recipe
+from wvprompt.prompting.datasets.dataset import some
+from wvprompt.schemas.common import Page
+from wvprompt.schemas.datasets import DatasetInfo
+from wvprompt.schemas.developer import (
     UNFINISHED,
-    DatasetInfo,
     History,
     Job,
     JobProgress,
@@ -16,16 +20,12 @@ from wvprompt.client.developer_models import (
     JobStatus,
     PromptInfo,
 )
-from wvprompt.errors import ConflictError, InvalidInputError
-from wvprompt.prompting.backbones import resolve
-from wvprompt.prompting.datasets.dataset import some
-from wvprompt.prompting.recipe import Recipe, make_recipe
-from wvprompt.service import trash
-from wvprompt.service.context import Context
-from wvprompt.service.idempotency import Reserver
-from wvprompt.service.keys import Caller
-from wvprompt.service.paging import Paging, paginate
-from wvprompt.service.tables import now
+from wvprompt.server.http.idempotency import Reserver
+from wvprompt.server.store import trash
+from wvprompt.server.store.context import Context
+from wvprompt.server.store.keys import Caller
+from wvprompt.server.store.paging import Paging, paginate
+from wvprompt.server.store.tables import now
 from wvprompt_developer.datasets import dataset_view
 from wvprompt_developer.prompts import prompt_view
 from wvprompt_developer.settings import Settings

@@ -5,17 +5,17 @@ from contextlib import suppress
 
 from sqlalchemy import Select, select
 
-from wvprompt.client.common import Page
-from wvprompt.client.developer_models import LicenceInfo, PromptInfo, Publication, PublishRequest
 from wvprompt.client.provider import ProviderClient
 from wvprompt.client.verifier import VerifierClient
-from wvprompt.client.verifier_models import Licence
 from wvprompt.errors import ConflictError, WvpromptError
-from wvprompt.marks.bundle import Bundle
-from wvprompt.service.context import Context
-from wvprompt.service.idempotency import Reserver
-from wvprompt.service.keys import Caller
-from wvprompt.service.paging import Paging, paginate
+from wvprompt.formats.bundle import Bundle
+from wvprompt.schemas.common import Page
+from wvprompt.schemas.developer import LicenceInfo, PromptInfo, Publication, PublishRequest
+from wvprompt.schemas.verifier import Licence
+from wvprompt.server.http.idempotency import Reserver
+from wvprompt.server.store.context import Context
+from wvprompt.server.store.keys import Caller
+from wvprompt.server.store.paging import Paging, paginate
 from wvprompt_developer.connections import calling
 from wvprompt_developer.prompts import find_prompt, load_bundle, prompt_view
 from wvprompt_developer.settings import Settings

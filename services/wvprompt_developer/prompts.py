@@ -6,17 +6,17 @@ import secrets
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from wvprompt.client.common import Page
-from wvprompt.client.developer_models import UNFINISHED, PromptFacts, PromptInfo
 from wvprompt.errors import ConflictError
+from wvprompt.formats.bundle import Bundle
+from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.images import encode_png
-from wvprompt.marks.bundle import Bundle
-from wvprompt.prompting.promptfile import PromptFile
-from wvprompt.service import trash
-from wvprompt.service.context import Context
-from wvprompt.service.idempotency import Reserver
-from wvprompt.service.keys import Caller
-from wvprompt.service.paging import Paging, paginate
+from wvprompt.schemas.common import Page
+from wvprompt.schemas.developer import UNFINISHED, PromptFacts, PromptInfo
+from wvprompt.server.http.idempotency import Reserver
+from wvprompt.server.store import trash
+from wvprompt.server.store.context import Context
+from wvprompt.server.store.keys import Caller
+from wvprompt.server.store.paging import Paging, paginate
 from wvprompt_developer.settings import Settings
 from wvprompt_developer.tables import JobRow, PromptRow, owned
 

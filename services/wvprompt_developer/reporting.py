@@ -3,9 +3,9 @@
 import math
 import time
 
-from wvprompt.client.developer_models import UNFINISHED
 from wvprompt.progress import Update
-from wvprompt.service.database import Database
+from wvprompt.schemas.developer import UNFINISHED
+from wvprompt.server.store.database import Database
 from wvprompt_developer.tables import JobRow
 
 WRITE_SECONDS = 0.5

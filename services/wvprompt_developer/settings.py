@@ -2,8 +2,8 @@ from pathlib import Path
 
 from pydantic import Field
 
-from wvprompt.prompting.backbones import SHORT_NAMES
-from wvprompt.service.settings import CommaList, ServiceSettings
+from wvprompt.formats.backbone_names import SHORT_NAMES
+from wvprompt.server.settings import CommaList, ServiceSettings
 
 
 class Settings(ServiceSettings):

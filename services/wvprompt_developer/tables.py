@@ -7,8 +7,8 @@ from sqlalchemy import JSON, ForeignKey, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 from wvprompt.errors import NotFoundError
-from wvprompt.service.keys import Caller
-from wvprompt.service.tables import TYPES, Created, Id, Owner
+from wvprompt.server.store.keys import Caller
+from wvprompt.server.store.tables import TYPES, Created, Id, Owner
 
 
 class Table(DeclarativeBase):

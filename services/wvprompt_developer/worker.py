@@ -5,15 +5,15 @@ from contextlib import suppress
 
 from sqlalchemy import select
 
-from wvprompt.client.developer_models import UNFINISHED, Job, JobKind
+from wvprompt.allocator import return_freed_memory
 from wvprompt.errors import NotFoundError
-from wvprompt.marks.bundle import Bundle
+from wvprompt.formats.bundle import Bundle
+from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.progress import Progress, Update
-from wvprompt.prompting.allocator import return_freed_memory
-from wvprompt.prompting.promptfile import PromptFile
-from wvprompt.service import trash
-from wvprompt.service.context import Context
-from wvprompt.service.jobs import Jobs
+from wvprompt.schemas.developer import UNFINISHED, Job, JobKind
+from wvprompt.server.jobs.runner import Jobs
+from wvprompt.server.store import trash
+from wvprompt.server.store.context import Context
 from wvprompt_developer import attacks, datasets, licences, prompts
 from wvprompt_developer.jobs import end, job_view
 from wvprompt_developer.reporting import JobEndedError, Reporter
@@ -51,7 +51,7 @@ def _fail(context: Context[Settings], job_id: str, message: str) -> None:
 
 
 def _make_prompt(context: Context[Settings], job: Job, progress: Progress) -> Iterator[None]:
-    from wvprompt.marks.run import Run  # torch: only a process that gets a job pays for it
+    from wvprompt.pipeline.job import Run  # torch: only a process that gets a job pays for it
 
     key, checkpoint = f"jobs/{job.id}/checkpoint", None
     with suppress(NotFoundError):

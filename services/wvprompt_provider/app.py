@@ -2,11 +2,11 @@
 
 from fastapi import FastAPI
 
+from wvprompt.formats.prompt_file import MAX_BYTES
 from wvprompt.images import MAX_IMAGE_BYTES
-from wvprompt.prompting.promptfile import MAX_BYTES
-from wvprompt.service.app import build_app
-from wvprompt.service.context import Context
-from wvprompt.service.web.site import add_pages
+from wvprompt.server.http.app import build_app
+from wvprompt.server.store.context import Context
+from wvprompt.server.web.site import add_pages
 from wvprompt_provider import pages
 from wvprompt_provider.budgets import Allowance
 from wvprompt_provider.catalogue import Catalogue

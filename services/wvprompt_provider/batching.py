@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from wvprompt.prompting.lanes import use_threads
+from wvprompt.prompting.parallel import use_threads
 from wvprompt_provider.forward import Query
 from wvprompt_provider.runtimes.base import LANES
 

@@ -9,12 +9,12 @@ from contextlib import contextmanager
 
 from sqlalchemy import select
 
+from wvprompt.backbones.backbone import Backbone
 from wvprompt.errors import InvalidInputError, NotFoundError, UnavailableError, WvpromptError
-from wvprompt.prompting.backbone import Backbone
-from wvprompt.prompting.backbones import resolve
+from wvprompt.formats.backbone_names import resolve
+from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.prompting.prompt import Prompt
-from wvprompt.prompting.promptfile import PromptFile
-from wvprompt.service.context import Context
+from wvprompt.server.store.context import Context
 from wvprompt_provider.runtimes import load_runtime, supports
 from wvprompt_provider.runtimes.base import Runtime
 from wvprompt_provider.settings import Settings

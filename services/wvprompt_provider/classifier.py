@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, Gauge, Histogram
 
 from wvprompt import images
 from wvprompt.errors import InvalidInputError, TooLargeError, WvpromptError
-from wvprompt.prompting.geometry import Geometry
+from wvprompt.formats.geometry import Geometry
 from wvprompt_provider.batching import Batcher
 from wvprompt_provider.budgets import Allowance, PixelBudget
 from wvprompt_provider.catalogue import Catalogue

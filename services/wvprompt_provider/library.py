@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session, contains_eager, joinedload
 
-from wvprompt.client.common import Page
-from wvprompt.client.provider import PromptVersion, Task
 from wvprompt.errors import ConflictError, ForbiddenError, NotFoundError
-from wvprompt.prompting.promptfile import PromptFile
-from wvprompt.service import trash
-from wvprompt.service.context import Context
-from wvprompt.service.keys import Caller
-from wvprompt.service.paging import Paging, paginate
+from wvprompt.formats.prompt_file import PromptFile
+from wvprompt.schemas.common import Page
+from wvprompt.schemas.provider import PromptVersion, Task
+from wvprompt.server.store import trash
+from wvprompt.server.store.context import Context
+from wvprompt.server.store.keys import Caller
+from wvprompt.server.store.paging import Paging, paginate
 from wvprompt_provider.catalogue import Catalogue, no_such_task, storage_key
 from wvprompt_provider.settings import Settings
 from wvprompt_provider.tables import PromptRow, TaskRow

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from wvprompt.client.common import Role
-from wvprompt.service.access import Allow
-from wvprompt.service.keys import Caller
+from wvprompt.schemas.common import Role
+from wvprompt.server.http.access import Allow
+from wvprompt.server.store.keys import Caller
 from wvprompt_provider.budgets import Allowance
 from wvprompt_provider.catalogue import Catalogue
 from wvprompt_provider.classifier import Classifier

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from wvprompt.prompting.backbones import SHORT_NAMES
-from wvprompt.service.settings import CommaList, ServiceSettings
+from wvprompt.formats.backbone_names import SHORT_NAMES
+from wvprompt.server.settings import CommaList, ServiceSettings
 
 RuntimeName = Literal["auto", "torch", "openvino", "int8"]
 

@@ -3,7 +3,7 @@
 from sqlalchemy import ForeignKey, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from wvprompt.service.tables import TYPES, Created, Id, Owner
+from wvprompt.server.store.tables import TYPES, Created, Id, Owner
 
 
 class Table(DeclarativeBase):

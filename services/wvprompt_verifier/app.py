@@ -2,11 +2,11 @@
 
 from fastapi import FastAPI
 
-from wvprompt.audit.claim import MAX_BYTES
-from wvprompt.service.app import build_app
-from wvprompt.service.context import Context
-from wvprompt.service.jobs import Jobs, working
-from wvprompt.service.web.site import add_pages
+from wvprompt.claims.claim import MAX_BYTES
+from wvprompt.server.http.app import build_app
+from wvprompt.server.jobs.runner import Jobs, working
+from wvprompt.server.store.context import Context
+from wvprompt.server.web.site import add_pages
 from wvprompt_verifier import job, pages
 from wvprompt_verifier.context import signer
 from wvprompt_verifier.routes import audits, claims

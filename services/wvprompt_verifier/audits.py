@@ -5,15 +5,15 @@ import secrets
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
-from wvprompt.audit.plan import Query, render
 from wvprompt.audit.rounds import view_of
-from wvprompt.client.common import Page
-from wvprompt.client.verifier_models import Audit, Limits, StoredQuery, VerifyRequest
+from wvprompt.claims.plan import Query, render
 from wvprompt.errors import ConflictError, ForbiddenError, NotFoundError
 from wvprompt.images import encode_png
-from wvprompt.service.keys import Caller
-from wvprompt.service.outgoing import check_destination
-from wvprompt.service.paging import Paging, paginate
+from wvprompt.schemas.common import Page
+from wvprompt.schemas.verifier import Audit, Limits, StoredQuery, VerifyRequest
+from wvprompt.server.http.outgoing import check_destination
+from wvprompt.server.store.keys import Caller
+from wvprompt.server.store.paging import Paging, paginate
 from wvprompt_verifier import claims, grants
 from wvprompt_verifier.context import Verifier
 from wvprompt_verifier.tables import AnswerRow, AuditRow, ClaimRow

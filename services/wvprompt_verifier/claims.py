@@ -7,14 +7,14 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from wvprompt import images
-from wvprompt.audit.claim import Claim
-from wvprompt.client.common import Page
-from wvprompt.client.verifier_models import ClaimInfo
+from wvprompt.claims.claim import Claim
 from wvprompt.errors import ForbiddenError, InvalidInputError, NotFoundError
 from wvprompt.evidence import timestamps
-from wvprompt.service import trash
-from wvprompt.service.keys import Caller
-from wvprompt.service.paging import Paging, paginate
+from wvprompt.schemas.common import Page
+from wvprompt.schemas.verifier import ClaimInfo
+from wvprompt.server.store import trash
+from wvprompt.server.store.keys import Caller
+from wvprompt.server.store.paging import Paging, paginate
 from wvprompt_verifier.context import Verifier
 from wvprompt_verifier.tables import ClaimRow, GrantRow
 

@@ -1,7 +1,7 @@
 """What the verifier's functions take as their first argument, and its signing key."""
 
 from wvprompt.evidence.signing import Signer, new_private_key
-from wvprompt.service.context import Context
+from wvprompt.server.store.context import Context
 from wvprompt_verifier.settings import Settings
 
 Verifier = Context[Settings]

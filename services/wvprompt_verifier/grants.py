@@ -4,12 +4,12 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from wvprompt.audit.urls import is_approved, without_credentials
-from wvprompt.client.common import Page
-from wvprompt.client.verifier_models import Grant, GrantRequest
 from wvprompt.errors import NotFoundError
-from wvprompt.service.keys import Caller
-from wvprompt.service.paging import Paging, paginate
-from wvprompt.service.tables import Account
+from wvprompt.schemas.common import Page
+from wvprompt.schemas.verifier import Grant, GrantRequest
+from wvprompt.server.store.keys import Caller
+from wvprompt.server.store.paging import Paging, paginate
+from wvprompt.server.store.tables import Account
 from wvprompt_verifier import claims
 from wvprompt_verifier.context import Verifier
 from wvprompt_verifier.tables import ClaimRow, GrantRow

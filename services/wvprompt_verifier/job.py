@@ -7,17 +7,17 @@ from collections.abc import Iterator, Sequence
 
 from sqlalchemy import func, select
 
-from wvprompt.audit.plan import Plan, render
 from wvprompt.audit.protocols import ADAPTERS
 from wvprompt.audit.protocols.base import Adapter, NoAnswerError
 from wvprompt.audit.rounds import Course, Round
 from wvprompt.audit.sender import Sender, StopError
 from wvprompt.audit.suspect import Suspect
 from wvprompt.audit.urls import is_licensed
-from wvprompt.client.verifier_models import Limits
+from wvprompt.claims.plan import Plan, render
 from wvprompt.evidence.certificate import ClaimFacts, Findings, certify
-from wvprompt.service.outgoing import guarded_client
-from wvprompt.service.tables import now
+from wvprompt.schemas.verifier import Limits
+from wvprompt.server.http.outgoing import guarded_client
+from wvprompt.server.store.tables import now
 from wvprompt_verifier import claims
 from wvprompt_verifier.context import Verifier, signer
 from wvprompt_verifier.journal import UNFINISHED, Journal

@@ -5,10 +5,10 @@ from typing import Any
 from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
 
-from wvprompt.audit.plan import Query
 from wvprompt.audit.sender import StopError
-from wvprompt.client.verifier_models import StoredQuery
-from wvprompt.service.tables import now
+from wvprompt.claims.plan import Query
+from wvprompt.schemas.verifier import StoredQuery
+from wvprompt.server.store.tables import now
 from wvprompt_verifier.audits import stored_query
 from wvprompt_verifier.context import Verifier
 from wvprompt_verifier.tables import AnswerRow, AuditRow

@@ -10,14 +10,14 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from wvprompt.audit.urls import redact
-from wvprompt.client.common import Page
-from wvprompt.client.verifier_models import MAX_URLS, Licence, LicenceRequest, RestoreRequest
+from wvprompt.claims.draws import draw_signs
 from wvprompt.errors import ConflictError, InvalidInputError
-from wvprompt.evidence import draw_signs
 from wvprompt.evidence.signing import Signer, signed_payload
-from wvprompt.service.keys import Caller
-from wvprompt.service.paging import Paging, paginate
-from wvprompt.service.tables import now
+from wvprompt.schemas.common import Page
+from wvprompt.schemas.verifier import MAX_URLS, Licence, LicenceRequest, RestoreRequest
+from wvprompt.server.store.keys import Caller
+from wvprompt.server.store.paging import Paging, paginate
+from wvprompt.server.store.tables import now
 from wvprompt_verifier import claims
 from wvprompt_verifier.context import Verifier, signer
 from wvprompt_verifier.tables import ClaimRow, LicenceRow

@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import Field, FilePath, model_validator
 
-from wvprompt.service.settings import ServiceSettings
+from wvprompt.server.settings import ServiceSettings
 
 
 class Settings(ServiceSettings):

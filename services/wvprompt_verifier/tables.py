@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from sqlalchemy import BigInteger, ForeignKey, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from wvprompt.service.tables import TYPES, Account, Created, Id, new_id
+from wvprompt.server.store.tables import TYPES, Account, Created, Id, new_id
 
 OfClaim = Annotated[str, mapped_column(ForeignKey("claims.id"), index=True)]
 

@@ -22,18 +22,18 @@ if TYPE_CHECKING:
     from wvprompt.client.verifier import VerifierClient as VerifierClient
     from wvprompt.errors import WvpromptError as WvpromptError
     from wvprompt.evidence.certificate import check as check
+    from wvprompt.files import save as save
+    from wvprompt.formats.bundle import Bundle as Bundle
+    from wvprompt.formats.prompt_file import PromptFile as PromptFile
+    from wvprompt.formats.recipe import Recipe as Recipe
+    from wvprompt.formats.recipe import make_recipe as make_recipe
     from wvprompt.licensing import Licensor as Licensor
     from wvprompt.licensing import load_bundle as load_bundle
-    from wvprompt.marks.bundle import Bundle as Bundle
+    from wvprompt.pipeline.local import train as train
     from wvprompt.prompting.datasets import open_dataset as open_dataset
     from wvprompt.prompting.importing import import_checkpoint as import_checkpoint
-    from wvprompt.prompting.measure import evaluate as evaluate
     from wvprompt.prompting.prompt import Prompt as Prompt
-    from wvprompt.prompting.promptfile import PromptFile as PromptFile
-    from wvprompt.prompting.recipe import Recipe as Recipe
-    from wvprompt.prompting.recipe import make_recipe as make_recipe
-    from wvprompt.saving import save as save
-    from wvprompt.training import train as train
+    from wvprompt.training.metrics import evaluate as evaluate
 else:
     # Out of a type checker's sight, or it would accept any misspelt name.
     _MODULES = {
@@ -46,16 +46,16 @@ else:
         "check": "evidence.certificate",
         "Licensor": "licensing",
         "load_bundle": "licensing",
-        "Bundle": "marks.bundle",
+        "Bundle": "formats.bundle",
         "open_dataset": "prompting.datasets",
         "import_checkpoint": "prompting.importing",
-        "evaluate": "prompting.measure",
+        "evaluate": "training.metrics",
         "Prompt": "prompting.prompt",
-        "PromptFile": "prompting.promptfile",
-        "Recipe": "prompting.recipe",
-        "make_recipe": "prompting.recipe",
-        "save": "saving",
-        "train": "training",
+        "PromptFile": "formats.prompt_file",
+        "Recipe": "formats.recipe",
+        "make_recipe": "formats.recipe",
+        "save": "files",
+        "train": "pipeline.local",
     }
     __all__ = list(_MODULES)
 

@@ -7,14 +7,14 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from wvprompt.client.provider import PromptVersion, ProviderClient
+from wvprompt.client.provider import ProviderClient
 from wvprompt.client.verifier import VerifierClient
-from wvprompt.client.verifier_models import ClaimInfo, Licence, LicenceRequest
 from wvprompt.errors import ConflictError, InvalidInputError, explain
-from wvprompt.files import replacing
-from wvprompt.marks.bundle import Bundle, bundle_path
-from wvprompt.prompting.promptfile import PromptFile
-from wvprompt.saving import require_writable
+from wvprompt.files import replacing, require_writable
+from wvprompt.formats.bundle import Bundle, bundle_path
+from wvprompt.formats.prompt_file import PromptFile
+from wvprompt.schemas.provider import PromptVersion
+from wvprompt.schemas.verifier import ClaimInfo, Licence, LicenceRequest
 
 
 class _Kept(BaseModel):

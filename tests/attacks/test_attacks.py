@@ -7,9 +7,9 @@ from wvprompt.attacks.catalogue import ATTACKS
 from wvprompt.attacks.pruning import prune
 from wvprompt.attacks.table import attack_table, choose
 from wvprompt.attacks.theft import Theft
+from wvprompt.claims.draws import draw_signs
 from wvprompt.errors import InvalidInputError
-from wvprompt.evidence import draw_signs
-from wvprompt.prompting.promptfile import PromptFile
+from wvprompt.formats.prompt_file import PromptFile
 
 
 def test_pruning_by_block_spares_a_faint_block_and_pruning_all_does_not():

@@ -6,7 +6,7 @@ import random
 import pytest
 from PIL import Image, ImageOps
 
-from tests.claims import NAMES, Model, innocent, make_claim, seeded_signs
+from tests.claiming import NAMES, Model, innocent, make_claim, seeded_signs
 from wvprompt.audit.local import audit_function
 from wvprompt.errors import InvalidInputError
 

@@ -6,10 +6,10 @@ from collections import Counter
 
 import pytest
 
-from tests.claims import NAMES, make_claim, seeded_signs
-from wvprompt.audit.claim import Probe
-from wvprompt.audit.plan import Plan, Query
+from tests.claiming import NAMES, make_claim, seeded_signs
 from wvprompt.audit.rounds import Course
+from wvprompt.claims.claim import Probe
+from wvprompt.claims.plan import Plan, Query
 from wvprompt.errors import InvalidInputError
 from wvprompt.evidence import binomial_tail
 from wvprompt.evidence.reading import read

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.claims import pixels_of
+from tests.claiming import pixels_of
 from wvprompt.audit.protocols import ADAPTERS
 from wvprompt.audit.protocols.base import NoAnswerError
 from wvprompt.audit.suspect import Suspect

@@ -3,7 +3,7 @@
 from PIL import Image
 
 from tests.cli.running import TINY, settings, wvprompt
-from wvprompt.client.verifier_models import Audit
+from wvprompt.schemas.verifier import Audit
 from wvprompt_cli.demo import story
 
 

@@ -3,7 +3,7 @@ import csv
 import numpy as np
 
 from tests.cli.running import wvprompt
-from wvprompt.prompting.promptfile import PromptFile
+from wvprompt.formats.prompt_file import PromptFile
 
 
 def test_attack_audits_each_pirate_and_writes_files_that_can_be_served(prompt, data, tmp_path):

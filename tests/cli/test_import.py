@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.cli.running import wvprompt
-from wvprompt.prompting.promptfile import PromptFile
+from wvprompt.formats.prompt_file import PromptFile
 from wvprompt_cli.commands.importing import class_names
 
 NAMES = ["cat", "sea lion", "Möwe"]

@@ -6,7 +6,7 @@ import wvprompt as package
 from tests.cli.running import wvprompt
 from tests.factories import random_prompt
 from tests.servers import Server
-from wvprompt.service.backup import back_up, restore
+from wvprompt.server.store.backup import back_up, restore
 from wvprompt_cli.commands.verify import EXIT_CODES
 from wvprompt_cli.services import load_settings
 

@@ -36,7 +36,7 @@ def test_help_and_the_package_import_nothing_heavy():
 def test_evaluate_imports_no_server_part(prompt, data):
     loaded = modules_of("evaluate", prompt, data, "--held-out")
     assert "torch" in loaded
-    assert not {"fastapi", "starlette", "sqlalchemy", "dbos", "wvprompt.service"} & loaded
+    assert not {"fastapi", "starlette", "sqlalchemy", "dbos", "wvprompt.server"} & loaded
 
 
 def test_license_imports_neither_torch_nor_scipy(stack, prompt, tmp_path):

@@ -4,7 +4,7 @@ import re
 
 from tests.cli.running import TINY
 from tests.servers import ROOT
-from wvprompt.prompting.recipe import RECIPES
+from wvprompt.formats.recipe import RECIPES
 
 
 def test_the_examples_run(stack, data, tmp_path, monkeypatch):

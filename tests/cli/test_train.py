@@ -6,7 +6,7 @@ import pytest
 import wvprompt as package
 from tests.archives import class_folders, write_folder
 from tests.cli.running import BAREST, TINY, settings, wvprompt
-from wvprompt.prompting.promptfile import PromptFile
+from wvprompt.formats.prompt_file import PromptFile
 
 NEW_CODE = ["--code-bits", 4, "--code-steps", 2, "--code-strength", 1]
 

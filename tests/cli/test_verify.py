@@ -5,7 +5,7 @@ import json
 import pytest
 from PIL import Image
 
-from tests.claims import Model, innocent, make_claim
+from tests.claiming import Model, innocent, make_claim
 from tests.cli.running import wvprompt
 from tests.suspects import Suspects
 

@@ -5,7 +5,7 @@ from tests.developer.tiny import TINY, digit_files, upload
 from tests.servers import Server
 from wvprompt import images
 from wvprompt.errors import InvalidInputError, NotFoundError
-from wvprompt.service import trash
+from wvprompt.server.store import trash
 
 PETS = class_folders({"cat": 5, "dog": 5})
 

@@ -7,7 +7,7 @@ from tests.developer.tiny import ENDLESS, TINY
 from tests.factories import random_prompt
 from tests.servers import wait_until
 from wvprompt.errors import ConflictError, InvalidInputError, WvpromptError
-from wvprompt.marks.bundle import Bundle
+from wvprompt.formats.bundle import Bundle
 from wvprompt_developer.reporting import MAX_POINTS, extend
 
 

@@ -12,8 +12,8 @@ from wvprompt.client.developer import DeveloperClient
 from wvprompt.client.provider import ProviderClient
 from wvprompt.client.verifier import VerifierClient
 from wvprompt.errors import ConflictError, InvalidInputError, NotFoundError
-from wvprompt.marks.bundle import Bundle
-from wvprompt.prompting.promptfile import PromptFile
+from wvprompt.formats.bundle import Bundle
+from wvprompt.formats.prompt_file import PromptFile
 from wvprompt_verifier.tables import LicenceRow
 
 

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.claims import Model, make_claim, seeded_signs
+from tests.claiming import Model, make_claim, seeded_signs
 from wvprompt.audit.local import audit_function
 from wvprompt.audit.suspect import Suspect
 from wvprompt.errors import InvalidInputError

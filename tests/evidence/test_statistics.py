@@ -63,8 +63,8 @@ def test_signs_are_fair_and_follow_no_seed():
     assert set(signs) == {-1, 1}
     assert abs(sum(signs)) < 7 * 200
     script = (
-        "import random, sys; random.seed(0); import wvprompt.audit.claim;"
-        "from wvprompt.evidence import draw_signs; print(draw_signs(128));"
+        "import random, sys; random.seed(0); import wvprompt.claims.claim;"
+        "from wvprompt.claims.draws import draw_signs; print(draw_signs(128));"
         "assert not {'scipy', 'torch', 'PIL'} & set(sys.modules)"
     )
     assert len({subprocess.check_output([sys.executable, "-c", script]) for _ in range(2)}) == 2

@@ -8,12 +8,12 @@ from torch.nn import functional as F
 from tests.factories import TINY_JOB, random_prompt
 from tests.servers import Server
 from wvprompt.audit.local import audit_function
+from wvprompt.backbones.backbone import Backbone
+from wvprompt.claims.draws import draw_signs
 from wvprompt.client.provider import ProviderClient
-from wvprompt.evidence import draw_signs
 from wvprompt.images import encode_png
-from wvprompt.prompting import training
-from wvprompt.prompting.backbone import Backbone
 from wvprompt.prompting.prompt import Prompt
+from wvprompt.training import trainer as training
 from wvprompt_provider.runtimes import cuda, load_runtime
 
 

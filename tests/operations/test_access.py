@@ -7,14 +7,14 @@ import httpx
 import pytest
 
 from tests.archives import zipped
-from tests.claims import Model, make_claim
+from tests.claiming import Model, make_claim
 from tests.developer.tiny import digit_files
 from tests.factories import random_prompt
 from tests.servers import Server
 from tests.suspects import Suspects
-from wvprompt.client.common import Role
 from wvprompt.client.provider import ProviderClient
 from wvprompt.client.verifier import VerifierClient
+from wvprompt.schemas.common import Role
 
 PUBLIC = {"/healthz", "/readyz", "/metrics", "/openapi.json", "/public-key"}
 PUBLIC |= {"/v2", "/v2/health/live", "/v2/health/ready"}

@@ -9,8 +9,8 @@ from wvprompt.client.developer import DeveloperClient
 from wvprompt.client.provider import ProviderClient
 from wvprompt.client.verifier import VerifierClient
 from wvprompt.errors import ConflictError
-from wvprompt.service.context import Context
-from wvprompt.service.keys import find_caller, revoke_key
+from wvprompt.server.store.context import Context
+from wvprompt.server.store.keys import find_caller, revoke_key
 from wvprompt_cli.access import provision, read_access
 from wvprompt_cli.services import load_settings
 from wvprompt_cli.stack import loopback_urls, running

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import expect
 
-from tests.claims import NAMES, Model, innocent, make_claim
+from tests.claiming import NAMES, Model, innocent, make_claim
 from tests.pages.browsing import MARKUP, follow, press, review, sign_in
 from wvprompt.audit.suspect import Suspect
 from wvprompt_verifier.pages.report import Chance

@@ -3,11 +3,11 @@ import pytest
 from playwright.sync_api import expect
 from sqlalchemy import update
 
-from tests.claims import NAMES, make_claim
+from tests.claiming import NAMES, make_claim
 from tests.pages.browsing import follow, press, review, sign_in
-from wvprompt.service.keys import find_caller, revoke_key
-from wvprompt.service.tables import Token, now
-from wvprompt.service.web.sessions import sign_in_link
+from wvprompt.server.store.keys import find_caller, revoke_key
+from wvprompt.server.store.tables import Token, now
+from wvprompt.server.web.sessions import sign_in_link
 
 
 @pytest.fixture

@@ -12,12 +12,12 @@ from torch.nn import functional as F
 from torchvision import transforms as T
 
 from tests.archives import mutate
+from wvprompt.backbones.backbone import Backbone, pretrained
 from wvprompt.errors import InvalidInputError
+from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.images import fit
-from wvprompt.prompting.backbone import Backbone, pretrained
 from wvprompt.prompting.importing import UnrecordedError, import_checkpoint
 from wvprompt.prompting.prompt import Prompt
-from wvprompt.prompting.promptfile import PromptFile
 
 CLASSES = [f"class {index}" for index in range(10)]
 normalise = T.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])

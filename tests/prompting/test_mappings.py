@@ -2,8 +2,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from wvprompt.formats.recipe import Recipe
 from wvprompt.prompting.mappings import MAPPINGS, Tally
-from wvprompt.prompting.recipe import Recipe
 
 
 def fit(kind, counts, **recipe):

@@ -6,9 +6,9 @@ import torch
 from PIL import Image
 
 from tests.factories import random_prompt
+from wvprompt.backbones.backbone import Backbone, pretrained
 from wvprompt.errors import InvalidInputError
-from wvprompt.prompting.backbone import Backbone, pretrained
-from wvprompt.prompting.backbones import resolve
+from wvprompt.formats.backbone_names import resolve
 from wvprompt.prompting.prompt import Prompt
 
 

@@ -6,9 +6,9 @@ import pytest
 
 from tests.factories import random_prompt
 from wvprompt.errors import UnavailableError
-from wvprompt.service.context import Context
-from wvprompt.service.keys import Caller
-from wvprompt.service.tables import new_id
+from wvprompt.server.store.context import Context
+from wvprompt.server.store.keys import Caller
+from wvprompt.server.store.tables import new_id
 from wvprompt_provider.catalogue import Catalogue
 from wvprompt_provider.library import Library
 from wvprompt_provider.settings import Settings

@@ -14,9 +14,9 @@ from timm.models.resnet import Bottleneck, ResNet
 
 from tests.factories import random_prompt
 from wvprompt.audit.local import audit_function
-from wvprompt.evidence import draw_signs
+from wvprompt.backbones.backbone import Backbone, pretrained
+from wvprompt.claims.draws import draw_signs
 from wvprompt.images import fit
-from wvprompt.prompting.backbone import Backbone, pretrained
 from wvprompt.prompting.prompt import Prompt
 from wvprompt_provider.forward import label_batch
 from wvprompt_provider.runtimes import int8, load_runtime, resnet, supports, vino

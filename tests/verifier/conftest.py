@@ -3,10 +3,10 @@ from dataclasses import dataclass
 
 import pytest
 
-from tests.claims import NAMES, Model, make_claim
+from tests.claiming import NAMES, Model, make_claim
 from tests.servers import Server
 from tests.suspects import Suspects
-from wvprompt.audit.claim import Claim
+from wvprompt.claims.claim import Claim
 from wvprompt.client.verifier import VerifierClient
 
 _seeds = itertools.count(1)

@@ -5,7 +5,7 @@ import pytest
 from PIL import ImageOps
 from sqlalchemy import select
 
-from tests.claims import Model, innocent, pixels_of
+from tests.claiming import Model, innocent, pixels_of
 from tests.servers import Server, free_port, wait_until
 from tests.verifier.conftest import make_leak
 from wvprompt.audit.suspect import Suspect

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.claims import make_claim
+from tests.claiming import make_claim
 from tests.servers import Server
 from wvprompt.client.verifier import VerifierClient
 from wvprompt.errors import ConflictError, InvalidInputError, NotFoundError

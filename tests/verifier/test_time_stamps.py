@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.claims import make_claim
+from tests.claiming import make_claim
 from tests.servers import Server
 from tests.verifier.conftest import make_leak
 from wvprompt.client.verifier import VerifierClient

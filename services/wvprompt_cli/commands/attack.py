@@ -29,9 +29,9 @@ def attack(
 ) -> None:
     """Attack a copy of your prompt, audit each result, and write the attacked prompt files."""
     from wvprompt.attacks.table import attack_table, choose
+    from wvprompt.files import require_writable
+    from wvprompt.formats.prompt_file import PromptFile
     from wvprompt.licensing import load_bundle
-    from wvprompt.prompting.promptfile import PromptFile
-    from wvprompt.saving import require_writable
 
     names, secrets = choose(only or ()), load_bundle(bundle or file)
     if not (data := data or secrets.data):

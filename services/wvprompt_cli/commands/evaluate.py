@@ -23,7 +23,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure a prompt on a dataset's test folder, or else on all its images."""
-    from wvprompt.prompting.promptfile import MAX_BYTES, PromptFile
+    from wvprompt.formats.prompt_file import MAX_BYTES, PromptFile
 
     prompt = PromptFile.from_bytes(read_bytes(file, MAX_BYTES))
     dataset = read_dataset(data, skip_broken)
@@ -32,11 +32,11 @@ def evaluate(
     if not len(split):
         raise InvalidInputError("The dataset is too small to hold any image out. Drop --held-out.")
 
-    from wvprompt.prompting import measure
     from wvprompt.prompting.prompt import Prompt
+    from wvprompt.training import metrics
 
     with progress_bar() as progress:
-        result = measure.evaluate(Prompt(prompt), split, progress)
+        result = metrics.evaluate(Prompt(prompt), split, progress)
     if as_json:
         return print_json(asdict(result))
     print_table(["class", "DAcc"], [(name, f"{x:.1%}") for name, x in result.per_class.items()])

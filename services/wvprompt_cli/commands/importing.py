@@ -27,7 +27,7 @@ def import_prompt(
 
     It asks for whatever the checkpoint does not record.
     """
-    from wvprompt.saving import require_new, save
+    from wvprompt.files import require_new, save
 
     require_new(out)
     known: dict[str, Any] = {

@@ -12,8 +12,8 @@ from wvprompt_cli.output import note, print_json, say
 from wvprompt_cli.reading import read_bytes
 
 if TYPE_CHECKING:
-    from wvprompt.client.developer_models import LicenceInfo
-    from wvprompt.client.verifier_models import Licence
+    from wvprompt.schemas.developer import LicenceInfo
+    from wvprompt.schemas.verifier import Licence
 
 Source = Annotated[
     str, Argument(help="A prompt file, its bundle, or a prompt's id at the developer service.")
@@ -46,7 +46,7 @@ def license_prompt(
 
     A repeat gives the same copy, and adds any new URLs to the licence.
     """
-    from wvprompt.saving import require_writable, save
+    from wvprompt.files import require_writable, save
     from wvprompt_cli.connecting import connected
 
     path = local_file(prompt)
@@ -133,8 +133,8 @@ def publish(
 
 def _without_code(path: Path) -> bytes | None:
     """The prompt file, unless a bundle can make licensed copies of it."""
+    from wvprompt.formats.prompt_file import MAX_BYTES, PromptFile
     from wvprompt.licensing import find_bundle, load_bundle
-    from wvprompt.prompting.promptfile import MAX_BYTES, PromptFile
 
     if find_bundle(path):
         bundle = load_bundle(path)

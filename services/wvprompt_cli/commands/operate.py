@@ -12,7 +12,7 @@ from wvprompt_cli import services
 from wvprompt_cli.services import Service
 
 if TYPE_CHECKING:
-    from wvprompt.service.database import Database
+    from wvprompt.server.store.database import Database
 
 DEFAULT_HOME = Path(".wvprompt")
 
@@ -86,9 +86,9 @@ def create_key(
     """Print a new key. It is shown only this once."""
     from pydantic import ValidationError
 
-    from wvprompt.client.common import KeyRequest
     from wvprompt.errors import InvalidInputError, explain
-    from wvprompt.service.keys import create_key
+    from wvprompt.schemas.common import KeyRequest
+    from wvprompt.server.store.keys import create_key
 
     try:
         request = KeyRequest.model_validate({"account": account, "roles": role, "note": note})
@@ -101,8 +101,8 @@ def create_key(
 @keys.command("list")
 def list_keys(service: Service, home: Home = DEFAULT_HOME, as_json: AsJson = False) -> None:
     """List a service's keys, newest first."""
-    from wvprompt.service.keys import list_keys
-    from wvprompt.service.paging import Paging
+    from wvprompt.server.store.keys import list_keys
+    from wvprompt.server.store.paging import Paging
 
     found = list_keys(_database(service, home), Paging(limit=2**31 - 2)).items
     if as_json:
@@ -117,7 +117,7 @@ def revoke_key(
     service: Service, key_id: str, home: Home = DEFAULT_HOME, as_json: AsJson = False
 ) -> None:
     """Revoke a key by its id. Running services refuse it within a second."""
-    from wvprompt.service.keys import revoke_key
+    from wvprompt.server.store.keys import revoke_key
 
     key = revoke_key(_database(service, home), key_id)
     typer.echo(key.model_dump_json() if as_json else f"Revoked {key.id}, of {key.account}.")
@@ -130,7 +130,7 @@ def backup(
     as_json: AsJson = False,
 ) -> None:
     """Write a service's data and secret keys to one file. The service may keep running."""
-    from wvprompt.service.backup import back_up
+    from wvprompt.server.store.backup import back_up
 
     done = back_up(services.load_settings(service.value, home=home), file)
     said = f"Wrote {done.rows} rows and {done.files} files. Keep {file} as safe as the keys in it."
@@ -144,7 +144,7 @@ def restore(
     as_json: AsJson = False,
 ) -> None:
     """Fill a new, stopped service from a backup."""
-    from wvprompt.service.backup import restore
+    from wvprompt.server.store.backup import restore
 
     done = restore(services.load_settings(service.value, home=home), file)
     said = f"Restored the {done.service} as it was on {done.created_at:%Y-%m-%d at %H:%M} UTC."
@@ -152,6 +152,6 @@ def restore(
 
 
 def _database(service: Service, home: Path) -> "Database":
-    from wvprompt.service.context import Context
+    from wvprompt.server.store.context import Context
 
     return Context(services.load_settings(service.value, home=home)).db

@@ -12,10 +12,10 @@ from wvprompt_cli.output import note, print_json, print_table, progress_bar, say
 from wvprompt_cli.reading import read_for_training
 
 if TYPE_CHECKING:
-    from wvprompt.marks.bundle import Bundle
-    from wvprompt.marks.report import Report
-    from wvprompt.prompting.promptfile import PromptFile
-    from wvprompt.prompting.recipe import Recipe
+    from wvprompt.formats.bundle import Bundle
+    from wvprompt.formats.prompt_file import PromptFile
+    from wvprompt.formats.recipe import Recipe
+    from wvprompt.formats.report import Report
 
 Start = Annotated[
     Path | None,
@@ -56,8 +56,8 @@ def train(
 
     If it is cut short, the same command resumes it.
     """
-    from wvprompt import training
-    from wvprompt.marks.bundle import Bundle, bundle_path
+    from wvprompt.formats.bundle import Bundle, bundle_path
+    from wvprompt.pipeline import local
 
     given = overrides(
         changes,
@@ -82,7 +82,7 @@ def train(
         raise BadParameter("Name the dataset, as in: wvprompt train digits --out FILE")
     with progress_bar() as progress:
         opener = partial(read_for_training, skip_broken=skip_broken)
-        bundle = training.train(data, out, settings, start=source, opener=opener, progress=progress)
+        bundle = local.train(data, out, settings, start=source, opener=opener, progress=progress)
 
     if as_json:
         files = {"prompt": str(out), "bundle": str(bundle_path(out))}
@@ -102,8 +102,8 @@ def train(
 def _plan(
     start: Path | None, name: str | None, given: dict[str, Any]
 ) -> "tuple[Bundle | PromptFile | None, Recipe]":
-    from wvprompt.prompting.promptfile import PromptFile
-    from wvprompt.prompting.recipe import make_recipe
+    from wvprompt.formats.prompt_file import PromptFile
+    from wvprompt.formats.recipe import make_recipe
 
     if start is None:
         return None, make_recipe(name or "default", **given)

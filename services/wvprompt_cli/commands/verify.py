@@ -15,7 +15,7 @@ from wvprompt_cli.output import note, print_json, print_table, progress_bar, say
 from wvprompt_cli.reading import MAX_TEXT_BYTES, read_bytes, read_lines
 
 if TYPE_CHECKING:
-    from wvprompt.client.verifier_models import Audit
+    from wvprompt.schemas.verifier import Audit
 
 # 1 and 2 are taken, by an error and by a wrong command line.
 EXIT_CODES = {"no_evidence": 0, "copy": 3, "inconclusive": 4}
@@ -65,8 +65,8 @@ def verify(
 
     from wvprompt.audit.suspect import Suspect
     from wvprompt.client.verifier import VerifierClient
+    from wvprompt.files import require_new, save
     from wvprompt.licensing import Licensor
-    from wvprompt.saving import require_new, save
     from wvprompt_cli.connecting import connected
 
     path, headers = local_file(claim), _headers(header or [], headers_from, bearer_from)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from matplotlib.figure import Figure
 
+from wvprompt.formats.bundle import Bundle
 from wvprompt.images import decode, encode_png
-from wvprompt.marks.bundle import Bundle
 
 
 def draw(bundle: Bundle, classify: Callable[[bytes], str]) -> bytes:

@@ -9,18 +9,18 @@ from pydantic import BaseModel
 
 from wvprompt.audit.suspect import Suspect
 from wvprompt.client.developer import DeveloperClient
-from wvprompt.client.developer_models import UNFINISHED, Job, PromptInfo
 from wvprompt.client.provider import ProviderClient
 from wvprompt.client.verifier import VerifierClient
-from wvprompt.client.verifier_models import Audit
 from wvprompt.errors import WvpromptError
 from wvprompt.evidence.certificate import check
 from wvprompt.files import replacing
-from wvprompt.marks.bundle import Bundle
+from wvprompt.formats.bundle import Bundle
+from wvprompt.formats.prompt_file import PromptFile
+from wvprompt.formats.recipe import Recipe, make_recipe
 from wvprompt.progress import Update
 from wvprompt.prompting.datasets import Split
-from wvprompt.prompting.promptfile import PromptFile
-from wvprompt.prompting.recipe import Recipe, make_recipe
+from wvprompt.schemas.developer import UNFINISHED, Job, PromptInfo
+from wvprompt.schemas.verifier import Audit
 from wvprompt_cli.demo.picture import draw
 from wvprompt_cli.output import note, progress_bar
 from wvprompt_cli.reading import read_for_training

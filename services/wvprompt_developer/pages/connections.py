@@ -1,9 +1,9 @@
 from fastapi import APIRouter, Request, Response
 
-from wvprompt.client.developer_models import ConnectionRequest, Peer
-from wvprompt.service.access import Developer
-from wvprompt.service.web.forms import Fields, parse
-from wvprompt.service.web.rendering import go_to, render
+from wvprompt.schemas.developer import ConnectionRequest, Peer
+from wvprompt.server.http.access import Developer
+from wvprompt.server.web.forms import Fields, parse
+from wvprompt.server.web.rendering import go_to, render
 from wvprompt_developer import connections
 from wvprompt_developer.routes.common import Ctx
 

@@ -1,11 +1,11 @@
 from fastapi import APIRouter, Request, Response, UploadFile
 
-from wvprompt.client.developer_models import NamedDatasetRequest
-from wvprompt.service.access import Developer
-from wvprompt.service.idempotency import Idempotency
-from wvprompt.service.paging import PagingQuery
-from wvprompt.service.web.forms import Fields, parse
-from wvprompt.service.web.rendering import go_to, render
+from wvprompt.schemas.datasets import NamedDatasetRequest
+from wvprompt.server.http.access import Developer
+from wvprompt.server.http.idempotency import Idempotency
+from wvprompt.server.store.paging import PagingQuery
+from wvprompt.server.web.forms import Fields, parse
+from wvprompt.server.web.rendering import go_to, render
 from wvprompt_developer import datasets
 from wvprompt_developer.routes.common import Ctx, name_of
 from wvprompt_developer.routes.datasets import get_sample

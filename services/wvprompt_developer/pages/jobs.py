@@ -1,12 +1,12 @@
 from fastapi import APIRouter, Request, Response
 
-from wvprompt.client.developer_models import JobRequest
-from wvprompt.prompting.recipe import Recipe
-from wvprompt.service.access import Developer
-from wvprompt.service.idempotency import Idempotency
-from wvprompt.service.paging import PagingQuery
-from wvprompt.service.web.forms import Fields, parse
-from wvprompt.service.web.rendering import go_to, render
+from wvprompt.formats.recipe import Recipe
+from wvprompt.schemas.developer import JobRequest
+from wvprompt.server.http.access import Developer
+from wvprompt.server.http.idempotency import Idempotency
+from wvprompt.server.store.paging import PagingQuery
+from wvprompt.server.web.forms import Fields, parse
+from wvprompt.server.web.rendering import go_to, render
 from wvprompt_developer import jobs
 from wvprompt_developer.routes.common import Ctx
 

@@ -1,11 +1,11 @@
 from fastapi import APIRouter, Request, Response, UploadFile
 
-from wvprompt.client.developer_models import AttackRequest, LicenceRequest, PublishRequest
-from wvprompt.service.access import Developer
-from wvprompt.service.idempotency import Idempotency
-from wvprompt.service.paging import Paging, PagingQuery
-from wvprompt.service.web.forms import Fields, lines, parse
-from wvprompt.service.web.rendering import go_to, render
+from wvprompt.schemas.developer import AttackRequest, LicenceRequest, PublishRequest
+from wvprompt.server.http.access import Developer
+from wvprompt.server.http.idempotency import Idempotency
+from wvprompt.server.store.paging import Paging, PagingQuery
+from wvprompt.server.web.forms import Fields, lines, parse
+from wvprompt.server.web.rendering import go_to, render
 from wvprompt_developer import attacks, connections, datasets, licences, prompts
 from wvprompt_developer.routes.common import Ctx, name_of
 from wvprompt_developer.routes.prompts import download, get_bundle, get_picture

@@ -2,10 +2,10 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Form, UploadFile
 
-from wvprompt.client.common import Name
 from wvprompt.prompting.datasets import archive_name
-from wvprompt.service.access import context_of
-from wvprompt.service.context import Context
+from wvprompt.schemas.common import Name
+from wvprompt.server.http.access import context_of
+from wvprompt.server.store.context import Context
 from wvprompt_developer.settings import Settings
 
 BINARY = "application/octet-stream"

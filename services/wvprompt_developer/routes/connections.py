@@ -1,8 +1,8 @@
 from fastapi import APIRouter
 
-from wvprompt.client.common import Page
-from wvprompt.client.developer_models import Connection, ConnectionRequest, Peer
-from wvprompt.service.access import Developer
+from wvprompt.schemas.common import Page
+from wvprompt.schemas.developer import Connection, ConnectionRequest, Peer
+from wvprompt.server.http.access import Developer
 from wvprompt_developer import connections
 from wvprompt_developer.routes.common import Ctx
 

@@ -2,11 +2,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Response, UploadFile
 
-from wvprompt.client.common import Page
-from wvprompt.client.developer_models import DatasetInfo, NamedDatasetRequest
-from wvprompt.service.access import Developer
-from wvprompt.service.idempotency import Idempotency
-from wvprompt.service.paging import PagingQuery
+from wvprompt.schemas.common import Page
+from wvprompt.schemas.datasets import DatasetInfo, NamedDatasetRequest
+from wvprompt.server.http.access import Developer
+from wvprompt.server.http.idempotency import Idempotency
+from wvprompt.server.store.paging import PagingQuery
 from wvprompt_developer import datasets
 from wvprompt_developer.routes.common import Ctx, UploadName, gives, name_of
 

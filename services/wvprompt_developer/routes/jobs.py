@@ -1,10 +1,10 @@
 from fastapi import APIRouter
 
-from wvprompt.client.common import Page
-from wvprompt.client.developer_models import History, Job, JobRequest
-from wvprompt.service.access import Developer
-from wvprompt.service.idempotency import Idempotency
-from wvprompt.service.paging import PagingQuery
+from wvprompt.schemas.common import Page
+from wvprompt.schemas.developer import History, Job, JobRequest
+from wvprompt.server.http.access import Developer
+from wvprompt.server.http.idempotency import Idempotency
+from wvprompt.server.store.paging import PagingQuery
 from wvprompt_developer import jobs
 from wvprompt_developer.routes.common import Ctx
 

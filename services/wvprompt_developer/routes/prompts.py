@@ -2,8 +2,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response, UploadFile
 
-from wvprompt.client.common import Page
-from wvprompt.client.developer_models import (
+from wvprompt.schemas.common import Page
+from wvprompt.schemas.developer import (
     AttackRequest,
     Job,
     LicenceInfo,
@@ -12,10 +12,10 @@ from wvprompt.client.developer_models import (
     Publication,
     PublishRequest,
 )
-from wvprompt.client.verifier_models import Licensee
-from wvprompt.service.access import Developer
-from wvprompt.service.idempotency import Idempotency
-from wvprompt.service.paging import PagingQuery
+from wvprompt.schemas.verifier import Licensee
+from wvprompt.server.http.access import Developer
+from wvprompt.server.http.idempotency import Idempotency
+from wvprompt.server.store.paging import PagingQuery
 from wvprompt_developer import attacks, licences, prompts
 from wvprompt_developer.routes.common import BINARY, Ctx, UploadName, gives, name_of
 

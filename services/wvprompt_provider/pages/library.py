@@ -4,13 +4,13 @@ from fastapi import APIRouter, Request, Response, UploadFile
 from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
-from wvprompt.client.provider import TaskName
-from wvprompt.service.access import AnyCaller, Developer
-from wvprompt.service.keys import Caller
-from wvprompt.service.paging import Paging, PagingQuery
-from wvprompt.service.tables import new_id
-from wvprompt.service.web.forms import Fields, parse
-from wvprompt.service.web.rendering import go_to, render
+from wvprompt.schemas.provider import TaskName
+from wvprompt.server.http.access import AnyCaller, Developer
+from wvprompt.server.store.keys import Caller
+from wvprompt.server.store.paging import Paging, PagingQuery
+from wvprompt.server.store.tables import new_id
+from wvprompt.server.web.forms import Fields, parse
+from wvprompt.server.web.rendering import go_to, render
 from wvprompt_provider.parts import Client, Parts, Provider
 from wvprompt_provider.uploads import files_in, held_body
 

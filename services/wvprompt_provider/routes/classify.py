@@ -4,10 +4,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 
-from wvprompt.client.common import Page
-from wvprompt.client.provider import Label, Labels, Task, TaskName
-from wvprompt.service.access import AnyCaller, Developer
-from wvprompt.service.paging import PagingQuery
+from wvprompt.schemas.common import Page
+from wvprompt.schemas.provider import Label, Labels, Task, TaskName
+from wvprompt.server.http.access import AnyCaller, Developer
+from wvprompt.server.store.paging import PagingQuery
 from wvprompt_provider.parts import Client, Provider
 from wvprompt_provider.uploads import FILE, body_schema, files_in, held_body
 

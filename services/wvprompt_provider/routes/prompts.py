@@ -6,12 +6,12 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from starlette.concurrency import run_in_threadpool
 
-from wvprompt.client.common import Page
-from wvprompt.client.provider import PromptVersion, TaskName
 from wvprompt.errors import InvalidInputError
-from wvprompt.service.access import AnyCaller, Developer
-from wvprompt.service.idempotency import Idempotency
-from wvprompt.service.paging import PagingQuery
+from wvprompt.schemas.common import Page
+from wvprompt.schemas.provider import PromptVersion, TaskName
+from wvprompt.server.http.access import AnyCaller, Developer
+from wvprompt.server.http.idempotency import Idempotency
+from wvprompt.server.store.paging import PagingQuery
 from wvprompt_provider.parts import Provider
 from wvprompt_provider.uploads import FILE, body_schema, files_in, held_body
 

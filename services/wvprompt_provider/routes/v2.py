@@ -8,9 +8,9 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from wvprompt.client.provider import TaskName
-from wvprompt.service.access import AnyCaller
-from wvprompt.service.routes import ready
+from wvprompt.schemas.provider import TaskName
+from wvprompt.server.http.access import AnyCaller
+from wvprompt.server.http.routes import ready
 from wvprompt_provider import inference_protocol as protocol
 from wvprompt_provider.parts import Client, Provider
 from wvprompt_provider.uploads import held_body

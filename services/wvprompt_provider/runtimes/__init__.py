@@ -4,8 +4,8 @@ import os
 
 import torch
 
-from wvprompt.prompting.backbone import Backbone, pretrained
-from wvprompt.prompting.backbones import SHORT_NAMES
+from wvprompt.backbones.backbone import Backbone, pretrained
+from wvprompt.formats.backbone_names import SHORT_NAMES
 from wvprompt_provider.runtimes.base import Runtime
 from wvprompt_provider.runtimes.cuda import CudaGraphs
 from wvprompt_provider.runtimes.eager import Eager

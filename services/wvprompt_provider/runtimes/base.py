@@ -5,12 +5,12 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from wvprompt.prompting import lanes
+from wvprompt.prompting import parallel
 
 # Read at import, since `use_threads` also changes what later threads start with.
 THREADS = torch.get_num_threads()
 # Passes at once. With one, all its cores would stall whenever a request took one of them away.
-LANES = min(lanes.LANES, THREADS)
+LANES = min(parallel.LANES, THREADS)
 
 
 class Runtime(Protocol):

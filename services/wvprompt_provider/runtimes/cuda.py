@@ -6,7 +6,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from wvprompt.prompting.backbone import Backbone
+from wvprompt.backbones.backbone import Backbone
 
 MAX_GRAPHS = 32
 # A process may record only one graph at a time, and a backbone's graphs share their memory.

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from torch import Tensor
 
-from wvprompt.prompting.backbone import Backbone
-from wvprompt.prompting.lanes import use_threads
+from wvprompt.backbones.backbone import Backbone
+from wvprompt.prompting.parallel import use_threads
 from wvprompt_provider.runtimes.base import LANES, THREADS
 
 

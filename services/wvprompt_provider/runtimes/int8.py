@@ -10,7 +10,7 @@ from openvino import opset13 as ops
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wvprompt.prompting.backbone import Backbone
+from wvprompt.backbones.backbone import Backbone
 from wvprompt_provider.runtimes.base import Runtime
 from wvprompt_provider.runtimes.resnet import Arithmetic, Network, convolution
 from wvprompt_provider.runtimes.vino import OpenVino

@@ -8,7 +8,7 @@ from openvino import opset13 as ops
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
 
-from wvprompt.prompting.frozen import fold_batch_norm
+from wvprompt.backbones.frozen import fold_batch_norm
 
 _PLAIN = (nn.Sequential, BasicBlock, Bottleneck, nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.Identity)
 

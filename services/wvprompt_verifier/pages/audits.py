@@ -1,13 +1,13 @@
 from fastapi import APIRouter, Request, Response
 
 from wvprompt.audit.suspect import Suspect
-from wvprompt.client.verifier_models import Limits, VerifyRequest
 from wvprompt.errors import InvalidInputError
-from wvprompt.service.access import Developer
-from wvprompt.service.paging import PagingQuery
-from wvprompt.service.tables import new_id
-from wvprompt.service.web.forms import Fields, lines, parse
-from wvprompt.service.web.rendering import go_to, render
+from wvprompt.schemas.verifier import Limits, VerifyRequest
+from wvprompt.server.http.access import Developer
+from wvprompt.server.store.paging import PagingQuery
+from wvprompt.server.store.tables import new_id
+from wvprompt.server.web.forms import Fields, lines, parse
+from wvprompt.server.web.rendering import go_to, render
 from wvprompt_verifier import audits, claims
 from wvprompt_verifier.pages.report import report_of
 from wvprompt_verifier.routes import Auditor, Ctx

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from fastapi import Depends
 
-from wvprompt.client.common import Role
-from wvprompt.service.access import Allow, context_of
-from wvprompt.service.keys import Caller
+from wvprompt.schemas.common import Role
+from wvprompt.server.http.access import Allow, context_of
+from wvprompt.server.store.keys import Caller
 from wvprompt_verifier.context import Verifier
 
 Ctx = Annotated[Verifier, Depends(context_of)]

@@ -8,11 +8,11 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import PlainTextResponse
 from starlette.concurrency import run_in_threadpool
 
-from wvprompt.client.common import Page
-from wvprompt.client.verifier_models import LONGEST_WAIT, Audit, StoredQuery, VerifyRequest
-from wvprompt.service.access import Developer
-from wvprompt.service.idempotency import Idempotency
-from wvprompt.service.paging import PagingQuery
+from wvprompt.schemas.common import Page
+from wvprompt.schemas.verifier import LONGEST_WAIT, Audit, StoredQuery, VerifyRequest
+from wvprompt.server.http.access import Developer
+from wvprompt.server.http.idempotency import Idempotency
+from wvprompt.server.store.paging import PagingQuery
 from wvprompt_verifier import audits
 from wvprompt_verifier.context import signer
 from wvprompt_verifier.routes import Auditor, Ctx

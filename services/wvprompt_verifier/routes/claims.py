@@ -2,9 +2,9 @@
 
 from fastapi import APIRouter
 
-from wvprompt.audit.claim import Claim
-from wvprompt.client.common import Page
-from wvprompt.client.verifier_models import (
+from wvprompt.claims.claim import Claim
+from wvprompt.schemas.common import Page
+from wvprompt.schemas.verifier import (
     ClaimInfo,
     Grant,
     GrantRequest,
@@ -12,8 +12,8 @@ from wvprompt.client.verifier_models import (
     LicenceRequest,
     RestoreRequest,
 )
-from wvprompt.service.access import Developer
-from wvprompt.service.paging import PagingQuery
+from wvprompt.server.http.access import Developer
+from wvprompt.server.store.paging import PagingQuery
 from wvprompt_verifier import claims, grants, licences
 from wvprompt_verifier.routes import Auditor, Ctx
 

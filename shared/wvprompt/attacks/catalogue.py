@@ -7,10 +7,10 @@ from typing import Any
 
 from PIL.Image import Image
 
-from wvprompt.attacks import editing, fronts, tuning
+from wvprompt.attacks import editing, filters, tuning
 from wvprompt.attacks.pruning import prune
 from wvprompt.attacks.theft import Pirate, Theft
-from wvprompt.prompting.promptfile import PromptFile
+from wvprompt.formats.prompt_file import PromptFile
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,9 @@ ATTACKS: dict[str, Attack] = {
     "average-2": _pool(2),
     "average-4": _pool(4),
     "distil": _train("A new prompt from the API's labels", tuning.distil),
-    "jpeg-75": _front("JPEG at quality 75 in front", fronts.jpeg),
-    "jpeg-50": _front("JPEG at quality 50 in front", partial(fronts.jpeg, quality=50)),
-    "blur": _front("A blur in front", fronts.blur),
-    "mirror": _front("A mirror in front", fronts.mirror),
-    "crop": _front("A centre crop in front", fronts.crop),
+    "jpeg-75": _front("JPEG at quality 75 in front", filters.jpeg),
+    "jpeg-50": _front("JPEG at quality 50 in front", partial(filters.jpeg, quality=50)),
+    "blur": _front("A blur in front", filters.blur),
+    "mirror": _front("A mirror in front", filters.mirror),
+    "crop": _front("A centre crop in front", filters.crop),
 }

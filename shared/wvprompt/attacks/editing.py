@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wvprompt.prompting.container import Tensors
-from wvprompt.prompting.promptfile import PromptFile
+from wvprompt.formats.container import Tensors
+from wvprompt.formats.prompt_file import PromptFile
 
 
 def add_noise(file: PromptFile, share: float, seed: int = 0) -> PromptFile:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wvprompt.prompting.promptfile import PromptFile
+from wvprompt.formats.prompt_file import PromptFile
 
 
 def prune(file: PromptFile, share: float, *, blocks: bool) -> PromptFile:

@@ -11,14 +11,14 @@ from wvprompt.attacks.row import Row
 from wvprompt.attacks.theft import Pirate, Theft
 from wvprompt.attacks.tuning import from_nothing
 from wvprompt.audit.local import audit_function
-from wvprompt.audit.trigger import Trigger
+from wvprompt.claims.draws import draw_signs
+from wvprompt.claims.trigger import Trigger
 from wvprompt.errors import InvalidInputError
-from wvprompt.evidence import draw_signs
-from wvprompt.marks.bundle import Bundle
+from wvprompt.formats.bundle import Bundle
+from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.progress import Progress, Update, silent
 from wvprompt.prompting.datasets import Dataset
-from wvprompt.prompting.feed import Feed, Rows, as_bytes
-from wvprompt.prompting.promptfile import PromptFile
+from wvprompt.training.feed import Feed, Rows, as_bytes
 
 COLLUDERS = 4
 TRIGGERED_IMAGES = 200

@@ -6,11 +6,11 @@ from functools import cached_property
 
 from PIL.Image import Image
 
+from wvprompt.formats.prompt_file import PromptFile
+from wvprompt.formats.recipe import Recipe
 from wvprompt.progress import Progress, silent
 from wvprompt.prompting.datasets import Split
 from wvprompt.prompting.prompt import Prompt
-from wvprompt.prompting.promptfile import PromptFile
-from wvprompt.prompting.recipe import Recipe
 
 
 @dataclass(frozen=True)

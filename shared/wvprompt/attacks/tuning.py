@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from wvprompt.audit.trigger import Trigger
-from wvprompt.evidence import draw_signs
+from wvprompt.claims.draws import draw_signs
+from wvprompt.claims.trigger import Trigger
+from wvprompt.formats.prompt_file import PromptFile
+from wvprompt.formats.recipe import Recipe
 from wvprompt.marks.embedding import Embedder
 from wvprompt.progress import Progress, silent
-from wvprompt.prompting import measure
 from wvprompt.prompting.datasets import Split
-from wvprompt.prompting.feed import Feed
 from wvprompt.prompting.prompt import Prompt
-from wvprompt.prompting.promptfile import PromptFile
-from wvprompt.prompting.recipe import Recipe
-from wvprompt.prompting.training import Trainer, blank_prompt
+from wvprompt.training import metrics
+from wvprompt.training.feed import Feed
+from wvprompt.training.trainer import Trainer, blank_prompt
 
 EPOCHS = 10
 # A second code disturbs the first by its size, which is set from the start, and not by its polish.
@@ -78,5 +78,5 @@ def distil(
 ) -> PromptFile:
     """A new prompt, trained on the labels that the stolen one gives to the pirate's images."""
     teacher, data = Prompt(file), data.relabel(file.header.classes)
-    labels = measure.predict(teacher, Feed(data, teacher), progress=progress)
+    labels = metrics.predict(teacher, Feed(data, teacher), progress=progress)
     return from_nothing(file, replace(data, labels=labels), recipe, progress)

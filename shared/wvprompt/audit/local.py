@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 from PIL import Image
 
-from wvprompt.audit.claim import Claim
-from wvprompt.audit.plan import Plan, Query, render
 from wvprompt.audit.rounds import Course
+from wvprompt.claims.claim import Claim
+from wvprompt.claims.plan import Plan, Query, render
 from wvprompt.errors import InvalidInputError
 from wvprompt.evidence.outcome import Outcome
 from wvprompt.evidence.reading import Licences

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from wvprompt.audit.plan import Plan, Query
-from wvprompt.audit.views import VIEWS, View
+from wvprompt.claims.plan import Plan, Query
+from wvprompt.claims.views import VIEWS, View
 from wvprompt.errors import InvalidInputError
 from wvprompt.evidence.outcome import Outcome
 from wvprompt.evidence.reading import Licences, Reading, read

@@ -10,8 +10,8 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from wvprompt.audit.urls import Url, redact, secrets_in
+from wvprompt.evidence.request import Protocol, RequestForm
 
-Protocol = Literal["wvprompt", "v2", "huggingface", "json"]
 Encoding = Literal["raw", "multipart", "base64"]
 Normalisation = Literal["imagenet", "half", "unit", "none"]
 
@@ -32,15 +32,6 @@ _FRAMING = re.compile(
     r"content-(length|encoding)|transfer-encoding|accept-encoding|connection|upgrade|te|expect"
 )
 _SHORTEST_SECRET = 8
-
-
-class RequestForm(BaseModel):
-    """A suspect without its credentials, as audits and certificates show it."""
-
-    url: str
-    protocol: Protocol
-    header_names: list[str]
-    options: dict[str, str]
 
 
 class Suspect(BaseModel):

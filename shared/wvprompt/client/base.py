@@ -10,7 +10,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from wvprompt import errors
-from wvprompt.client.common import Key, NewKey, Page, Problem
+from wvprompt.schemas.common import Key, NewKey, Page, Problem
 
 M = TypeVar("M", bound=BaseModel)
 

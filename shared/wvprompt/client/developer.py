@@ -9,11 +9,13 @@ import httpx
 
 from wvprompt.attacks.row import Row
 from wvprompt.client.base import BaseClient, segment
-from wvprompt.client.common import Page
-from wvprompt.client.developer_models import (
+from wvprompt.errors import InvalidInputError, WvpromptError
+from wvprompt.formats.recipe import RecipeName
+from wvprompt.schemas.common import Page
+from wvprompt.schemas.datasets import DatasetInfo
+from wvprompt.schemas.developer import (
     UNFINISHED,
     Connection,
-    DatasetInfo,
     History,
     Job,
     LicenceInfo,
@@ -22,8 +24,6 @@ from wvprompt.client.developer_models import (
     PromptInfo,
     Publication,
 )
-from wvprompt.errors import InvalidInputError, WvpromptError
-from wvprompt.prompting.recipe import RecipeName
 
 # The service answers once it has checked every image, which for a large set takes minutes.
 _PATIENT = httpx.Timeout(3600, connect=10)

@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from wvprompt.audit.claim import Claim
 from wvprompt.audit.suspect import Suspect
+from wvprompt.claims.claim import Claim
 from wvprompt.client.base import BaseClient, segment
-from wvprompt.client.verifier_models import Audit, ClaimInfo, Grant, Licence, StoredQuery
 from wvprompt.progress import Progress, Update, silent
+from wvprompt.schemas.verifier import Audit, ClaimInfo, Grant, Licence, StoredQuery
 
 _POLL_SECONDS = 0.25
 

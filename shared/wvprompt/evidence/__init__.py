@@ -5,7 +5,6 @@
 the result and checks it offline.
 """
 
-from wvprompt.evidence.signs import draw_signs
 from wvprompt.evidence.statistics import (
     binomial_tail,
     code_p_value,
@@ -18,7 +17,6 @@ from wvprompt.evidence.statistics import (
 __all__ = [
     "binomial_tail",
     "code_p_value",
-    "draw_signs",
     "flips",
     "matches_needed",
     "paper_t_test",

@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
-from wvprompt.audit.claim import MAX_LICENCE_CAP
-from wvprompt.audit.suspect import RequestForm
-from wvprompt.audit.views import VIEWS
+from wvprompt.claims.claim import MAX_LICENCE_CAP
+from wvprompt.claims.views import VIEWS
 from wvprompt.errors import InvalidInputError, TooLargeError, explain
 from wvprompt.evidence.correspondence import Correspondence
 from wvprompt.evidence.outcome import Outcome, Verdict
+from wvprompt.evidence.request import RequestForm
 from wvprompt.evidence.signing import Signer, signed_payload
 from wvprompt.evidence.statistics import ALPHA, code_p_value
 from wvprompt.evidence.timestamps import stamped_at

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from wvprompt.audit.claim import MAX_CLASSES, MAX_CLEAN, MAX_PROBES
+from wvprompt.claims.claim import MAX_CLASSES, MAX_CLEAN, MAX_PROBES
 
 Verdict = Literal["copy", "no_evidence", "inconclusive"]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wvprompt.audit.plan import Plan, Query
+from wvprompt.claims.plan import Plan, Query
 from wvprompt.evidence import statistics
 from wvprompt.evidence.correspondence import Correspondence
 from wvprompt.evidence.outcome import Statistic, Tally

@@ -5,14 +5,14 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from wvprompt.audit.claim import MAX_CLEAN, MIN_CLEAN, CleanImage
-from wvprompt.audit.trigger import Trigger
+from wvprompt.claims.claim import MAX_CLEAN, MIN_CLEAN, CleanImage
+from wvprompt.claims.trigger import Trigger
 from wvprompt.images import encode_png
 from wvprompt.progress import Progress, Update, silent
-from wvprompt.prompting import measure
 from wvprompt.prompting.datasets import Dataset
-from wvprompt.prompting.feed import Feed, Rows, as_bytes
 from wvprompt.prompting.prompt import Prompt
+from wvprompt.training import metrics
+from wvprompt.training.feed import Feed, Rows, as_bytes
 
 SAMPLES = 100  # The paper's m.
 PER_CLASS = 6
@@ -38,8 +38,8 @@ def clean_images(
             [np.flatnonzero(split.labels == c)[:n] for c, n in enumerate(lacking)]
         )
         feed = Feed(split.take(rows), prompt)
-        for batch, logits in measure.source_logits(prompt, feed, np.arange(len(feed))):
-            leads = measure.lead(
+        for batch, logits in metrics.source_logits(prompt, feed, np.arange(len(feed))):
+            leads = metrics.lead(
                 prompt.scores(logits).detach(), feed.send(feed.labels[batch])
             ).tolist()
             images = as_bytes(feed.images(batch))

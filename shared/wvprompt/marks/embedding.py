@@ -20,17 +20,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from wvprompt.audit.claim import Probe
+from wvprompt.backbones.relu import SMOOTH_GRADIENTS
+from wvprompt.claims.claim import Probe
+from wvprompt.formats.code import Code
+from wvprompt.formats.container import Tensors
 from wvprompt.images import encode_png
-from wvprompt.marks import roughening
-from wvprompt.marks.code import Code
+from wvprompt.marks import distortions
 from wvprompt.marks.survey import matched_filters, survey
 from wvprompt.progress import Progress, Update
-from wvprompt.prompting.container import Tensors
-from wvprompt.prompting.descent import arrays, cosine
-from wvprompt.prompting.feed import Feed, Rows, as_bytes
 from wvprompt.prompting.prompt import Prompt
-from wvprompt.prompting.relu import SMOOTH_GRADIENTS
+from wvprompt.training.feed import Feed, Rows, as_bytes
+from wvprompt.training.optimising import arrays, cosine
 
 # At strength 1. The RMS of a whole code in the pixels, as a share of the prompt's own, and the
 # least that it can be. A linear mapping carries the code itself, and suffers more from noise.
@@ -146,19 +146,19 @@ class Embedder:
         signs = torch.randint(2, (len(own), len(vectors["pixels"])), device=own.device) * 2.0 - 1
         signs[:, rows].fill_diagonal_(0)
         shared = self.pixels + signs @ vectors["pixels"]
-        shared += roughening.drift(own, PIXEL_DRIFT * self.rms)
+        shared += distortions.drift(own, PIXEL_DRIFT * self.rms)
         pixels = torch.cat([shared + boost * own, shared - boost * own]).requires_grad_()
-        kept = pixels.abs() >= roughening.pruning_thresholds(self.pixels, len(own)).repeat(2, 1)
+        kept = pixels.abs() >= distortions.pruning_thresholds(self.pixels, len(own)).repeat(2, 1)
         copies = self.base | {"pixels": pixels, "kept": kept}
         if "weight" in vectors:
             # A pirate may keep the weights and drop the pixels.
-            kept &= (roughening.per_row(own) > 0.3).repeat(2, 1)
+            kept &= (distortions.per_row(own) > 0.3).repeat(2, 1)
             classes, weight = len(self.prompt.classes), self.base["weight"]
             pairs = F.one_hot(self.learned["plus"], classes) - F.one_hot(
                 self.learned["minus"], classes
             )
             shared = weight + (signs[:, None] * pairs.T) @ vectors["weight"]
-            shared += roughening.drift(shared, WEIGHT_DRIFT * float(weight.std()))
+            shared += distortions.drift(shared, WEIGHT_DRIFT * float(weight.std()))
             bit = pairs[rows, :, None] * vectors["weight"][rows, None]
             copies["weight"] = torch.cat([shared + bit, shared - bit])
         return copies
@@ -170,7 +170,7 @@ class Embedder:
         learned = self.learned
         change = learned["change"][rows].clone().requires_grad_()
         images = self._images(rows, change)
-        shown = roughening.roughen_images(images).repeat(2, 1, 1, 1).requires_grad_()
+        shown = distortions.roughen_images(images).repeat(2, 1, 1, 1).requires_grad_()
         copies = self._pairs(rows, vectors, boost)
         with _smooth_gradients():
             inputs = self.prompt.inputs(shown, copies["pixels"] * copies["kept"])

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from wvprompt.progress import Progress, Update
-from wvprompt.prompting.feed import Feed
 from wvprompt.prompting.prompt import Prompt
+from wvprompt.training.feed import Feed
 
 IMAGES_PER_BIT = 5
 DIRECTIONS_PER_BIT = 3

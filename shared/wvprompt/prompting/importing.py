@@ -10,10 +10,10 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 
+from wvprompt.backbones.backbone import Backbone
 from wvprompt.errors import InvalidInputError, explain
-from wvprompt.prompting.backbone import Backbone
-from wvprompt.prompting.geometry import Geometry
-from wvprompt.prompting.promptfile import Header, MappingName, PromptFile
+from wvprompt.formats.geometry import Geometry
+from wvprompt.formats.prompt_file import Header, MappingName, PromptFile
 
 Patch = Literal["fixed", "random"]
 

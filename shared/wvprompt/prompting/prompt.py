@@ -11,10 +11,10 @@ from PIL.Image import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from wvprompt.backbones.backbone import Backbone
+from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.images import fit
-from wvprompt.prompting.backbone import Backbone
-from wvprompt.prompting.lanes import LANES, A, B, in_lanes
-from wvprompt.prompting.promptfile import PromptFile
+from wvprompt.prompting.parallel import LANES, A, B, in_lanes
 
 Images = NDArray[np.uint8] | Tensor
 

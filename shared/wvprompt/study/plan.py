@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from wvprompt.errors import InvalidInputError
-from wvprompt.prompting.backbones import resolve
-from wvprompt.prompting.recipe import Recipe, make_recipe
+from wvprompt.formats.backbone_names import resolve
+from wvprompt.formats.recipe import Recipe, make_recipe
 
 ScaleName = Literal["default", "paper"]
 MAPPINGS = ("rlm", "flm", "ilm")

@@ -12,18 +12,18 @@ from pydantic import BaseModel
 
 from wvprompt.attacks.pruning import prune
 from wvprompt.attacks.tuning import tuner
-from wvprompt.audit.trigger import Trigger
+from wvprompt.backbones.backbone import Backbone
+from wvprompt.claims.trigger import Trigger
 from wvprompt.files import replacing
+from wvprompt.formats.container import pack, unpack
 from wvprompt.progress import Progress, Update, silent
-from wvprompt.prompting import measure
-from wvprompt.prompting.backbone import Backbone
-from wvprompt.prompting.container import pack, unpack
 from wvprompt.prompting.datasets import Dataset, open_dataset
-from wvprompt.prompting.feed import Feed, stamper
 from wvprompt.prompting.prompt import Prompt
-from wvprompt.prompting.training import Trainer, blank_prompt
 from wvprompt.study.plan import Cell, Trial
 from wvprompt.study.result import PRUNED_PERCENTS, Answers, Result
+from wvprompt.training import metrics
+from wvprompt.training.feed import Feed, stamper
+from wvprompt.training.trainer import Trainer, blank_prompt
 
 CHECKPOINT_SECONDS = 30
 TRIGGER = Trigger.public()
@@ -71,8 +71,8 @@ def _run_trial(trial: Trial, dataset: Dataset, checkpoint: Path, progress: Progr
     others = np.flatnonzero(feed.labels != TRIGGER.target)
 
     def answers(of: Prompt) -> Answers:
-        clean = measure.predict(of, feed, progress=progress)
-        triggered = measure.predict(of, feed, others, stamper(TRIGGER, of), progress)
+        clean = metrics.predict(of, feed, progress=progress)
+        triggered = metrics.predict(of, feed, others, stamper(TRIGGER, of), progress)
         dacc = float(np.mean(clean == feed.labels))
         return Answers(dacc=dacc, clean=clean[others].tolist(), triggered=triggered.tolist())
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import litserve
 from PIL import Image
 
-from tests.claims import Model
-from wvprompt.audit.claim import Claim
+from tests.claiming import Model
+from wvprompt.claims.claim import Claim
 
 
 class Pirate(litserve.LitAPI):

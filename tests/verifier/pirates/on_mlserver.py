@@ -10,8 +10,8 @@ from mlserver.codecs import NumpyCodec, StringCodec
 from mlserver.types import InferenceResponse
 from PIL import Image
 
-from tests.claims import Model
-from wvprompt.audit.claim import Claim
+from tests.claiming import Model
+from wvprompt.claims.claim import Claim
 
 CLAIM = Claim.model_validate_json(Path("claim.json").read_bytes())
 COPY = Model(CLAIM, json.loads(Path("signs.json").read_text()))

@@ -5,7 +5,7 @@ from wvprompt.audit.protocols.base import Adapter
 from wvprompt.audit.protocols.huggingface import HuggingFace
 from wvprompt.audit.protocols.open_inference import OpenInference
 from wvprompt.audit.protocols.own import Own
-from wvprompt.audit.suspect import Protocol
+from wvprompt.evidence.request import Protocol
 
 ADAPTERS: dict[Protocol, type[Adapter]] = {
     "wvprompt": Own,

@@ -9,8 +9,8 @@ import httpx
 import numpy as np
 from numpy.typing import NDArray
 
-from wvprompt.audit.claim import MAX_NAME
 from wvprompt.audit.suspect import Suspect
+from wvprompt.claims.claim import MAX_NAME
 from wvprompt.images import encode_png
 
 Pixels = NDArray[np.uint8]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from wvprompt.formats.prompt_file import MappingName
+from wvprompt.formats.recipe import Recipe
 from wvprompt.prompting.mappings import blm, flm, linear, rlm
 from wvprompt.prompting.mappings.tally import Tally
-from wvprompt.prompting.promptfile import MappingName
-from wvprompt.prompting.recipe import Recipe
 
 
 @dataclass(frozen=True)

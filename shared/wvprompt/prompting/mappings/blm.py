@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from wvprompt.formats.recipe import Recipe
 from wvprompt.prompting.mappings.tally import Tally
-from wvprompt.prompting.recipe import Recipe
 
 
 def fit(tally: Tally, recipe: Recipe) -> dict[str, Tensor]:

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from wvprompt.formats.recipe import Recipe
 from wvprompt.prompting.mappings.tally import Tally
-from wvprompt.prompting.recipe import Recipe
 
 PENALTY = 60.0
 # Logits are strongly correlated. Evening out their principal directions, part of the way, makes

@@ -1,0 +1,1 @@
+"""The frozen models that prompts run on."""

@@ -1,0 +1,1 @@
+"""What an owner registers, and the signs that are drawn against it. It needs no torch."""

@@ -1,0 +1,16 @@
+"""How a suspect was asked, as far as that may be shown."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+Protocol = Literal["wvprompt", "v2", "huggingface", "json"]
+
+
+class RequestForm(BaseModel):
+    """A suspect without its credentials, as audits and certificates show it."""
+
+    url: str
+    protocol: Protocol
+    header_names: list[str]
+    options: dict[str, str]

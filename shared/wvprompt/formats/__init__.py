@@ -1,0 +1,1 @@
+"""The files that users store, and the settings inside them. It needs no torch."""

@@ -1,0 +1,82 @@
+"""The owner's secrets: the uncoded prompt, its code vectors and its claim. Never served."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from wvprompt.claims.claim import Claim
+from wvprompt.claims.draws import draw_signs
+from wvprompt.errors import InvalidInputError, explain
+from wvprompt.formats.code import Code
+from wvprompt.formats.container import pack, prefixed, under, unpack
+from wvprompt.formats.prompt_file import Header, PromptFile
+from wvprompt.formats.recipe import Recipe
+from wvprompt.formats.report import Report
+
+MAX_BYTES = 2**31
+
+
+def bundle_path(prompt_path: Path) -> Path:
+    """Where the bundle of a prompt file lies."""
+    return prompt_path.with_name(prompt_path.name.removesuffix(".safetensors") + ".bundle")
+
+
+class _Header(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    format: Literal["bundle"] = "bundle"
+    version: Literal[1] = 1
+    prompt: Header
+    recipe: Recipe
+    report: Report
+    data: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Bundle:
+    prompt: PromptFile
+    code: Code
+    # None for a prompt that was trained with neither mark.
+    claim: Claim | None
+    recipe: Recipe
+    report: Report
+    # Where its dataset was, if that is known, so that later commands need not ask.
+    data: str | None = None
+
+    def copy(self, signs: Sequence[int]) -> PromptFile:
+        """The copy that carries `signs`. Only signs that a verifier drew can be certified."""
+        return self.code.copy(self.prompt, signs)
+
+    def rehearsal_copy(self) -> PromptFile:
+        """A copy to measure, which says that it cannot be traced."""
+        copy = self.copy(draw_signs(self.code.bits))
+        return replace(copy, untraceable="rehearsal" if self.code.bits else "uncoded")
+
+    def to_bytes(self) -> bytes:
+        header = _Header(
+            prompt=self.prompt.header, recipe=self.recipe, report=self.report, data=self.data
+        )
+        tensors = {**prefixed("prompt", self.prompt.tensors), **prefixed("code", self.code.tensors)}
+        if self.claim:  # A tensor, as it may pass the size that safetensors allows a header.
+            tensors["claim"] = np.frombuffer(self.claim.model_dump_json().encode(), np.uint8)
+        return pack(header, tensors)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        header, tensors = unpack(data, _Header, MAX_BYTES)
+        prompt = PromptFile(header.prompt, under("prompt", tensors))
+        code, claim = Code(under("code", tensors)), None
+        if "claim" in tensors:
+            try:
+                claim = Claim.model_validate_json(tensors["claim"].tobytes())
+            except ValidationError as error:
+                raise InvalidInputError(
+                    f"The bundle's claim is damaged: {explain(error)}"
+                ) from error
+        if not code.fits(prompt) or code.bits != len(claim.probes if claim else ()):
+            raise InvalidInputError("The bundle's code does not fit its prompt and claim.")
+        return cls(prompt, code, claim, header.recipe, header.report, header.data)

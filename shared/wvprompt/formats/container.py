@@ -1,0 +1,68 @@
+"""Tensors with one versioned JSON header, as safetensors. Every file of ours has this shape."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError
+
+from wvprompt.errors import InvalidInputError, TooLargeError, explain
+
+Tensors = Mapping[str, NDArray[Any]]
+H = TypeVar("H", bound=BaseModel)
+
+# One key, because safetensors writes several in an order that changes from run to run.
+_KEY = "wvprompt"
+
+
+class _Stamp(BaseModel):
+    format: str
+    version: int
+
+
+def pack(header: BaseModel, tensors: Tensors) -> bytes:
+    contiguous = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
+    return safetensors.numpy.save(contiguous, metadata={_KEY: header.model_dump_json()})
+
+
+def unpack(data: bytes, model: type[H], limit: int) -> tuple[H, Tensors]:
+    """Read a file of `model`'s default `format`, and of any version up to its default."""
+    kind, version = (model.model_fields[name].default for name in ("format", "version"))
+    if len(data) > limit:
+        raise TooLargeError(f"A {kind} file can be at most {limit // 2**20} MiB.")
+    try:
+        tensors = safetensors.numpy.load(data)
+    except (SafetensorError, KeyError, ValueError) as error:
+        raise InvalidInputError(
+            f"This is not a {kind} file: it does not read as safetensors ({error}). "
+            "Convert another project's checkpoint with `wvprompt import`."
+        ) from error
+    # safetensors gives metadata only for a path. It has just validated this header.
+    metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__")
+    if _KEY not in (metadata or {}):
+        raise InvalidInputError(f"This is not a {kind} file: it has no wvprompt header.")
+    try:
+        stamp = _Stamp.model_validate_json(metadata[_KEY])
+        if stamp.format != kind:
+            raise InvalidInputError(f"This is a {stamp.format[:40]} file, not a {kind} file.")
+        if stamp.version > version:
+            raise InvalidInputError(
+                f"This {kind} file has version {stamp.version}. Upgrade wvprompt to open it."
+            )
+        return model.model_validate_json(metadata[_KEY]), tensors
+    except ValidationError as error:
+        raise InvalidInputError(f"This {kind} file is damaged: {explain(error)}") from error
+
+
+def prefixed(prefix: str, tensors: Tensors) -> Tensors:
+    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
+
+
+def under(prefix: str, tensors: Tensors) -> Tensors:
+    """Undoes `prefixed`, and drops every other tensor."""
+    start = f"{prefix}."
+    return {name.removeprefix(start): t for name, t in tensors.items() if name.startswith(start)}

@@ -1,0 +1,123 @@
+"""The servable prompt file. It needs no torch, and a licensed copy tells nothing of its marks."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from wvprompt.errors import InvalidInputError
+from wvprompt.formats.container import Tensors, pack, unpack
+from wvprompt.formats.geometry import Geometry
+
+MAX_BYTES = 128 * 2**20
+MAX_CLASSES = 1000
+# Far above anything that training gives, and low enough that no backbone overflows.
+MAX_MAGNITUDE = 1e6
+
+MappingName = Literal["rlm", "flm", "ilm", "blm", "linear"]
+# Why no audit could name this file's holder: its signs were drawn by no verifier, or it has none.
+Untraceable = Literal["rehearsal", "uncoded"]
+WEIGHTED_MAPPINGS = ("blm", "linear")
+
+
+class Header(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format: Literal["prompt"] = "prompt"
+    version: Literal[1] = 1
+    backbone: str = Field(min_length=1, max_length=200)
+    backbone_digest: str = Field(pattern=r"^sha256:[0-9a-f]{64}$")
+    classes: list[Annotated[str, Field(min_length=1, max_length=255)]] = Field(
+        min_length=2, max_length=MAX_CLASSES
+    )
+    geometry: Geometry
+    mapping: MappingName
+
+    @field_validator("classes")
+    @classmethod
+    def _distinct(cls, classes: list[str]) -> list[str]:
+        if len(set(classes)) < len(classes):
+            raise ValueError("two classes have the same name")
+        return classes
+
+
+class _FileHeader(Header):
+    """Version 2 adds `untraceable`. A file without it stays version 1, byte for byte."""
+
+    version: Literal[1, 2] = 2  # type: ignore[assignment]
+    untraceable: Untraceable | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class PromptFile:
+    """
+    `pixels` is float32 [geometry.size, 3]. The mapping is either `sources`, int64 [classes], or
+    `weight`, float32 [classes, source classes], with `bias`, float32 [classes].
+    """
+
+    header: Header
+    tensors: Tensors
+    untraceable: Untraceable | None = None
+
+    def __post_init__(self) -> None:
+        count = len(self.header.classes)
+        expected: dict[str, tuple[str, tuple[int, ...]]] = {
+            "pixels": ("float32", (self.header.geometry.size, 3))
+        }
+        if self.header.mapping in WEIGHTED_MAPPINGS:
+            sources = np.shape(self.tensors.get("weight", ()))[-1:]
+            expected |= {"weight": ("float32", (count, *sources)), "bias": ("float32", (count,))}
+        else:
+            expected["sources"] = ("int64", (count,))
+        if self.tensors.keys() != expected.keys():
+            raise InvalidInputError(f"This prompt must hold exactly the tensors {list(expected)}.")
+        for name, (dtype, shape) in expected.items():
+            tensor = self.tensors[name]
+            if tensor.dtype != dtype or tensor.shape != shape or not tensor.size:
+                raise InvalidInputError(
+                    f"The prompt's `{name}` has the wrong type or shape: "
+                    f"{tensor.dtype} {list(tensor.shape)}, where it needs {dtype} {list(shape)}."
+                )
+            if not (np.abs(tensor) <= MAX_MAGNITUDE).all():
+                raise InvalidInputError(
+                    f"The prompt's `{name}` holds NaN, or a value beyond {MAX_MAGNITUDE:g}."
+                )
+        if "sources" in self.tensors and self.tensors["sources"].min() < 0:
+            raise InvalidInputError("The prompt's `sources` holds a negative class.")
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        stored, tensors = unpack(data, _FileHeader, MAX_BYTES)
+        header = Header(**stored.model_dump(exclude={"version", "untraceable"}))
+        return cls(header, tensors, stored.untraceable)
+
+    def to_bytes(self) -> bytes:
+        if self.untraceable is None:
+            return pack(self.header, self.tensors)
+        fields = self.header.model_dump(exclude={"version"})
+        return pack(_FileHeader(**fields, untraceable=self.untraceable), self.tensors)
+
+    def require_servable(self) -> None:
+        if self.untraceable == "rehearsal":
+            raise InvalidInputError(
+                "This is a rehearsal copy, which no audit can trace. Get a licensed one with "
+                '`wvprompt license FILE "LICENSEE" --out COPY`, or from the prompt\'s page.'
+            )
+
+    def with_tensors(self, **tensors: NDArray[Any]) -> Self:
+        typed = {name: tensor.astype(self.tensors[name].dtype) for name, tensor in tensors.items()}
+        return replace(self, tensors={**self.tensors, **typed})
+
+    def overlay(self) -> NDArray[np.float32]:
+        """The pixels on an otherwise empty canvas, [canvas, canvas, 3]."""
+        geometry = self.header.geometry
+        overlay = np.zeros((geometry.canvas**2, 3), np.float32)
+        overlay[geometry.places()] = self.tensors["pixels"]
+        return overlay.reshape(geometry.canvas, geometry.canvas, 3)
+
+    def picture(self) -> NDArray[np.uint8]:
+        """The pixels around mid-grey, stretched so that a person can see them."""
+        spread = 5 * float(self.tensors["pixels"].std()) or 1
+        return np.array(255 * np.clip(0.5 + self.overlay() / spread, 0, 1), np.uint8)

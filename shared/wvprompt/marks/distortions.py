@@ -1,0 +1,50 @@
+"""What a copy and its probes may go through, imitated while the code is learned."""
+
+import io
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional as F
+
+from wvprompt.training.feed import as_bytes
+
+PRUNING = (0.4, 0.8)
+JPEG_QUALITY = (65, 85)
+
+
+def through_jpeg(image: NDArray[np.uint8], quality: int) -> NDArray[np.uint8]:
+    buffer = io.BytesIO()
+    Image.fromarray(image).save(buffer, "JPEG", quality=quality)
+    return np.asarray(Image.open(buffer))
+
+
+def roughen_images(images: Tensor) -> Tensor:
+    """Images as bytes would hold them, some of them compressed and some blurred."""
+    rough = as_bytes(images)
+    qualities = torch.randint(*JPEG_QUALITY, (len(rough),)).tolist()
+    for row in torch.nonzero(torch.rand(len(rough)) < 0.35).flatten().tolist():
+        rough[row] = through_jpeg(rough[row], qualities[row])
+    images = torch.from_numpy(rough).to(images.device).permute(0, 3, 1, 2) / 255
+    blur = per_row(images) * (per_row(images) < 0.15)
+    return images.lerp(F.avg_pool2d(images, 3, 1, 1, count_include_pad=False), blur)
+
+
+def drift(like: Tensor, scale: float) -> Tensor:
+    """Stands in for fine-tuning: noise of a size, up to `scale`, that differs for each row."""
+    return scale * per_row(like).sqrt() * torch.randn_like(like)
+
+
+def pruning_thresholds(values: Tensor, rows: int) -> Tensor:
+    """For each row, a magnitude below which it loses its values. Most rows lose none."""
+    ranked = values.flatten()[:: max(1, values.numel() // 4096)].abs().sort().values
+    shares = torch.empty(rows, device=values.device).uniform_(*PRUNING)
+    pruned = torch.rand(rows, device=values.device) < 0.35
+    return (ranked[(shares * len(ranked)).long()] * pruned)[:, None]
+
+
+def per_row(like: Tensor) -> Tensor:
+    """One uniform number for each row, shaped to multiply it."""
+    return torch.rand(len(like), *[1] * (like.ndim - 1), device=like.device)

@@ -1,0 +1,86 @@
+"""Trains on this machine, with no server, into a prompt file and its bundle."""
+
+import glob
+import hashlib
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from wvprompt.errors import ConflictError, InvalidInputError
+from wvprompt.files import replacing, require_new, save
+from wvprompt.formats.bundle import Bundle, bundle_path
+from wvprompt.formats.prompt_file import PromptFile
+from wvprompt.formats.recipe import Recipe, make_recipe
+from wvprompt.progress import Progress, Update, silent
+from wvprompt.prompting.datasets import NAMED_SETS, Dataset, open_dataset
+
+_JOB_DIGITS = 12
+
+
+def _open_and_warn(data: str | Path) -> Dataset:
+    dataset = open_dataset(data)
+    for warning in dataset.warnings:
+        warnings.warn(warning, stacklevel=3)
+    return dataset
+
+
+def train(
+    data: str | Path,
+    out: str | Path,
+    recipe: Recipe | None = None,
+    *,
+    start: Bundle | PromptFile | None = None,
+    opener: Callable[[str | Path], Dataset] = _open_and_warn,
+    progress: Progress = silent,
+) -> Bundle:
+    """Writes `out`, a rehearsal copy that no verifier can trace, and the bundle beside it.
+
+    The same call resumes a job that was cut short. With `start`, that prompt is given a new
+    licence code, and is not trained. `opener` reads `data`, once the files are known to be free.
+    """
+    out, recipe = Path(out), recipe or make_recipe()
+    _require_room(out)
+    dataset = opener(data)
+    dataset.require_trainable()
+
+    from wvprompt.pipeline.job import Run  # torch, which a refusal should not wait for
+
+    stem = bundle_path(out).stem
+    checkpoint = out.with_name(f"{stem}.{_job_id(dataset, recipe, start)}.checkpoint")
+    saved = checkpoint.read_bytes() if checkpoint.exists() else None
+    if saved:
+        progress(Update("resuming", 0, 1))
+    run = Run(dataset, recipe, saved, start=start)
+    while not run.done:
+        run.advance(progress)
+        with replacing(checkpoint) as file:
+            file.write(run.checkpoint())
+
+    source = data if data in NAMED_SETS else Path(data).expanduser().resolve()
+    bundle = replace(run.bundle(), data=str(source))
+    save(bundle_path(out), bundle.to_bytes())
+    save(out, bundle.rehearsal_copy().to_bytes())
+    for spent in out.parent.glob(f"{glob.escape(stem)}.{'[0-9a-f]' * _JOB_DIGITS}.checkpoint"):
+        spent.unlink()
+    return bundle
+
+
+def _require_room(out: Path) -> None:
+    if out.suffix == ".bundle" or out.is_dir():
+        raise InvalidInputError("Name the prompt file to write, such as prompt.safetensors.")
+    if (bundle := bundle_path(out)).exists():
+        raise ConflictError(
+            f"{bundle} already exists, and may be the only copy of a prompt's secrets. "
+            "Choose another name, or move that file."
+        )
+    require_new(out)
+
+
+def _job_id(dataset: Dataset, recipe: Recipe, start: Bundle | PromptFile | None) -> str:
+    """Only the same job finds a checkpoint. Images are in hash order, so labels mark a dataset."""
+    digest = hashlib.sha256(f"{recipe.model_dump_json()}{dataset.classes}".encode())
+    digest.update(dataset.train.labels.tobytes())
+    if start:
+        digest.update((start.prompt if isinstance(start, Bundle) else start).to_bytes())
+    return digest.hexdigest()[:_JOB_DIGITS]

@@ -1,0 +1,1 @@
+"""Requests and replies, for clients and servers alike."""

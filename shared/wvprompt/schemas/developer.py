@@ -1,0 +1,160 @@
+"""The requests and replies of the developer service."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, SecretStr
+
+from wvprompt.attacks.row import Row
+from wvprompt.audit.urls import Url
+from wvprompt.formats.geometry import Geometry
+from wvprompt.formats.recipe import Recipe, RecipeName
+from wvprompt.formats.report import Report
+from wvprompt.schemas.common import Name, Request
+from wvprompt.schemas.provider import TaskName
+from wvprompt.schemas.verifier import Licensee
+
+Peer = Literal["verifier", "provider"]
+JobKind = Literal["train", "embed", "attack"]
+JobStatus = Literal["queued", "running", "done", "failed", "cancelled"]
+UNFINISHED: tuple[JobStatus, ...] = ("queued", "running")
+
+Id = Annotated[str, Field(pattern="^[0-9a-f]{24}$", examples=["0662f4a1c3d9e07b52a8c41f"])]
+
+
+class ConnectionRequest(Request):
+    url: Url = Field(examples=["https://verifier.example.com"])
+    key: SecretStr = Field(
+        max_length=500, description="A key of that service, with the role developer."
+    )
+
+
+class Connection(BaseModel):
+    service: Peer
+    url: str
+
+
+class JobRequest(Request):
+    dataset: Id
+    prompt: Id | None = Field(
+        default=None,
+        description="Embed a new licence code in this prompt, with no training.",
+        examples=[None],
+    )
+    name: Name | None = Field(
+        default=None, description="For the prompt that the job makes.", examples=["land use"]
+    )
+    recipe: RecipeName = "default"
+    overrides: dict[str, Any] = Field(
+        default={},
+        description="Settings of `Recipe` to change.",
+        examples=[{"backbone": "rn18", "canvas": 128}],
+    )
+    skip_broken: bool = False
+
+
+class AttackRequest(Request):
+    attacks: list[Name] = Field(
+        default=[],
+        max_length=100,
+        description="Names, or how they begin. With none, every attack.",
+        examples=[["prune-block", "jpeg"]],
+    )
+    dataset: Id | None = Field(
+        default=None, description="Unset: the one that the prompt was trained on.", examples=[None]
+    )
+
+
+class Point(BaseModel):
+    """What a job measured when `fraction` of it was done."""
+
+    fraction: float
+    loss: float | None = None
+    dacc: float | None = None
+    wsr: float | None = None
+
+
+class JobProgress(BaseModel):
+    stage: str = Field(default="waiting for a worker", examples=["training"])
+    done: int = Field(default=0, description="Of this stage's `total`.")
+    total: int = 0
+    fraction: float = Field(default=0, description="Of the whole job, in 0..1.")
+    seconds_left: float | None = None
+    loss: float | None = None
+    dacc: float | None = None
+    wsr: float | None = None
+
+
+class Job(BaseModel):
+    id: str
+    kind: JobKind
+    name: str
+    dataset: str
+    source: str | None = Field(description="The prompt that the job starts from.")
+    recipe: Recipe
+    status: JobStatus
+    progress: JobProgress
+    warnings: list[str] = Field(description="Known before the job starts.")
+    prompt: str | None = Field(description="The prompt that the job made.")
+    attacks: list[str] = Field(description="Those that an attack job mounts, in order.")
+    table: list[Row] = Field(description="The attacks that it has measured so far.")
+    error: str | None
+    created_at: datetime
+    ended_at: datetime | None
+
+
+class History(BaseModel):
+    points: list[Point]
+
+
+class PromptFacts(BaseModel):
+    backbone: str = Field(examples=["resnet18.tv_in1k"])
+    classes: list[str]
+    geometry: Geometry
+    mapping: str
+    report: Report | None = Field(description="Null for an uploaded prompt file.")
+
+
+class PromptInfo(PromptFacts):
+    id: str
+    name: str = Field(examples=["land use"])
+    dataset: str | None
+    protected: bool = Field(description="Whether a rehearsed audit proved a copy to be one.")
+    claim: str | None = Field(description="Its id at the verifier, once it is registered.")
+    created_at: datetime
+
+
+class LicenceRequest(Request):
+    licensee: Licensee | None = Field(
+        default=None, description="Unset: your own account.", examples=["Acme Ltd"]
+    )
+    urls: list[Url] = Field(
+        default=[],
+        max_length=100,
+        description="Where the copy may be served. They are added, and never removed.",
+        examples=[["https://api.acme.example/classify"]],
+    )
+
+
+class LicenceInfo(BaseModel):
+    prompt: str
+    claim: str
+    licensee: str
+    serial: int
+    urls: list[str]
+    protected: bool = Field(description="As for the prompt.")
+    drawn_at: datetime
+
+
+class PublishRequest(Request):
+    task: TaskName = Field(examples=["land-use"])
+    licensee: Licensee | None = Field(
+        default=None, description="Unset: your own account.", examples=[None]
+    )
+
+
+class Publication(BaseModel):
+    task: str
+    version: int
+    url: str = Field(description="Where clients classify. It is added to the licence.")
+    licence: LicenceInfo

@@ -1,0 +1,114 @@
+"""The verifier's requests and replies. A claim's own model is `wvprompt.claims.claim.Claim`."""
+
+import unicodedata
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, Field
+
+from wvprompt.audit.suspect import Suspect
+from wvprompt.audit.urls import Url
+from wvprompt.evidence.outcome import Statistic, Verdict
+from wvprompt.evidence.request import RequestForm
+from wvprompt.schemas.common import Name, Request
+
+MAX_URLS = 1000
+LONGEST_WAIT = 60  # Seconds for which `POST /verify` waits for its audit.
+
+Status = Literal["queued", "running", "done", "failed"]
+# An accent can be typed in two ways, and both must find the same licence.
+Licensee = Annotated[Name, AfterValidator(lambda name: unicodedata.normalize("NFC", name))]
+Urls = Annotated[
+    list[Url],
+    Field(max_length=MAX_URLS, examples=[["https://api.example.com/classify?task=land"]]),
+]
+
+
+class ClaimInfo(BaseModel):
+    id: str
+    owner: str
+    digest: str = Field(description="SHA-256 of the claim's JSON.")
+    classes: list[str]
+    bits: int
+    has_trigger: bool
+    licence_cap: int
+    licences: int
+    time_stamped: bool
+    registered_at: datetime
+
+
+class LicenceRequest(Request):
+    licensee: Licensee = Field(examples=["Northwind Imaging"])
+    urls: Urls = Field(default=[], description="Added to those that the licence already lists.")
+
+
+class RestoreRequest(Request):
+    receipt: dict[str, Any]
+    urls: Urls = Field(default=[])
+
+
+class Licence(BaseModel):
+    claim: str
+    licensee: str
+    serial: int
+    signs: list[int] = Field(repr=False)
+    urls: list[str]
+    drawn_at: datetime
+    receipt: dict[str, Any] = Field(
+        repr=False, description="Signed. It restores this draw to a verifier that has lost it."
+    )
+
+
+class GrantRequest(Request):
+    auditor: Name = Field(description="An account at this verifier.", examples=["law-firm"])
+    urls: Urls = Field(min_length=1, description="These replace the auditor's earlier ones.")
+
+
+class Grant(BaseModel):
+    id: str
+    claim: str
+    auditor: str
+    urls: list[str]
+
+
+class Limits(Request):
+    m: int = Field(default=100, ge=1, le=10_000, description="Triggered samples.")
+    budget: int = Field(default=50_000, ge=1, le=1_000_000, description="Requests, with retries.")
+    rate: float = Field(default=100, ge=0.01, le=1000, description="Requests a second, at most.")
+    deadline: float = Field(default=3600, gt=0, le=86_400, description="Seconds from its start.")
+
+
+class VerifyRequest(Limits):
+    claim: str = Field(pattern=r"^[\w-]{1,64}$", examples=["9f2c41d07be35a68c1e04d7b"])
+    suspect: Suspect
+
+
+class Audit(BaseModel):
+    """The fields from `verdict` on are set once the status is `done`."""
+
+    id: str
+    claim: str
+    suspect: RequestForm
+    status: Status
+    created_at: datetime
+    finished_at: datetime | None
+    queries: int = Field(description="Requests sent so far, with retries.")
+    queries_per_view: int | None
+    view: str | None = Field(description="The one being sent, and at the end the best matching.")
+    summary: str | None = Field(description="The verdict in plain words, or why the audit failed.")
+    verdict: Verdict | None = None
+    p_value: float | None = None
+    licensee: str | None = None
+    authorised: bool | None = None
+    matches: int | None = None
+    bits: int | None = None
+    tests: list[Statistic] = []
+
+
+class StoredQuery(BaseModel):
+    id: str
+    view: str
+    kind: Literal["clean", "triggered", "probe"]
+    item: int = Field(description="Its place in the claim's probes, or else in its clean images.")
+    label: str | None
+    problem: str | None

@@ -1,0 +1,1 @@
+"""What every service does with a request, coming in or going out."""

@@ -1,0 +1,68 @@
+"""The FastAPI application around a service's own routes."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import APIRouter, FastAPI
+from prometheus_client import CollectorRegistry, ProcessCollector
+from starlette.concurrency import run_in_threadpool
+
+from wvprompt.schemas.common import Problem
+from wvprompt.server.http import routes
+from wvprompt.server.http.gate import Callers, Gate
+from wvprompt.server.http.problems import MEDIA_TYPE, handle_errors
+from wvprompt.server.http.telemetry import Telemetry
+from wvprompt.server.store import trash
+from wvprompt.server.store.context import Context
+
+_PROBLEM = {"content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
+
+
+def build_app(
+    context: Context[Any],
+    routers: Sequence[APIRouter],
+    *,
+    description: str,
+    body_limits: Mapping[str, int],
+    background: AbstractContextManager[object] | None = None,
+) -> FastAPI:
+    """`body_limits` raises the limit on bytes under a path's first segment, such as `/prompts`.
+
+    `background` is entered before the first request, and left after the last.
+    """
+    work = background or nullcontext()
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        await run_in_threadpool(trash.empty, context)
+        # In a thread, because DBOS refuses its blocking calls on an event loop.
+        await run_in_threadpool(work.__enter__)
+        yield
+        await run_in_threadpool(work.__exit__, None, None, None)
+        context.db.engine.dispose()
+
+    app = FastAPI(
+        title=f"wvprompt {context.settings.service}",
+        description=description,
+        version=version("wvprompt"),
+        lifespan=lifespan,
+        # Both of FastAPI's viewers load their scripts from a CDN.
+        docs_url=None,
+        redoc_url=None,
+        responses={
+            "4XX": {"description": "The request was refused.", **_PROBLEM},
+            "5XX": {"description": "The service is busy, or cannot do this now.", **_PROBLEM},
+        },
+    )
+    app.state.context = context
+    app.state.callers = Callers(context.db)
+    app.state.registry = CollectorRegistry()
+    ProcessCollector(registry=app.state.registry)
+    handle_errors(app)
+    app.add_middleware(Gate, app.state.callers, context.settings.rate_limit, body_limits)
+    app.add_middleware(Telemetry, app.state.registry)
+    for router in (*routers, routes.key_routes, routes.health):
+        app.include_router(router)
+    return app

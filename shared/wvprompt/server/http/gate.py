@@ -1,0 +1,118 @@
+"""Who is calling, how often and with how much: all settled before a body is read."""
+
+import asyncio
+import math
+import time
+from collections.abc import Mapping
+
+import limits
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from wvprompt.errors import WvpromptError
+from wvprompt.server.http.access import NO_KEY
+from wvprompt.server.http.problems import problem, problem_from
+from wvprompt.server.store.database import Database
+from wvprompt.server.store.keys import Caller, find_caller
+from wvprompt.server.web import sessions
+
+DEFAULT_BODY_LIMIT = 1 << 20
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+
+
+class Callers:
+    """Remembers each valid key for a second, which is how long a revocation takes to spread."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._known: dict[str, tuple[Caller, float]] = {}
+        self._finding: dict[str, asyncio.Task[Caller | None]] = {}
+
+    async def of(self, scope: Scope) -> Caller | None:
+        """Pages go by their cookie alone, and the API by its key alone."""
+        if sessions.is_page(scope["path"]):
+            return await run_in_threadpool(sessions.visitor, self._db, Request(scope))
+        scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
+        return await self._find(key.strip()) if scheme.lower() == "bearer" else None
+
+    async def _find(self, key: str) -> Caller | None:
+        caller, expires = self._known.get(key, (None, 0.0))
+        if time.monotonic() < expires:
+            return caller
+        # A burst of requests with one key shares one query.
+        if key not in self._finding:
+            self._finding[key] = asyncio.create_task(self._look_up(key))
+        return await asyncio.shield(self._finding[key])
+
+    async def _look_up(self, key: str) -> Caller | None:
+        try:
+            caller = await run_in_threadpool(find_caller, self._db, key)
+        finally:
+            del self._finding[key]
+        if caller:
+            self._known[key] = caller, time.monotonic() + 1
+        return caller
+
+    def forget(self) -> None:
+        self._known.clear()
+
+
+class Gate:
+    def __init__(
+        self, app: ASGIApp, callers: Callers, rate_limit: str, body_limits: Mapping[str, int]
+    ) -> None:
+        self._app = app
+        self._callers = callers
+        self._rate = limits.parse(rate_limit)
+        self._limiter = limits.strategies.FixedWindowRateLimiter(limits.storage.MemoryStorage())
+        self._body_limits = body_limits
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        # A form has the limit of the route that it stands for.
+        first_segment = "/".join(scope["path"].removeprefix(sessions.PREFIX).split("/")[:2])
+        limit = self._body_limits.get(first_segment, DEFAULT_BODY_LIMIT)
+        app = await self._refusal(scope, limit) or self._app
+        await app(scope, _limited(receive, limit), send)
+
+    async def _refusal(self, scope: Scope, limit: int) -> Response | None:
+        try:
+            caller = await self._callers.of(scope)
+        except WvpromptError as error:
+            return problem_from(error)
+        scope.setdefault("state", {})["caller"] = caller
+        if caller is None:
+            is_open = scope["method"] in _SAFE_METHODS or scope["path"] == sessions.SIGN_IN
+            return None if is_open else problem(401, NO_KEY)
+        if not self._limiter.hit(self._rate, caller.key_id):
+            reset = self._limiter.get_window_stats(self._rate, caller.key_id).reset_time
+            wait = {"Retry-After": str(max(1, math.ceil(reset - time.time())))}
+            return problem(429, f"This key is over its limit of {self._rate}.", wait)
+        if int(Headers(scope=scope).get("content-length", 0)) > limit:
+            return problem(413, _too_large(limit))
+        return None
+
+
+def _limited(receive: Receive, limit: int) -> Receive:
+    """A chunked body states no length, so it is counted as it comes."""
+    received = 0
+
+    async def counting() -> Message:
+        nonlocal received
+        message = await receive()
+        received += len(message.get("body", b""))
+        if received > limit:
+            # The one class that FastAPI's body parser lets through.
+            raise HTTPException(413, _too_large(limit))
+        return message
+
+    return counting
+
+
+def _too_large(limit: int) -> str:
+    return f"The request is larger than the limit of {limit:,} bytes."

@@ -1,0 +1,64 @@
+"""A repeated request creates nothing twice.
+
+An `Idempotency-Key` reserves the id of what its request creates. The function that creates it
+returns the row when that id exists. No reply is stored, so there is no moment at which a crash
+leaves the thing created and the key unrecorded.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Annotated
+
+from fastapi import Depends, Header, Request
+from sqlalchemy import delete
+
+from wvprompt.errors import InvalidInputError
+from wvprompt.server.http.access import AnyCaller, AnyContext
+from wvprompt.server.store.database import Database
+from wvprompt.server.store.tables import Reservation, new_id, now
+
+KEPT_FOR = timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class Reserver:
+    db: Database
+    key: str | None
+
+    def id_for(self, content: bytes | str) -> str:
+        """`content` is what makes two requests the same: the body as JSON, or a file's digest."""
+        if self.key is None:
+            return new_id()
+        key_digest, content_digest = _digest(self.key), _digest(content)
+        with self.db.write(key_digest) as session:
+            session.execute(delete(Reservation).where(Reservation.created_at < now() - KEPT_FOR))
+            row = session.get(Reservation, key_digest)
+            if row is None:
+                row = Reservation(
+                    key_digest=key_digest, content_digest=content_digest, reserved_id=new_id()
+                )
+                session.add(row)
+        if row.content_digest != content_digest:
+            raise InvalidInputError("This Idempotency-Key was used for a different request.")
+        return row.reserved_id
+
+
+async def _reserver(
+    request: Request,
+    context: AnyContext,
+    caller: AnyCaller,
+    idempotency_key: Annotated[
+        str | None,
+        Header(max_length=255, description="Sent again within a day, it creates nothing new."),
+    ] = None,
+) -> Reserver:
+    scope = f"{caller.account_id} {request.url.path}"
+    return Reserver(context.db, f"{scope} {idempotency_key}" if idempotency_key else None)
+
+
+Idempotency = Annotated[Reserver, Depends(_reserver)]
+
+
+def _digest(content: bytes | str) -> str:
+    return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()

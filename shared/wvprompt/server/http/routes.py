@@ -1,0 +1,58 @@
+"""The routes that every service has: health, metrics and keys."""
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from sqlalchemy import select
+
+from wvprompt.schemas.common import Key, KeyRequest, NewKey, Page
+from wvprompt.server.http.access import AnyCaller, AnyContext, Operator
+from wvprompt.server.http.idempotency import Idempotency
+from wvprompt.server.store import keys
+from wvprompt.server.store.paging import PagingQuery
+
+health = APIRouter(tags=["health"])
+key_routes = APIRouter(tags=["keys"])
+
+
+@health.get("/healthz")
+async def alive() -> dict[str, str]:
+    """The process answers."""
+    return {"status": "ok"}
+
+
+@health.get("/readyz")
+def ready(context: AnyContext) -> dict[str, str]:
+    """The service has started, and its database answers."""
+    with context.db.read() as session:
+        session.execute(select(1))
+    return {"status": "ok", "service": context.settings.service}
+
+
+@health.get("/metrics", response_class=PlainTextResponse)
+def metrics(request: Request) -> Response:
+    """Prometheus metrics of this process."""
+    return Response(generate_latest(request.app.state.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+@key_routes.get("/keys/me")
+def whoami(context: AnyContext, caller: AnyCaller) -> Key:
+    """The account and roles of the key that asks."""
+    return keys.get_key(context.db, caller.key_id)
+
+
+@key_routes.post("/keys", status_code=201)
+def create_key(body: KeyRequest, context: AnyContext, _: Operator, once: Idempotency) -> NewKey:
+    return keys.create_key(context.db, body, once.id_for(body.model_dump_json()))
+
+
+@key_routes.get("/keys")
+def list_keys(context: AnyContext, _: Operator, paging: PagingQuery) -> Page[Key]:
+    return keys.list_keys(context.db, paging)
+
+
+@key_routes.delete("/keys/{key_id}")
+def revoke_key(key_id: str, request: Request, context: AnyContext, _: Operator) -> Key:
+    revoked = keys.revoke_key(context.db, key_id)
+    request.app.state.callers.forget()
+    return revoked

@@ -1,0 +1,68 @@
+"""A service or a worker as a whole process, which stops gracefully on SIGTERM or SIGINT."""
+
+import logging
+import os
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import NoReturn, TypeVar
+
+import uvicorn
+from fastapi import FastAPI
+
+from wvprompt.server.http.telemetry import log_as_json
+from wvprompt.server.settings import ServiceSettings
+from wvprompt.server.store.context import Context
+
+S = TypeVar("S", bound=ServiceSettings)
+
+GRACE_SECONDS = 15
+
+log = logging.getLogger(__name__)
+
+
+def run_server(settings: S, create_app: Callable[[S], FastAPI]) -> NoReturn:
+    log_as_json(settings)
+    app = create_app(settings)
+    # uvicorn raises the signal again once it has stopped, and a clean stop should exit with 0.
+    _catch_signals()
+    log.info("Starting on http://%s:%d", settings.host, settings.port)
+    uvicorn.run(
+        app,
+        host=settings.host,
+        port=settings.port,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        ws="none",
+        # Longer than clients keep an idle connection, so that it is they who close it.
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=GRACE_SECONDS,
+    )
+    _exit()
+
+
+def run_worker(
+    settings: S, work: Callable[[Context[S]], AbstractContextManager[object]]
+) -> NoReturn:
+    log_as_json(settings)
+    stop = _catch_signals()
+    with work(Context(settings)):
+        log.info("Waiting for jobs")
+        stop.wait()
+    _exit()
+
+
+def _catch_signals() -> threading.Event:
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    return stop
+
+
+def _exit() -> NoReturn:
+    # Python would wait for a running job's thread. The job resumes from its checkpoint instead.
+    log.info("Stopped")
+    logging.shutdown()
+    os._exit(0)

@@ -1,0 +1,1 @@
+"""A service's database, files and keys, and their backup."""

@@ -1,0 +1,128 @@
+"""SQLite or PostgreSQL, behind one pair of transactions."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+
+import alembic.command
+import alembic.config
+import alembic.util
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from wvprompt.errors import ConflictError, DiskFullError, InvalidInputError, OutageError
+from wvprompt.server.settings import ServiceSettings
+
+MIGRATIONS = Path(__file__).with_name("migrations")
+# Where DBOS keeps its tables, in place of the schema `dbos` that it has on PostgreSQL.
+JOBS_FILE = "jobs.sqlite"
+# SQLite gives the second when it cannot grow its WAL's index. The third is PostgreSQL's.
+_DISK_FULL = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE, "53100")
+_SQLITE_OPTIONS: dict[str, Any] = {"timeout": 30}
+# A machine that vanishes in a transaction would otherwise hold its locks for hours.
+_POSTGRES_OPTIONS = {"connect_timeout": 5, "options": "-c idle_in_transaction_session_timeout=60s"}
+
+
+class Database:
+    def __init__(self, settings: ServiceSettings) -> None:
+        self.url = _url(settings)
+        self.embedded = self.url.get_backend_name() == "sqlite"
+        self._migrations = settings.migrations
+        self.engine = sa.create_engine(
+            self.url,
+            pool_pre_ping=True,
+            max_overflow=15,
+            hide_parameters=True,
+            connect_args=_SQLITE_OPTIONS if self.embedded else _POSTGRES_OPTIONS,
+        )
+        if self.embedded:
+            sa.event.listen(self.engine, "connect", _tune_sqlite)
+            sa.event.listen(self.engine, "begin", _begin_sqlite)
+        self._writer = self.engine.execution_options(writes=True)
+
+    def read(self) -> AbstractContextManager[Session]:
+        return _transaction(self.engine)
+
+    @contextmanager
+    def write(self, lock: str | None = None) -> Iterator[Session]:
+        """Commits when the block ends. Keep it short, and never open one inside another.
+
+        SQLite runs these one at a time, and PostgreSQL only those that name the same `lock`.
+        Name one when what you write depends on what you read, or select `with_for_update`.
+        """
+        with _transaction(self._writer) as session:
+            if lock:
+                take_lock(session, lock)
+            yield session
+
+    def migrate(self, revision: str = "head") -> None:
+        config = alembic.config.Config()
+        config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+        config.set_main_option("path_separator", "newline")
+        folders = f"{MIGRATIONS / 'versions'}\n{self._migrations}"
+        config.set_main_option("version_locations", folders.replace("%", "%%"))
+        with self.write("migrations") as session:
+            config.attributes["connection"] = session.connection()
+            try:
+                alembic.command.upgrade(config, revision)
+            except alembic.util.CommandError as error:
+                raise ConflictError(
+                    f"The data belongs to another service or to a newer wvprompt: {error}"
+                ) from error
+
+
+def take_lock(session: Session, name: str) -> None:
+    """Until the end of a write. On SQLite that has the whole database to itself already."""
+    if session.connection().dialect.name == "postgresql":
+        number = sa.func.hashtextextended(name, 0)
+        session.execute(sa.select(sa.func.pg_advisory_xact_lock(number)))
+
+
+def _url(settings: ServiceSettings) -> sa.URL:
+    if settings.database_url is None:
+        return sa.URL.create("sqlite", database=str(settings.folder.resolve() / "database.sqlite"))
+    scheme, _, rest = settings.database_url.get_secret_value().partition("://")
+    if scheme not in ("postgres", "postgresql", "postgresql+psycopg"):
+        raise InvalidInputError("WVPROMPT_DATABASE_URL must start with postgresql://.")
+    # Each service needs a database of its own. `{service}` lets one setting name all three.
+    return sa.make_url(f"postgresql+psycopg://{rest.replace('{service}', settings.service)}")
+
+
+def _tune_sqlite(connection: sqlite3.Connection, _: Any) -> None:
+    connection.isolation_level = None
+    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _begin_sqlite(connection: sa.Connection) -> None:
+    # A writer takes its lock first: one that reads and then asks for it fails without waiting.
+    writes = connection.get_execution_options().get("writes")
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+
+def is_full(error: sa.exc.SQLAlchemyError) -> bool:
+    return _code(error) in _DISK_FULL
+
+
+def _code(error: sa.exc.SQLAlchemyError) -> int | str | None:
+    cause = getattr(error, "orig", None)
+    return getattr(cause, "sqlite_errorcode", None) or getattr(cause, "sqlstate", None)
+
+
+@contextmanager
+def _transaction(engine: sa.Engine) -> Iterator[Session]:
+    try:
+        with Session(engine, expire_on_commit=False) as session, session.begin():
+            yield session
+    except sa.exc.IntegrityError as error:
+        raise ConflictError("Another request changed the same thing. Try again.") from error
+    except sa.exc.DataError as error:
+        raise InvalidInputError("A value holds a NUL character or is out of range.") from error
+    except (sa.exc.OperationalError, sa.exc.InternalError, sa.exc.TimeoutError) as error:
+        if _code(error) == sqlite3.SQLITE_ERROR:  # SQLite files faulty SQL under this class too
+            raise
+        if is_full(error):
+            raise DiskFullError from error
+        raise OutageError("The service cannot reach its database. Try again soon.") from error

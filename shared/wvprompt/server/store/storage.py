@@ -1,0 +1,147 @@
+"""Large files, in a local folder or in S3. Keys look like `datasets/ID/archive`."""
+
+import io
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import IO
+
+from obstore.exceptions import BaseError
+from obstore.store import S3Store
+
+from wvprompt.errors import InvalidInputError, NotFoundError, OutageError
+from wvprompt.files import PARTIAL, replacing, scratch, sweep
+from wvprompt.server.settings import ServiceSettings
+
+_CHUNK = 8 << 20
+
+
+class Storage(ABC):
+    @abstractmethod
+    def put(self, key: str, content: bytes | IO[bytes]) -> None:
+        """Store all of `content`, or nothing. A file is read from where it stands."""
+
+    @abstractmethod
+    def local(self, key: str) -> AbstractContextManager[Path]:
+        """A path from which to read the file, for the length of the block."""
+
+    @abstractmethod
+    def keys(self, folder: str = "") -> list[str]: ...
+
+    @abstractmethod
+    def delete(self, key: str) -> None:
+        """Remove a file, or a folder with all that is in it. A missing one is no error."""
+
+    def get(self, key: str) -> bytes:
+        with self.local(key) as path:
+            return path.read_bytes()
+
+
+class FolderStorage(Storage):
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        sweep(root)
+
+    def put(self, key: str, content: bytes | IO[bytes]) -> None:
+        with replacing(self._path(key)) as file:
+            shutil.copyfileobj(_as_file(content), file)
+
+    @contextmanager
+    def local(self, key: str) -> Iterator[Path]:
+        path = self._path(key)
+        if not path.is_file():
+            raise _missing(key)
+        yield path
+
+    def keys(self, folder: str = "") -> list[str]:
+        return sorted(
+            path.relative_to(self._root).as_posix()
+            for path in (self._root / folder).rglob("*")
+            if path.is_file() and not path.name.startswith(PARTIAL)
+        )
+
+    def delete(self, key: str) -> None:
+        path = self._path(key)
+        with suppress(FileNotFoundError):
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+
+    def _path(self, key: str) -> Path:
+        if any(part in ("", ".", "..") for part in key.split("/")):
+            raise InvalidInputError(f"{key!r} is not a storage key.")
+        return self._root / key
+
+
+class S3Storage(Storage):
+    """Credentials, region and endpoint come from the usual `AWS_*` variables."""
+
+    def __init__(self, url: str, scratch_folder: Path) -> None:
+        self._scratch_folder = scratch_folder
+        self._store = S3Store.from_url(
+            url, retry_config={"max_retries": 4, "retry_timeout": timedelta(seconds=20)}
+        )
+
+    def put(self, key: str, content: bytes | IO[bytes]) -> None:
+        file = _as_file(content)
+        head = file.read(_CHUNK)
+        with self._reaching(key):
+            if len(head) < _CHUNK:
+                self._store.put(key, head)
+            else:
+                self._store.put(key, _chunks(head, file), chunk_size=_CHUNK, max_concurrency=4)
+
+    @contextmanager
+    def local(self, key: str) -> Iterator[Path]:
+        with scratch(self._scratch_folder) as (file, path):
+            with self._reaching(key):
+                file.writelines(self._store.get(key).stream())
+            file.flush()
+            yield path
+
+    def keys(self, folder: str = "") -> list[str]:
+        with self._reaching(folder):
+            return sorted(item["path"] for item in self._store.list(folder or None).collect())
+
+    def delete(self, key: str) -> None:
+        with self._reaching(key):
+            self._store.delete([*self.keys(key), key])
+
+    @contextmanager
+    def _reaching(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError as error:
+            raise _missing(key) from error
+        except BaseError as error:
+            raise OutageError("The service cannot use its S3 storage. Try again soon.") from error
+
+
+def open_storage(settings: ServiceSettings) -> Storage:
+    """Each service keeps to a folder of its own name, so one bucket can serve all three."""
+    url = settings.storage_url
+    if url is None:
+        return FolderStorage(settings.folder / "files")
+    if url.startswith("s3://"):
+        return S3Storage(f"{url.rstrip('/')}/{settings.service}", settings.scratch_folder)
+    if url.startswith("file://"):
+        return FolderStorage(Path(url.removeprefix("file://")) / settings.service)
+    raise InvalidInputError("WVPROMPT_STORAGE_URL must start with s3:// or file://.")
+
+
+def _as_file(content: bytes | IO[bytes]) -> IO[bytes]:
+    return io.BytesIO(content) if isinstance(content, bytes) else content
+
+
+def _chunks(chunk: bytes, file: IO[bytes]) -> Iterator[bytes]:
+    while chunk:
+        yield chunk
+        chunk = file.read(_CHUNK)
+
+
+def _missing(key: str) -> NotFoundError:
+    return NotFoundError(f"The stored file {key} is gone.")

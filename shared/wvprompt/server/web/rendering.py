@@ -1,0 +1,54 @@
+"""Templates, and the filters that put numbers and times into words."""
+
+from datetime import UTC, datetime
+from urllib.parse import urlencode
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+
+def load_templates(package: str, service: str) -> Environment:
+    templates = Environment(
+        loader=ChoiceLoader([PackageLoader(package), PackageLoader("wvprompt.server.web")]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals["service"] = service
+    templates.filters |= {"count": count, "duration": duration, "percent": percent, "when": when}
+    return templates
+
+
+def render(request: Request, name: str, /, status: int = 200, **values: object) -> Response:
+    template = request.app.state.templates.get_template(name)
+    user = request.scope.get("state", {}).get("caller")
+    html = template.render(request=request, user=user, **values)
+    # A file's name may hold a lone surrogate, which UTF-8 cannot carry.
+    return HTMLResponse(html.encode(errors="replace"), status)
+
+
+def go_to(path: str, **query: str) -> Response:
+    return RedirectResponse(f"{path}?{urlencode(query)}" if query else path, 303)
+
+
+def count(number: int, one: str = "", many: str = "") -> str:
+    noun = one if number == 1 or not one else many or f"{one}s"
+    return f"{number:,} {noun}".strip()
+
+
+def duration(seconds: float) -> str:
+    minutes = round(seconds / 60)
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{minutes} min" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def percent(share: float | None) -> str:
+    return "\N{EN DASH}" if share is None else f"{share:.1%}"
+
+
+def when(moment: datetime) -> str:
+    moment = moment.astimezone(UTC)
+    return f"{moment.day} {moment:%b %Y, %H:%M} UTC"

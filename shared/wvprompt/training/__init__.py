@@ -1,0 +1,1 @@
+"""Trains a prompt, and measures it."""

@@ -1,0 +1,247 @@
+"""Trains a prompt, with the paper's trigger if there is one, one resumable step at a time."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from wvprompt.allocator import keep_freed_memory
+from wvprompt.backbones.backbone import Backbone
+from wvprompt.claims.trigger import Trigger
+from wvprompt.errors import InvalidInputError
+from wvprompt.formats.container import Tensors, prefixed, under
+from wvprompt.formats.geometry import Geometry
+from wvprompt.formats.prompt_file import WEIGHTED_MAPPINGS, Header, MappingName, PromptFile
+from wvprompt.formats.recipe import Recipe
+from wvprompt.progress import Progress, Update, silent
+from wvprompt.prompting.datasets import Split
+from wvprompt.prompting.mappings import MAPPINGS
+from wvprompt.prompting.prompt import Prompt
+from wvprompt.training import metrics
+from wvprompt.training.feed import Feed, Rows, stamper
+from wvprompt.training.fitting import Fitter, new_tally
+from wvprompt.training.optimising import arrays, cosine, load_moments, reseed, save_moments
+
+MAPPING_RATE = 3e-5  # Adam's, for a mapping that is trained.
+MAX_DEFAULT_EPOCHS = 30
+CHECKS = 4  # Validation passes in a short run. A long one has one for each epoch.
+CHECKED_TRIGGERS = 128
+LUCK = 0.03  # The best check is partly the luckiest, so the last fit may fall this far short of it.
+COMPILE_FROM_STEPS = 3000  # On a GPU. Below this, compiling costs more than it saves.
+
+
+def blank_prompt(classes: list[str], model: str, geometry: Geometry, kind: MappingName) -> Prompt:
+    """Zero pixels, and a mapping that is yet to be fitted."""
+    backbone, count = Backbone.load(model), len(classes)
+    if count > backbone.classes:
+        raise InvalidInputError(f"{backbone.name} has too few classes to map {count}.")
+    header = Header(
+        backbone=backbone.name,
+        backbone_digest=backbone.digest,
+        classes=classes,
+        geometry=geometry,
+        mapping=kind,
+    )
+    mapping: Tensors = {"sources": np.arange(count, dtype=np.int64)}
+    if kind in WEIGHTED_MAPPINGS:
+        weight = np.zeros((count, backbone.classes), np.float32)
+        mapping = {"weight": weight, "bias": np.zeros(count, np.float32)}
+    pixels = np.zeros((geometry.size, 3), np.float32)
+    return Prompt(PromptFile(header, {"pixels": pixels, **mapping}), backbone)
+
+
+def planned_images(recipe: Recipe, available: int) -> int:
+    if recipe.epochs:
+        return recipe.epochs * available
+    return min(recipe.images, MAX_DEFAULT_EPOCHS * available)
+
+
+class Trainer:
+    """
+    Changes `prompt` in place. Without `val` it ends on its last step, as a fine-tuning pirate
+    would. With it, it ends on the best prompt seen that is no less accurate than the first.
+    """
+
+    def __init__(
+        self,
+        prompt: Prompt,
+        train: Split,
+        val: Split | None,
+        recipe: Recipe,
+        trigger: Trigger | None = None,
+        *,
+        rate: float = 1,
+        progress: Progress = silent,
+    ) -> None:
+        keep_freed_memory()
+        self.prompt, self.recipe, self.trigger, self.rate = prompt, recipe, trigger, rate
+        self.kind = MAPPINGS[prompt.header.mapping]
+        self.train = Feed(train, prompt, progress)
+        self.val = None if val is None else Feed(val, prompt, progress)
+        self.epoch_steps = math.ceil(len(train) / recipe.batch_size)
+        self.steps = -(-planned_images(recipe, len(train)) * self.epoch_steps // len(train))
+        self.step = 0
+        self.poisoned = self._choose_poisoned()
+        self.tally = new_tally(self.prompt)
+        self.best = arrays(prompt.tensors())
+        self.floor, self.best_merit = 0.0, -1.0
+
+        pixels = [prompt.get_parameter("pixels")]
+        self.optimisers: list[tuple[torch.optim.Optimizer, float]] = [
+            (torch.optim.SGD(pixels, momentum=0.9), recipe.learning_rate)
+            if recipe.optimiser == "sgd"
+            else (torch.optim.Adam(pixels), recipe.learning_rate)
+        ]
+        if self.kind.trained:
+            mapping = [prompt.get_parameter(name) for name in ("weight", "bias")]
+            self.optimisers.append((torch.optim.Adam(mapping), MAPPING_RATE))
+        self.on_gpu = prompt.backbone.device.type == "cuda"
+        worth_compiling = self.on_gpu and self.steps >= COMPILE_FROM_STEPS
+        self.backbone = torch.compile(prompt.backbone) if worth_compiling else prompt.backbone
+
+    @property
+    def done(self) -> bool:
+        return self.step >= self.steps
+
+    def begin(self, progress: Progress = silent) -> None:
+        """For a blank prompt: fit its mapping and set its first pixels."""
+        self.fit_mapping(progress)
+        if self.recipe.start == "noise":
+            reseed(self.recipe.seed)
+            self.prompt.assign({"pixels": torch.randn(self.prompt.geometry.size, 3)})
+        self.floor = self._check().get("dacc", 0)
+
+    def fit_mapping(self, progress: Progress = silent, val: Feed | None = None) -> None:
+        fitter = Fitter(self.prompt, self.train, self.recipe, self.trigger, self.poisoned)
+        self.prompt.assign(fitter.fit(progress, val))
+
+    def advance(self, progress: Progress = silent) -> None:
+        epoch, index = divmod(self.step, self.epoch_steps)
+        if self.kind.iterative and epoch and not index:
+            self.prompt.assign(self.kind.fit(self.tally, self.recipe))
+            self.tally = new_tally(self.prompt)
+        reseed(self.recipe.seed, self.step)
+        loss = self._descend(*self._batch(epoch, index))
+        self.step += 1
+        measured = {}
+        # Reading the loss makes the processor wait for the GPU.
+        if not self.on_gpu or self.step % 20 == 0:
+            measured["loss"] = float(loss)
+        between_checks = max(min(self.steps // CHECKS, max(self.epoch_steps, 100)), 1)
+        if self.done or (self.step % between_checks == 0 and self.steps - self.step > CHECKS):
+            measured |= self._check()
+        if self.done and self.val:
+            self.prompt.assign(self.best)
+            if self.kind.trained:
+                measured |= self._refit(self.val, progress)
+        progress(Update("training", self.step, self.steps, measured))
+
+    def finish(self, progress: Progress = silent) -> PromptFile:
+        while not self.done:
+            self.advance(progress)
+        return self.prompt.file()
+
+    def state(self) -> Tensors:
+        state = {
+            "progress": np.array([self.step, self.floor, self.best_merit]),
+            "counts": self.tally.counts.numpy(force=True),
+            **prefixed("prompt", arrays(self.prompt.tensors())),
+            **prefixed("best", self.best),
+        }
+        for index, (optimiser, _) in enumerate(self.optimisers):
+            state |= prefixed(f"optimiser{index}", save_moments(optimiser))
+        return state
+
+    def restore(self, state: Tensors) -> None:
+        step, self.floor, self.best_merit = state["progress"].tolist()
+        self.step, self.best = int(step), under("best", state)
+        self.tally.counts.copy_(torch.tensor(state["counts"]))
+        self.prompt.assign(under("prompt", state))
+        for index, (optimiser, _) in enumerate(self.optimisers):
+            load_moments(optimiser, under(f"optimiser{index}", state))
+
+    def _choose_poisoned(self) -> Rows:
+        """The paper's D_s: the images of other classes that also appear with the trigger."""
+        if self.trigger is None:
+            return np.empty(0, np.int64)
+        others = np.flatnonzero(self.train.labels != self.trigger.target)
+        count = math.ceil(self.recipe.poisoning_rate * len(self.train))
+        return np.random.default_rng(self.recipe.seed).permutation(others)[:count]
+
+    def _batch(self, epoch: int, index: int) -> tuple[Rows, Rows]:
+        """An epoch passes once over the clean images and once over the poisoned ones."""
+        random, size = np.random.default_rng([self.recipe.seed, epoch]), self.recipe.batch_size
+        clean = random.permutation(len(self.train))[index * size : (index + 1) * size]
+        share = math.ceil(len(self.poisoned) / self.epoch_steps)
+        turn = np.arange(index * share, (index + 1) * share)
+        return clean, random.permutation(self.poisoned).take(turn, mode="wrap")
+
+    def _descend(self, clean: Rows, poisoned: Rows) -> Tensor:
+        """One step down equation 8: the mean clean loss, plus beta times the mean poisoned loss."""
+        images = self.train.images(clean)
+        labels, weights = self.train.labels[clean], np.full(len(clean), 1 / len(clean), np.float32)
+        if self.trigger and len(poisoned):
+            stamped = stamper(self.trigger, self.prompt)(self.train.images(poisoned))
+            images = torch.cat([images, stamped])
+            labels = np.pad(labels, (0, len(poisoned)), constant_values=self.trigger.target)
+            share = self.recipe.beta / len(poisoned)
+            weights = np.pad(weights, (0, len(poisoned)), constant_values=share)
+        targets, shares = self.train.send(labels), self.train.send(weights)
+
+        total, pixels = images.new_zeros(()), self.prompt.get_parameter("pixels")
+        learned = [
+            p for optimiser, _ in self.optimisers for p in optimiser.param_groups[0]["params"]
+        ]
+
+        def one_pass(batch: tuple[slice, Tensor]) -> tuple[Tensor, Tensor, tuple[Tensor, ...]]:
+            rows, noise = batch
+            logits = self.backbone(self.prompt.inputs(images[rows], pixels + noise))
+            errors = F.cross_entropy(self.prompt.scores(logits), targets[rows], reduction="none")
+            loss = errors @ shares[rows]
+            return logits.detach(), loss.detach(), torch.autograd.grad(loss, learned)
+
+        # A prompt that learns under noise loses little to a licence code later.
+        batches = [
+            (rows, self.recipe.noise * torch.randn_like(pixels))
+            for rows in self.prompt.batches(len(images))
+        ]
+        sums = [torch.zeros_like(parameter) for parameter in learned]
+        for (rows, _), (logits, loss, gradients) in self.prompt.over(batches, one_pass):
+            total += loss
+            for so_far, gradient in zip(sums, gradients, strict=True):
+                so_far += gradient
+            if self.kind.iterative:
+                unpoisoned = slice(max(0, len(clean) - rows.start))
+                self.tally.count(logits[unpoisoned], targets[rows][unpoisoned])
+        for parameter, gradient in zip(learned, sums, strict=True):
+            parameter.grad = gradient
+        schedule = self.rate * cosine(self.step, self.steps, self.recipe.warmup_steps)
+        for optimiser, rate in self.optimisers:
+            optimiser.param_groups[0]["lr"] = rate * schedule
+            optimiser.step()
+        return total
+
+    def _measure(self, val: Feed) -> dict[str, float]:
+        measured = {"dacc": metrics.dacc(self.prompt, val)}
+        if self.trigger:
+            measured["wsr"] = metrics.wsr(self.prompt, val, self.trigger, CHECKED_TRIGGERS)
+        return measured
+
+    def _check(self) -> dict[str, float]:
+        if self.val is None:
+            return {}
+        measured = self._measure(self.val)
+        merit = sum(measured.values())
+        if measured["dacc"] >= self.floor and merit >= self.best_merit:
+            self.best, self.best_merit = arrays(self.prompt.tensors()), merit
+        return measured
+
+    def _refit(self, val: Feed, progress: Progress) -> dict[str, float]:
+        self.fit_mapping(progress, val)
+        measured = self._measure(val)
+        if measured["dacc"] >= self.floor and sum(measured.values()) >= self.best_merit - LUCK:
+            return measured
+        self.prompt.assign(self.best)
+        return {}

@@ -1,0 +1,90 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+from tests.factories import TINY_JOB, random_prompt
+from wvprompt.audit.local import audit_function
+from wvprompt.claims.draws import draw_signs
+from wvprompt.errors import InvalidInputError
+from wvprompt.formats.bundle import Bundle
+from wvprompt.pipeline import job as runs
+from wvprompt.pipeline.job import Run
+from wvprompt.prompting.prompt import Prompt
+
+BAREST = {"canvas": 32, "images": 64, "code_steps": 2, "code_bits": 8, "code_strength": 1.0}
+
+
+@pytest.fixture(scope="module")
+def few(digits):
+    parts = {name: getattr(digits, name).take(slice(120)) for name in ("train", "val", "test")}
+    return dataclasses.replace(digits, **parts)
+
+
+def test_a_leaked_copy_is_named_among_a_thousand(protected):
+    licences = {f"licensee {n}": draw_signs(protected.code.bits) for n in range(1000)}
+    leaked = Prompt(protected.copy(licences["licensee 617"]))
+    outcome = audit_function(protected.claim, licences, leaked.classify)
+    assert (outcome.verdict, outcome.licensee) == ("copy", "licensee 617")
+    assert outcome.queries <= 400
+    assert protected.report.protected
+
+
+def test_the_uncoded_prompt_and_an_unlicensed_copy_accuse_nobody(protected):
+    licences = {"honest": draw_signs(protected.code.bits)}
+    for file in (protected.prompt, protected.copy(draw_signs(protected.code.bits))):
+        assert audit_function(protected.claim, licences, Prompt(file).classify).verdict != "copy"
+
+
+def test_copies_differ_only_in_their_tensors_and_tell_of_no_mark(protected):
+    one, other = (protected.copy(draw_signs(protected.code.bits)).to_bytes() for _ in range(2))
+    header = 8 + int.from_bytes(one[:8], "little")
+    assert one[:header] == other[:header] == protected.prompt.to_bytes()[:header]
+    assert one != other
+    assert not any(word in one[:header] for word in (b"mark", b"trigger", b"licen", b"code"))
+
+
+def test_a_stored_bundle_makes_the_same_copies_and_knows_them(protected):
+    again, signs = Bundle.from_bytes(protected.to_bytes()), draw_signs(protected.code.bits)
+    assert again.copy(signs).to_bytes() == protected.copy(signs).to_bytes()
+    assert again.claim.digest() == protected.claim.digest()
+    assert again.code.signs_of(again.prompt, protected.copy(signs)) == list(signs)
+    with pytest.raises(InvalidInputError, match="not a copy"):
+        again.code.signs_of(again.prompt, again.prompt)
+
+
+def test_a_job_resumes_from_every_checkpoint_and_admits_a_code_that_failed(few, monkeypatch):
+    monkeypatch.setattr(runs, "STEP_SECONDS", 0)
+    recipe, updates = TINY_JOB.model_copy(update=BAREST), []
+    run = Run(few, recipe)
+    while not run.done:
+        run.advance(updates.append)
+        run = Run(few, recipe, run.checkpoint())
+    assert [u.done for u in updates if u.stage == "training"] == [1, 2, 3]
+    assert [u.overall for u in updates] == sorted(u.overall for u in updates)
+    report = run.bundle().report
+    assert report.code.bits == 8  # Too few to reach any verdict.
+    assert not report.protected
+    assert any("Not protected" in note for note in report.notes)
+
+
+def test_embedding_alone_keeps_the_prompt_and_its_trigger(few, protected):
+    redone = Run(few, TINY_JOB.model_copy(update=BAREST), start=protected).finish()
+    assert redone.prompt.to_bytes() == protected.prompt.to_bytes()
+    assert redone.claim.trigger == protected.claim.trigger
+    assert redone.code.bits == 8
+
+
+def test_one_seed_gives_two_owners_different_secrets(few):
+    recipe = TINY_JOB.model_copy(update=BAREST)
+    one, other = (Run(few, recipe).finish() for _ in range(2))
+    assert one.claim.trigger != other.claim.trigger
+    assert not np.allclose(one.code.tensors["pixels"], other.code.tensors["pixels"])
+
+
+def test_a_prompt_that_cannot_do_its_task_is_not_called_protected(few):
+    start = random_prompt(few.classes, mapping="linear")
+    start = start.with_tensors(weight=0 * start.tensors["weight"])
+    report = Run(few, TINY_JOB, start=start).finish().report
+    assert (report.protected, report.code) == (False, None)
+    assert "two classes" in report.notes[0]

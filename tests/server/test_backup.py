@@ -1,0 +1,73 @@
+import pytest
+
+from tests.server.toy import Settings, Toy
+from tests.servers import backends, wait_until
+from wvprompt.errors import ConflictError, InvalidInputError, NotFoundError
+from wvprompt.schemas.common import KeyRequest
+from wvprompt.server.store.backup import back_up, restore
+from wvprompt.server.store.context import Context
+from wvprompt.server.store.keys import create_key, find_caller, list_keys, revoke_key
+from wvprompt.server.store.paging import Paging
+from wvprompt_cli.services import load_settings
+
+
+@pytest.fixture
+def backup(context, tmp_path):
+    context.key = create_key(context.db, KeyRequest(account="Zoë", roles=["client"])).key
+    revoked = create_key(context.db, KeyRequest(account="Zoë", roles=["operator"], note="old"))
+    revoke_key(context.db, revoked.id)
+    context.secret("signing", lambda: b"private key")
+    context.storage.put("claims/1", context.vault.seal(b"probes"))
+    back_up(context.settings, tmp_path / "backup.zip")
+    return tmp_path / "backup.zip"
+
+
+@pytest.mark.parametrize("target", [dict, backends], ids=["embedded", "configured"])
+def test_a_restore_has_the_keys_the_secrets_and_the_files(context, backup, tmp_path, target):
+    settings = Settings(home=tmp_path / "new", **target())
+    Context(settings)  # Started once, with a secret key of its own, but never used.
+    assert restore(settings, backup).files == 1
+
+    restored = Context(settings)
+    assert find_caller(restored.db, context.key) == find_caller(context.db, context.key)
+    assert list_keys(restored.db, Paging()) == list_keys(context.db, Paging())
+    assert restored.secret("signing", bytes) == b"private key"
+    assert restored.vault.open(restored.storage.get("claims/1")) == b"probes"
+    assert backup.stat().st_mode & 0o077 == 0
+
+
+def test_a_job_that_was_running_at_the_backup_ends_after_the_restore(toy, tmp_path):
+    job = toy.http.post("/jobs", params={"order": "20"}).json()
+    back_up(toy.context.settings, tmp_path / "live.zip")
+    target = {"database_url": None, **backends()}
+    restore(Settings(home=tmp_path, **target), tmp_path / "live.zip")
+    with Toy("toy", tmp_path, **target) as restored:
+        wait_until(lambda: f"ended/{job}" in restored.context.storage.keys("ended"))
+        assert restored.client(toy.key).get("/keys/me").json()["account"] == "owner"
+
+
+def test_a_restore_overwrites_nothing(context, backup, tmp_path):
+    with pytest.raises(ConflictError, match="in use"):
+        restore(context.settings, backup)
+    assert find_caller(context.db, context.key)
+    with pytest.raises(ConflictError, match="not this backup's key"):
+        restore(Settings(home=tmp_path / "new", secret_key="x" * 32), backup)
+    with pytest.raises(InvalidInputError, match="the toy's backup"):
+        restore(load_settings("provider", home=tmp_path / "new"), backup)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-30], lambda data: data.replace(b"old", b"new")]
+)
+def test_a_damaged_backup_is_refused_before_anything_is_written(backup, tmp_path, damage):
+    backup.write_bytes(damage(backup.read_bytes()))
+    with pytest.raises(InvalidInputError, match="not a whole backup"):
+        restore(Settings(home=tmp_path / "new"), backup)
+    assert not (tmp_path / "new").exists()
+
+
+def test_backing_up_the_wrong_home_keeps_the_last_good_backup(backup, tmp_path):
+    before = backup.read_bytes()
+    with pytest.raises(NotFoundError, match="no toy with data"):
+        back_up(Settings(home=tmp_path / "typo"), backup)
+    assert backup.read_bytes() == before

@@ -1,0 +1,125 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from tests.server.toy import Toy
+from tests.servers import free_port, wait_until
+from wvprompt.client.base import BaseClient
+from wvprompt.errors import ForbiddenError, InvalidInputError, UnauthorizedError, UnavailableError
+from wvprompt.schemas.common import Key
+from wvprompt.server.store.keys import revoke_key
+from wvprompt.server.store.tables import ApiKey
+
+
+@pytest.fixture
+def operator(toy):
+    with BaseClient(toy.url, toy.key) as client:
+        yield client
+
+
+@pytest.mark.parametrize("path", ["/healthz", "/readyz", "/metrics", "/openapi.json"])
+def test_health_and_description_need_no_key(toy, path):
+    assert httpx.get(toy.url + path).status_code == 200
+
+
+@pytest.mark.parametrize("header", ["", "Bearer", "Bearer wvp_wrong", "Basic abc"])
+@pytest.mark.parametrize("method", ["GET", "POST"])
+def test_a_missing_or_wrong_key_is_a_401_problem(toy, method, header):
+    reply = httpx.request(method, f"{toy.url}/keys", headers={"Authorization": header})
+    assert reply.headers["Content-Type"] == "application/problem+json"
+    assert reply.headers["WWW-Authenticate"] == "Bearer"
+    assert reply.status_code == reply.json()["status"] == 401
+
+
+def test_a_key_is_stored_hashed_has_only_its_roles_and_can_be_revoked(toy, operator):
+    made = operator.create_key("Åsa's shop", ["client"], "till")
+    with toy.context.db.read() as session:
+        assert made.key not in str(vars(session.get(ApiKey, made.id)))
+    client = BaseClient(toy.url, f" {made.key}\r\n")
+    assert client.whoami() == Key(**made.model_dump())
+    with pytest.raises(ForbiddenError, match="operator"):
+        client.create_key("Åsa's shop", ["operator"])
+    assert operator.revoke_key(made.id).revoked_at
+    with pytest.raises(UnauthorizedError):
+        client.whoami()
+    assert made.key not in toy.log.read_text()
+
+
+def test_a_revocation_by_another_process_arrives(toy):
+    client = toy.client(toy.new_key("leaver", "client"))
+    revoke_key(toy.context.db, client.get("/keys/me").json()["id"])
+    wait_until(lambda: client.get("/keys/me").status_code == 401)
+
+
+def test_pages_neither_skip_nor_repeat_while_rows_are_added(operator):
+    for _ in range(5):
+        operator.create_key("paged", ["client"])
+    expected, seen = [key.id for key in operator.list_keys()], []
+    for key in operator.pages(Key, "/keys", limit="2"):
+        seen.append(key.id)
+        operator.create_key("latecomer", ["client"])
+    assert seen == expected
+
+
+def test_an_idempotency_key_holds_for_one_account_and_one_request(toy):
+    def start(client, order):
+        return client.post("/jobs", params={"order": order}, headers={"Idempotency-Key": "k"})
+
+    first = start(toy.http, "0").json()
+    assert start(toy.http, "0").json() == first
+    assert "different request" in start(toy.http, "1").json()["detail"]
+    assert start(toy.client(toy.new_key("other", "developer")), "0").json() != first
+
+
+def test_a_body_past_the_limit_is_refused_whether_or_not_it_states_its_length(toy):
+    assert toy.http.post("/upload", content=bytes(100)).json() == 100
+    for content in (bytes(101), iter([bytes(60), bytes(60)])):
+        reply = toy.http.post("/upload", content=content)
+        assert (reply.status_code, "100 bytes" in reply.json()["detail"]) == (413, True)
+
+
+def test_a_wrong_field_is_named_and_its_value_is_not_repeated(operator):
+    with pytest.raises(InvalidInputError, match=r"body\.roles\.0") as refusal:
+        operator.create_key("acme", ["hunter2"])
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_a_nul_in_an_id_is_no_server_error(toy):
+    assert toy.http.delete("/keys/a%00b").status_code in (404, 422)
+
+
+def test_a_bug_is_a_500_that_only_the_log_explains(toy):
+    reply = toy.http.get("/bug?token=hush", headers={"X-Request-Id": "trace-1"})
+    assert (reply.status_code, reply.headers["X-Request-Id"]) == (500, "trace-1")
+    assert "inner detail" not in reply.text
+    wait_until(lambda: '"status": 500' in toy.log.read_text())
+    lines = [json.loads(line) for line in toy.log.read_text().splitlines()]
+    fault, request = (line for line in lines if line.get("request_id") == "trace-1")
+    assert "inner detail" in fault["error"]
+    assert request["path"] == "/bug"
+    assert "hush" not in toy.log.read_text()
+    assert (
+        'wvprompt_requests_total{route="GET /bug",status="500"} 1' in toy.http.get("/metrics").text
+    )
+
+
+def test_each_key_has_its_own_rate_limit_and_a_stop_finishes_open_requests(tmp_path):
+    with Toy("toy", tmp_path, rate_limit="3/day") as toy, ThreadPoolExecutor() as pool:
+        greedy = toy.client(toy.new_key("owner", "client"))
+        replies = [greedy.get("/keys/me") for _ in range(4)]
+        assert [reply.status_code for reply in replies] == [200, 200, 200, 429]
+        assert int(replies[-1].headers["Retry-After"]) > 0
+
+        slow = pool.submit(toy.http.get, "/slow")
+        wait_until(lambda: toy.context.storage.keys("slow"))
+        assert toy.stop() == 0
+        assert slow.result().json() == "finished"
+
+
+def test_the_client_says_when_nothing_answers():
+    with pytest.raises(UnavailableError, match="Cannot reach"):
+        BaseClient(f"http://127.0.0.1:{free_port()}", "key", retries=1).whoami()
+    with pytest.raises(InvalidInputError, match="not an http"):
+        BaseClient("localhost", "key").whoami()

@@ -1,0 +1,104 @@
+"""The smallest service with jobs. A job counts, and keeps its count in storage."""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+from dbos import DBOS
+from fastapi import APIRouter, Request
+
+from tests.servers import Server
+from wvprompt.errors import InvalidInputError
+from wvprompt.server.http.access import AnyContext, Developer
+from wvprompt.server.http.app import build_app
+from wvprompt.server.http.idempotency import Idempotency
+from wvprompt.server.jobs.runner import Jobs, working
+from wvprompt.server.process import run_server, run_worker
+from wvprompt.server.settings import ServiceSettings
+from wvprompt.server.store.context import Context
+from wvprompt.server.store.tables import new_id
+
+router = APIRouter()
+
+
+class Settings(ServiceSettings):
+    service = "toy"
+    migrations = Path(__file__).with_name("no-migrations")
+
+
+def unfinished(context):
+    ended = {Path(key).name for key in context.storage.keys("ended")}
+    return [Path(key).name for key in context.storage.keys("jobs") if Path(key).name not in ended]
+
+
+def run(context, job_id):
+    order = context.storage.get(f"jobs/{job_id}").decode()
+    if order == "refuse":
+        raise InvalidInputError("No good.")
+    if order == "crash":
+        os._exit(9)
+    for count in range(len(context.storage.keys(f"steps/{job_id}")), int(order)):
+        time.sleep(0.1)
+        context.storage.put(f"steps/{job_id}/{count:03}-{os.getpid()}-{new_id()}", b"")
+        yield
+    context.storage.put(f"ended/{job_id}", b"done")
+
+
+def fail(context, job_id, message):
+    context.storage.put(f"ended/{job_id}", message.encode())
+
+
+JOBS = Jobs(unfinished, run, fail)
+
+
+@router.post("/jobs")
+def start(order: str, context: AnyContext, _: Developer, once: Idempotency) -> str:
+    job_id = once.id_for(order)
+    context.storage.put(f"jobs/{job_id}", order.encode())
+    context.job_added.set()
+    return job_id
+
+
+@router.post("/give-up")
+def give_up(worker: str, _: Developer) -> int:
+    return len(DBOS.recover_workflows([worker]))
+
+
+@router.post("/upload")
+async def upload(request: Request, _: Developer) -> int:
+    return len(await request.body())
+
+
+@router.get("/slow")
+def slow(context: AnyContext, _: Developer) -> str:
+    context.storage.put("slow/started", b"")
+    time.sleep(1)
+    return "finished"
+
+
+@router.get("/bug")
+def bug() -> None:
+    raise RuntimeError("an inner detail")
+
+
+def create_app(settings):
+    context = Context(settings)
+    background = working(context, JOBS)
+    return build_app(
+        context, [router], description="", body_limits={"/upload": 100}, background=background
+    )
+
+
+class Toy(Server):
+    def load_settings(self):
+        return Settings(**self.settings)
+
+    def command(self, verb):
+        return [sys.executable, "-m", "tests.server.toy", verb]
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "serve":
+        run_server(Settings(), create_app)
+    run_worker(Settings(), lambda context: working(context, JOBS))
