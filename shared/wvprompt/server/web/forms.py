@@ -1,24 +1,54 @@
 """From a submitted form to the same request models that the API takes."""
 
+import secrets
+from collections import Counter
 from collections.abc import Mapping
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from fastapi import Depends, Request
+from fastapi import Depends, Request, UploadFile
 from pydantic import BaseModel, ValidationError
+from starlette.datastructures import ImmutableMultiDict
 
 from wvprompt.errors import InvalidInputError
 
 Model = TypeVar("Model", bound=BaseModel)
 
+# The hidden field that stands in for the header `Idempotency-Key`, which a form cannot send.
+KEY = "idempotency_key"
+
+
+def with_key(html: str) -> str:
+    """Gives a page's forms a new key. Users' text is escaped, so it holds no `</form>`."""
+    field = f'<input type="hidden" name="{KEY}" value="{secrets.token_urlsafe(16)}">'
+    return html.replace("</form>", f"{field}</form>")
+
+
+def refuse_repeats(values: ImmutableMultiDict[str, Any]) -> None:
+    """FastAPI would keep a name's last value, and drop the others without a word."""
+    for name, times in Counter(name for name, _ in values.multi_items()).items():
+        if times > 1:
+            raise InvalidInputError(f"`{name[:40]}` is given {times} times. Give it once.")
+
 
 async def _filled(request: Request) -> dict[str, str]:
     form = await request.form()
+    refuse_repeats(form)
     texts = {name: value.strip() for name, value in form.items() if isinstance(value, str)}
-    return {name: text for name, text in texts.items() if text}
+    return {name: text for name, text in texts.items() if text and name != KEY}
+
+
+async def _only(request: Request, file: UploadFile) -> UploadFile:
+    form = await request.form()
+    if (files := sum(not isinstance(part, str) for _, part in form.multi_items())) > 1:
+        raise InvalidInputError(f"This takes one file at a time, and {files} were sent.")
+    refuse_repeats(form)
+    return file
 
 
 # A form's text fields. One that was left empty is absent, so that its default applies.
 Fields = Annotated[dict[str, str], Depends(_filled)]
+# The part `file`, of a form that holds no other file.
+OneFile = Annotated[UploadFile, Depends(_only)]
 
 
 def parse(model: type[Model], values: Mapping[str, object]) -> Model:

@@ -1,86 +1,128 @@
 // Every page works without this. It keeps a refused form as it was filled in, shows an upload's
-// progress, and refreshes whatever is marked `data-live`.
+// progress, takes dropped files, and refreshes whatever is marked `data-live`.
 
-const ACCEPT = "text/html, application/problem+json";
+const PROBLEM = "application/problem+json";
 const parse = (html) => new DOMParser().parseFromString(html, "text/html");
+const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
 
-function say(form, role, text) {
-  form.querySelector(".said")?.remove();
+function say(place, role, text) {
+  place.querySelector(`:scope > .said[role=${role}]`)?.remove();
   if (!text) return;
-  const note = document.createElement("p");
-  note.className = role === "alert" ? "said note bad" : "said muted";
-  note.role = role;
-  note.textContent = text;
-  form.append(note);
+  const className = role === "alert" ? "said note bad" : "said muted";
+  const note = place.appendChild(make("p", { className, role, textContent: text }));
   if (role === "alert") note.scrollIntoView({ block: "nearest" });
 }
 
-function showResult(form, html) {
-  const result = document.getElementById(form.dataset.result);
-  result.replaceChildren(...parse(html).getElementById(result.id).childNodes);
-  const { files } = form.querySelector("[type=file]");
-  result.querySelectorAll("li").forEach((item, index) => {
-    const image = new Image();
-    image.alt = files[index].name;
-    image.src = URL.createObjectURL(files[index]);
-    image.onload = () => item.prepend(image);
-  });
+function failure(request) {
+  if (request.status === 401) return "You are signed out. Reload the page to sign in again.";
+  if (request.getResponseHeader("Content-Type") === PROBLEM) {
+    return JSON.parse(request.responseText).detail;
+  }
+  if (request.status === 200) return null;
+  return "The service did not answer. It may be down, or the file too large.";
 }
 
+// Gives the finished request, or null once `place` says why it failed.
 // XMLHttpRequest, because fetch reports nothing of an upload's progress.
-function send(form) {
+async function post(form, body, place) {
   const request = new XMLHttpRequest();
   request.open("POST", form.action);
-  request.setRequestHeader("Accept", ACCEPT);
+  request.setRequestHeader("Accept", `text/html, ${PROBLEM}`);
   request.upload.onprogress = ({ loaded, total }) => {
     const uploading = `Uploading: ${Math.floor((100 * loaded) / total)}%`;
-    say(form, "status", loaded < total ? uploading : form.dataset.busy);
+    say(place, "status", loaded < total ? uploading : form.dataset.busy);
   };
-  request.onloadend = () => {
-    form.ariaBusy = null;
-    say(form);
-    if (request.status === 401) {
-      say(form, "alert", "You are signed out. Reload the page to sign in again.");
-    } else if (request.getResponseHeader("Content-Type") === "application/problem+json") {
-      say(form, "alert", JSON.parse(request.responseText).detail);
-    } else if (request.status !== 200) {
-      say(form, "alert", "The service did not answer. It may be down, or the file too large.");
-    } else if (form.dataset.result) {
-      showResult(form, request.responseText);
-    } else {
-      history.replaceState(null, "", location.pathname + location.search); // or no reload follows
-      location.assign(request.responseURL);
-    }
-  };
+  say(place, "alert");
+  request.send(body);
+  await new Promise((resolve) => (request.onloadend = resolve));
+  say(place, "status");
+  say(place, "alert", failure(request));
+  return failure(request) ? null : request;
+}
+
+// A form that succeeds stays busy, since the next page may be slow to come.
+async function submit(form) {
   form.ariaBusy = "true";
-  if (form.dataset.result) document.getElementById(form.dataset.result).replaceChildren();
-  request.send(new FormData(form));
+  const request = await post(form, new FormData(form), form);
+  if (!request) return (form.ariaBusy = null);
+  history.replaceState(null, "", location.pathname + location.search); // or no reload follows
+  location.assign(request.responseURL);
 }
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
   if ("plain" in form.dataset) return;
   event.preventDefault();
-  if (!form.ariaBusy && (!form.dataset.confirm || confirm(form.dataset.confirm))) send(form);
+  if (!form.ariaBusy && (!form.dataset.confirm || confirm(form.dataset.confirm))) submit(form);
 });
+
+// A page that Back restores would keep its busy form, and the key that the form has spent.
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+
+// Each file of a `data-result` form has a request and a list item of its own, and they go in turn.
+let queue = Promise.resolve();
+
+function sendEach({ form, name }, files) {
+  const list = document.getElementById(form.dataset.result);
+  const items = files.map((file) => {
+    const item = make("li");
+    item.append(make("small", { textContent: file.name }));
+    say(item, "status", "Waiting…");
+    queue = queue.then(async () => {
+      const body = new FormData();
+      body.append(name, file);
+      const request = await post(form, body, item);
+      if (!request) return;
+      const page = parse(request.responseText);
+      item.replaceWith(...page.getElementById(list.id).children);
+      for (const part of page.querySelectorAll("[data-fresh]")) {
+        document.getElementById(part.id)?.replaceWith(part);
+      }
+    });
+    return item;
+  });
+  list.prepend(...items);
+}
 
 document.addEventListener("change", ({ target }) => {
-  if (target.form?.dataset.result && target.files?.length) target.form.requestSubmit();
+  if (!target.files || !target.form.dataset.result) return;
+  sendEach(target, [...target.files]);
+  target.value = ""; // or choosing the same file again would be no change
 });
 
-for (const zone of document.querySelectorAll(".drop")) {
-  const input = zone.querySelector("input");
-  zone.ondragover = (event) => {
+// What is chosen while a form is on its way would never be sent.
+document.addEventListener("click", (event) => {
+  if (event.target.files && event.target.form.ariaBusy) event.preventDefault();
+});
+
+function refusal(input, { files, items }) {
+  if (!input) return "Nothing was sent. Drop files on a box that asks for them.";
+  if (input.form.ariaBusy) return "Wait for this upload to end, then drop the next file.";
+  if ([...items].some((item) => item.webkitGetAsEntry()?.isDirectory)) {
+    return "A folder cannot be sent. Drop the files in it or, for a dataset, a zip of it.";
+  }
+  if (files.length > 1 && !input.multiple) {
+    return `This takes one file at a time, and ${files.length} were dropped.`;
+  }
+  return null;
+}
+
+// On the whole page, since a browser opens a file that misses its box, and the form is lost.
+for (const kind of ["dragover", "dragleave", "drop"]) {
+  document.addEventListener(kind, (event) => {
+    if (!event.dataTransfer.types.includes("Files")) return;
     event.preventDefault();
-    zone.classList.add("over");
-  };
-  zone.ondragleave = () => zone.classList.remove("over");
-  zone.ondrop = (event) => {
-    event.preventDefault();
-    zone.classList.remove("over");
+    const zone = event.target.closest(".drop");
+    zone?.classList.toggle("over", kind === "dragover");
+    if (kind !== "drop") return;
+    const input = zone?.querySelector("input");
+    const refused = refusal(input, event.dataTransfer);
+    say(document.body, "alert");
+    say(input?.form ?? document.body, "alert", refused);
+    if (refused) return;
     input.files = event.dataTransfer.files;
     input.dispatchEvent(new Event("change", { bubbles: true }));
-  };
+  });
 }
 
 for (const button of document.querySelectorAll("[data-print]")) button.onclick = () => print();
