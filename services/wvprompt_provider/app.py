@@ -9,12 +9,12 @@ from wvprompt.server.store.context import Context
 from wvprompt.server.web.site import add_pages
 from wvprompt_provider import pages
 from wvprompt_provider.budgets import Allowance
-from wvprompt_provider.catalogue import Catalogue
 from wvprompt_provider.classifier import Classifier
-from wvprompt_provider.library import Library
+from wvprompt_provider.loader import Loader
 from wvprompt_provider.parts import Parts
 from wvprompt_provider.routes import classify, prompts, v2
 from wvprompt_provider.settings import Settings
+from wvprompt_provider.tasks import Tasks
 
 # Room for the largest image in base64, or for a few dozen phone photos.
 MAX_REQUEST_BYTES = 2 * MAX_IMAGE_BYTES
@@ -22,7 +22,7 @@ MAX_REQUEST_BYTES = 2 * MAX_IMAGE_BYTES
 
 def create_app(settings: Settings) -> FastAPI:
     context = Context(settings)
-    catalogue = Catalogue(context)
+    loader = Loader(context)
     app = build_app(
         context,
         [classify.router, prompts.router, v2.router],
@@ -32,14 +32,14 @@ def create_app(settings: Settings) -> FastAPI:
             "/v2": MAX_REQUEST_BYTES,
             "/prompts": MAX_BYTES,
         },
-        background=catalogue.watching(),
+        background=loader.watching(),
     )
     app.add_middleware(v2.ProtocolErrors)
     add_pages(app, pages.__name__, pages.ROUTERS)
     app.state.parts = Parts(
-        catalogue,
-        Library(context, catalogue),
-        Classifier(settings, catalogue, app.state.registry),
+        loader,
+        Tasks(context, loader),
+        Classifier(settings, loader, app.state.registry),
         Allowance(settings.max_waiting_mb << 20),
     )
     return app

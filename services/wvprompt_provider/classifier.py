@@ -13,8 +13,8 @@ from wvprompt.errors import InvalidInputError, TooLargeError, WvpromptError
 from wvprompt.formats.geometry import Geometry
 from wvprompt_provider.batching import Batcher
 from wvprompt_provider.budgets import Allowance, PixelBudget
-from wvprompt_provider.catalogue import Catalogue
 from wvprompt_provider.forward import Query, label_batch
+from wvprompt_provider.loader import Loader
 from wvprompt_provider.runtimes.base import THREADS
 from wvprompt_provider.settings import Settings
 
@@ -22,10 +22,8 @@ MAX_IMAGES = 256
 
 
 class Classifier:
-    def __init__(
-        self, settings: Settings, catalogue: Catalogue, registry: CollectorRegistry
-    ) -> None:
-        self._catalogue = catalogue
+    def __init__(self, settings: Settings, loader: Loader, registry: CollectorRegistry) -> None:
+        self._loader = loader
         self.waiting_images = Allowance(settings.max_waiting_images)
         self._pixels = PixelBudget(settings.max_decoding_megapixels * 10**6)
         # At least two, so that one huge photo does not hold up everyone's thumbnails.
@@ -47,7 +45,7 @@ class Classifier:
         if not files:
             raise InvalidInputError("The request holds no image.")
         with self.waiting_images.holding(len(files)):
-            prompt = await self._catalogue.prompt_for(task)
+            prompt = await self._loader.prompt_for(task)
             fitted = await self._decode_all(prompt.geometry, files)
             labels = self._batcher.submit([(prompt, image) for image in fitted])
             return await asyncio.gather(*map(asyncio.wrap_future, labels))
@@ -77,4 +75,4 @@ class Classifier:
     def _forward(self, queries: Sequence[Query], alone: bool) -> list[str]:
         self._batch_sizes.observe(len(queries))
         prompt, _ = queries[0]
-        return label_batch(self._catalogue.runtimes[prompt.backbone], queries, alone)
+        return label_batch(self._loader.runtimes[prompt.backbone], queries, alone)

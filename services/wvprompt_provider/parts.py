@@ -9,15 +9,15 @@ from wvprompt.schemas.common import Role
 from wvprompt.server.http.access import Allow
 from wvprompt.server.store.keys import Caller
 from wvprompt_provider.budgets import Allowance
-from wvprompt_provider.catalogue import Catalogue
 from wvprompt_provider.classifier import Classifier
-from wvprompt_provider.library import Library
+from wvprompt_provider.loader import Loader
+from wvprompt_provider.tasks import Tasks
 
 
 @dataclass(frozen=True)
 class Parts:
-    catalogue: Catalogue
-    library: Library
+    loader: Loader
+    tasks: Tasks
     classifier: Classifier
     waiting_bytes: Allowance
 

@@ -1,4 +1,4 @@
-"""The prompt library. The files themselves are in storage."""
+"""Tasks and their versions. The files themselves are in storage."""
 
 from sqlalchemy import ForeignKey, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship

@@ -1,5 +1,5 @@
-"""The provider's pages: browse the library, upload a prompt, and label an image."""
+"""The provider's pages: browse the tasks, upload a prompt, and label an image."""
 
-from wvprompt_provider.pages import library
+from wvprompt_provider.pages import tasks
 
-ROUTERS = [library.router]
+ROUTERS = [tasks.router]

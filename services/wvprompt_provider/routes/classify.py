@@ -34,15 +34,15 @@ async def classify(
 @router.get("/tasks")
 def list_tasks(provider: Provider, _: AnyCaller, paging: PagingQuery) -> Page[Task]:
     """Every account's tasks, by name."""
-    return provider.library.tasks(paging)
+    return provider.tasks.page(paging)
 
 
 @router.get("/tasks/{name}")
 def get_task(name: TaskName, provider: Provider, _: AnyCaller) -> Task:
-    return provider.library.task(name)
+    return provider.tasks.get(name)
 
 
 @router.delete("/tasks/{name}", status_code=204)
 def delete_task(name: TaskName, provider: Provider, caller: Developer) -> None:
     """Delete one of your tasks, with all of its versions."""
-    provider.library.delete_task(caller, name)
+    provider.tasks.delete(caller, name)

@@ -30,7 +30,7 @@ async def publish(
 
     def store(data: bytes) -> PromptVersion:
         prompt_id = once.id_for(f"{hashlib.sha256(data).hexdigest()} {task}")
-        return provider.library.publish(caller, task, data, prompt_id)
+        return provider.tasks.publish(caller, task, data, prompt_id)
 
     async with held_body(request, provider.waiting_bytes) as body:
         files, _ = await files_in(request.headers, body)
@@ -44,27 +44,27 @@ def list_prompts(
     provider: Provider, caller: Developer, paging: PagingQuery, task: TaskName | None = None
 ) -> Page[PromptVersion]:
     """Your prompts, newest first."""
-    return provider.library.prompts(caller, task, paging)
+    return provider.tasks.prompts(caller, task, paging)
 
 
 @router.get("/prompts/{prompt_id}")
 def get_prompt(prompt_id: str, provider: Provider, caller: Developer) -> PromptVersion:
-    return provider.library.prompt(caller, prompt_id)
+    return provider.tasks.prompt(caller, prompt_id)
 
 
 @router.post("/prompts/{prompt_id}/activate")
 def activate(prompt_id: str, provider: Provider, caller: Developer) -> PromptVersion:
     """Make this version answer for its task. This is how to roll back."""
-    return provider.library.activate(caller, prompt_id)
+    return provider.tasks.activate(caller, prompt_id)
 
 
 @router.delete("/prompts/{prompt_id}", status_code=204)
 def delete_prompt(prompt_id: str, provider: Provider, caller: Developer) -> None:
     """Delete a version. If it was answering, the newest that is left takes over."""
-    provider.library.delete_prompt(caller, prompt_id)
+    provider.tasks.delete_prompt(caller, prompt_id)
 
 
 @router.get("/backbones")
 def list_backbones(provider: Provider, _: AnyCaller) -> list[str]:
     """The backbones that this provider's operator allows."""
-    return provider.catalogue.allowed
+    return provider.loader.allowed

@@ -35,12 +35,12 @@ async def server_metadata(request: Request) -> dict[str, Any]:
 
 @router.get("/models/{name}")
 def model_metadata(name: TaskName, provider: Provider, _: AnyCaller) -> dict[str, Any]:
-    return protocol.model_metadata(provider.library.task(name).name)
+    return protocol.model_metadata(provider.tasks.get(name).name)
 
 
 @router.get("/models/{name}/ready")
 async def model_ready(name: TaskName, provider: Provider, _: AnyCaller) -> dict[str, Any]:
-    await provider.catalogue.prompt_for(name)
+    await provider.loader.prompt_for(name)
     return {"name": name, "ready": True}
 
 

@@ -33,7 +33,7 @@ def no_such_task(name: str) -> NotFoundError:
     return NotFoundError(f"There is no task named {name!r}. GET /tasks lists them.")
 
 
-class Catalogue:
+class Loader:
     """A prompt's id names bytes that never change, so only the map from tasks to ids goes stale."""
 
     def __init__(self, context: Context[Settings]) -> None:
@@ -110,7 +110,7 @@ class Catalogue:
                 with self._refreshing, self._context.db.read() as session:
                     self._active = dict(session.execute(query).all())
             except WvpromptError as error:
-                log.warning("Cannot refresh the library for now: %s", error)
+                log.warning("Cannot read the tasks for now: %s", error)
 
     async def _prompt(self, prompt_id: str) -> Prompt:
         if prompt_id in self._loaded:

@@ -9,9 +9,9 @@ from wvprompt.errors import UnavailableError
 from wvprompt.server.store.context import Context
 from wvprompt.server.store.keys import Caller
 from wvprompt.server.store.tables import new_id
-from wvprompt_provider.catalogue import Catalogue
-from wvprompt_provider.library import Library
+from wvprompt_provider.loader import Loader
 from wvprompt_provider.settings import Settings
+from wvprompt_provider.tasks import Tasks
 
 
 @pytest.fixture
@@ -20,18 +20,18 @@ def context(tmp_path):
 
 
 @pytest.fixture
-def catalogue(context):
-    return Catalogue(context)
+def loader(context):
+    return Loader(context)
 
 
 @pytest.fixture
-def load(context, catalogue):
-    """Publishes a prompt of 400 kB, and returns a weak reference to what the catalogue loads."""
+def load(context, loader):
+    """Publishes a prompt of 400 kB, and returns a weak reference to what the loader loads."""
     data = random_prompt([str(index) for index in range(100)], mapping="linear").to_bytes()
 
     def load(task):
-        Library(context, catalogue).publish(Caller("", "a", "a", frozenset()), task, data, new_id())
-        return weakref.ref(asyncio.run(catalogue.prompt_for(task)))
+        Tasks(context, loader).publish(Caller("", "a", "a", frozenset()), task, data, new_id())
+        return weakref.ref(asyncio.run(loader.prompt_for(task)))
 
     return load
 
@@ -41,12 +41,12 @@ def in_memory(references):
     return [reference() is not None for reference in references]
 
 
-def test_the_least_used_prompt_leaves_memory_and_comes_back_on_demand(catalogue, load):
+def test_the_least_used_prompt_leaves_memory_and_comes_back_on_demand(loader, load):
     references = [load("a"), load("b")]
-    asyncio.run(catalogue.prompt_for("a"))
+    asyncio.run(loader.prompt_for("a"))
     references.append(load("c"))
     assert in_memory(references) == [True, False, True]
-    assert len(asyncio.run(catalogue.prompt_for("b")).classes) == 100
+    assert len(asyncio.run(loader.prompt_for("b")).classes) == 100
 
 
 def test_a_replaced_version_leaves_memory(load):
@@ -57,4 +57,4 @@ def test_a_lost_file_is_not_reported_as_a_missing_task(context, load):
     load("a")
     context.storage.delete("prompts")
     with pytest.raises(UnavailableError, match="not in storage"):
-        asyncio.run(Catalogue(context).prompt_for("a"))
+        asyncio.run(Loader(context).prompt_for("a"))

@@ -22,9 +22,9 @@ class _Upload(BaseModel):
 
 
 @router.get("/")
-def library(request: Request, provider: Provider, _: AnyCaller, paging: PagingQuery) -> Response:
-    tasks = provider.library.tasks(paging)
-    return render(request, "library.html", tasks=tasks, backbones=provider.catalogue.allowed)
+def list_tasks(request: Request, provider: Provider, _: AnyCaller, paging: PagingQuery) -> Response:
+    tasks = provider.tasks.page(paging)
+    return render(request, "tasks.html", tasks=tasks, backbones=provider.loader.allowed)
 
 
 @router.get("/ui/task")
@@ -51,24 +51,24 @@ async def publish(
 ) -> Response:
     task = parse(_Upload, fields).task
     with provider.waiting_bytes.holding(file.size or 0):
-        await run_in_threadpool(provider.library.publish, caller, task, await file.read(), new_id())
+        await run_in_threadpool(provider.tasks.publish, caller, task, await file.read(), new_id())
     return go_to("/ui/task", name=task)
 
 
 @router.post("/ui/prompts/{prompt_id}/activate")
 def activate(prompt_id: str, provider: Provider, caller: Developer) -> Response:
-    return go_to("/ui/task", name=provider.library.activate(caller, prompt_id).task)
+    return go_to("/ui/task", name=provider.tasks.activate(caller, prompt_id).task)
 
 
 @router.post("/ui/task/delete")
 def delete_task(name: TaskName, provider: Provider, caller: Developer) -> Response:
-    provider.library.delete_task(caller, name)
+    provider.tasks.delete(caller, name)
     return go_to("/")
 
 
 def _task_page(
     request: Request, provider: Parts, caller: Caller, name: str, paging: Paging, labels: list[str]
 ) -> Response:
-    task = provider.library.task(name)
-    versions = provider.library.prompts(caller, name, paging)
+    task = provider.tasks.get(name)
+    versions = provider.tasks.prompts(caller, name, paging)
     return render(request, "task.html", task=task, versions=versions, labels=labels)

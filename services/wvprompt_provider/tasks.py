@@ -15,22 +15,22 @@ from wvprompt.server.store import trash
 from wvprompt.server.store.context import Context
 from wvprompt.server.store.keys import Caller
 from wvprompt.server.store.paging import Paging, paginate
-from wvprompt_provider.catalogue import Catalogue, no_such_task, storage_key
+from wvprompt_provider.loader import Loader, no_such_task, storage_key
 from wvprompt_provider.settings import Settings
 from wvprompt_provider.tables import PromptRow, TaskRow
 
 
-class Library:
+class Tasks:
     """A task belongs to the account that made it. Anyone may see its name and classes."""
 
-    def __init__(self, context: Context[Settings], catalogue: Catalogue) -> None:
+    def __init__(self, context: Context[Settings], loader: Loader) -> None:
         self._context = context
         self._db = context.db
-        self._catalogue = catalogue
+        self._loader = loader
 
     def publish(self, caller: Caller, name: str, data: bytes, prompt_id: str) -> PromptVersion:
         file = PromptFile.from_bytes(data)
-        backbone = self._catalogue.backbone(file.header.backbone)
+        backbone = self._loader.backbone(file.header.backbone)
         backbone.check(file)
         with self._db.read() as session:
             _check_free(session.get(TaskRow, name), caller)
@@ -92,19 +92,19 @@ class Library:
             trash.discard(session, storage_key(prompt_id))
         trash.empty(self._context)
 
-    def task(self, name: str) -> Task:
+    def get(self, name: str) -> Task:
         with self._db.read() as session:
             row = session.get(TaskRow, name, options=[joinedload(TaskRow.active)])
             if row is None:
                 raise no_such_task(name)
             return _task_view(row)
 
-    def tasks(self, paging: Paging) -> Page[Task]:
+    def page(self, paging: Paging) -> Page[Task]:
         rows = select(TaskRow).options(joinedload(TaskRow.active))
         with self._db.read() as session:
             return paginate(session, rows, TaskRow.name, paging, _task_view, descending=False)
 
-    def delete_task(self, caller: Caller, name: str) -> None:
+    def delete(self, caller: Caller, name: str) -> None:
         with self._changing(name) as session:
             task = session.get(TaskRow, name)
             if task is None:
@@ -122,7 +122,7 @@ class Library:
         """One change to a task at a time, which this process serves before it replies."""
         with self._db.write(f"task {task}") as session:
             yield session
-        self._catalogue.refresh(task)
+        self._loader.refresh(task)
 
 
 def _check_free(task: TaskRow | None, caller: Caller) -> None:
