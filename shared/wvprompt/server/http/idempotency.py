@@ -22,7 +22,7 @@ KEPT_FOR = timedelta(days=1)
 
 
 @dataclass(frozen=True)
-class Reserver:
+class IdempotencyKey:
     db: Database
     key: str | None
 
@@ -44,7 +44,10 @@ class Reserver:
         return row.reserved_id
 
 
-async def _reserver(
+Reserver = IdempotencyKey
+
+
+async def _from_request(
     request: Request,
     context: AnyContext,
     caller: AnyCaller,
@@ -52,12 +55,12 @@ async def _reserver(
         str | None,
         Header(max_length=255, description="Sent again within a day, it creates nothing new."),
     ] = None,
-) -> Reserver:
+) -> IdempotencyKey:
     scope = f"{caller.account_id} {request.url.path}"
-    return Reserver(context.db, f"{scope} {idempotency_key}" if idempotency_key else None)
+    return IdempotencyKey(context.db, f"{scope} {idempotency_key}" if idempotency_key else None)
 
 
-Idempotency = Annotated[Reserver, Depends(_reserver)]
+Idempotency = Annotated[IdempotencyKey, Depends(_from_request)]
 
 
 def _digest(content: bytes | str) -> str:
