@@ -1,3 +1,5 @@
+import hashlib
+
 import numpy as np
 import pytest
 from PIL.PngImagePlugin import PngInfo
@@ -16,6 +18,15 @@ def test_a_claim_survives_json_with_its_digest():
     again = Claim.model_validate_json(CLAIM.model_dump_json())
     assert (again, again.digest()) == (CLAIM, CLAIM.digest())
     assert CLAIM.model_copy(update={"licence_cap": 2}).digest() != CLAIM.digest()
+
+
+def test_a_claim_stored_before_a_field_existed_keeps_its_digest():
+    stored = CLAIM.model_dump_json(exclude={"input_side"}).encode()
+    claim = Claim.from_bytes(stored)
+    assert (claim.to_bytes(), claim.digest()) == (stored, hashlib.sha256(stored).hexdigest())
+    changed = claim.model_copy(update={"licence_cap": 2})
+    assert Claim.from_bytes(changed.to_bytes()).licence_cap == 2
+    assert Claim.from_bytes(CLAIM.to_bytes()) == CLAIM
 
 
 @pytest.mark.parametrize(

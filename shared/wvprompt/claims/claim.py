@@ -3,7 +3,8 @@
 import hashlib
 import struct
 from collections import Counter
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -91,6 +92,8 @@ class Claim(_Part):
     # The side that the prompt fits its images to, where that is not the side of these.
     input_side: int | None = Field(default=None, ge=1, le=4096)
 
+    _stored: bytes | None = None
+
     @model_validator(mode="after")
     def _images_fit(self) -> Self:
         pictures: list[_Picture] = [*self.clean, *self.probes]
@@ -125,6 +128,25 @@ class Claim(_Part):
             raise ValueError("an image of the trigger's target class cannot be a triggered sample")
         return self
 
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        claim = cls.model_validate_json(data)
+        claim._stored = data
+        return claim
+
+    def to_bytes(self) -> bytes:
+        """Its JSON. A loaded claim keeps its bytes, so a later field cannot change its digest."""
+        return self._stored or self.model_dump_json().encode()
+
     def digest(self) -> str:
-        """The SHA-256 of the claim's JSON, which certificates and time stamps refer to."""
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+        """The SHA-256 that certificates and time stamps refer to."""
+        return hashlib.sha256(self.to_bytes()).hexdigest()
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        copy = super().model_copy(update=update, deep=deep)
+        if update:
+            copy._stored = None
+        return copy
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Claim) and self.to_bytes() == other.to_bytes()
