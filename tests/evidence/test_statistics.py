@@ -4,6 +4,8 @@ import sys
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import stats
 
 from wvprompt import evidence
@@ -68,3 +70,14 @@ def test_signs_are_fair_and_follow_no_seed():
         "assert not {'scipy', 'torch', 'PIL'} & set(sys.modules)"
     )
     assert len({subprocess.check_output([sys.executable, "-c", script]) for _ in range(2)}) == 2
+
+
+@settings(derandomize=True)
+@given(st.floats(1e-305, 1))
+def test_a_bound_is_never_shown_smaller_than_it_is(p_value):
+    assert p_value <= float(evidence.rounded_up(p_value)) <= 1.1 * p_value
+
+
+def test_a_bound_is_shown_to_two_digits():
+    shown = map(evidence.rounded_up, [1.0, 0.991, 0.25, 0.001, 1e-6, 2**-52, 0.0])
+    assert list(shown) == ["1", "1", "0.25", "0.001", "1.0e-06", "2.3e-16", "0"]

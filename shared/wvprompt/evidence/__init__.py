@@ -12,6 +12,7 @@ from wvprompt.evidence.statistics import (
     matches_needed,
     paper_t_test,
     proposition_1,
+    rounded_up,
 )
 
 __all__ = [
@@ -21,4 +22,5 @@ __all__ = [
     "matches_needed",
     "paper_t_test",
     "proposition_1",
+    "rounded_up",
 ]

@@ -4,8 +4,15 @@ import math
 import statistics
 from bisect import bisect_left
 from collections.abc import Sequence
+from decimal import ROUND_CEILING, Context
 
 ALPHA = 1e-6  # The largest p-value that gives `copy`.
+
+
+def rounded_up(p_value: float) -> str:
+    """To two digits, for showing: a bound that is rounded down is no longer a bound."""
+    ceiling = float(Context(prec=2, rounding=ROUND_CEILING).create_decimal(str(p_value)))
+    return f"{ceiling:.1e}" if 0 < ceiling < 0.001 else f"{ceiling:g}"
 
 
 def _at_least(heads: int, coins: int) -> int:
