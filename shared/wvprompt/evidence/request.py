@@ -11,6 +11,6 @@ class RequestForm(BaseModel):
     """A suspect without its credentials, as audits and certificates show it."""
 
     url: str
-    protocol: Protocol
+    protocol: str
     header_names: list[str]
     options: dict[str, str]

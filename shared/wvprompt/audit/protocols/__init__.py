@@ -1,15 +1,19 @@
-"""How each kind of API takes an image and gives a label. One file for each."""
+"""How each kind of API takes an image and gives a label. Each file here adds its `Adapter`."""
 
-from wvprompt.audit.protocols.any_json import AnyJson
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import TYPE_CHECKING, Literal
+
 from wvprompt.audit.protocols.base import Adapter
-from wvprompt.audit.protocols.huggingface import HuggingFace
-from wvprompt.audit.protocols.open_inference import OpenInference
-from wvprompt.audit.protocols.own import Own
-from wvprompt.evidence.request import Protocol
 
-ADAPTERS: dict[Protocol, type[Adapter]] = {
-    "wvprompt": Own,
-    "v2": OpenInference,
-    "huggingface": HuggingFace,
-    "json": AnyJson,
+ADAPTERS: dict[str, type[Adapter]] = {
+    kind.name: kind
+    for module in iter_modules(__path__)
+    for kind in vars(import_module(f"{__name__}.{module.name}")).values()
+    if isinstance(kind, type) and issubclass(kind, Adapter) and kind is not Adapter
 }
+
+if TYPE_CHECKING:
+    Protocol = str
+else:
+    Protocol = Literal[tuple(ADAPTERS)]

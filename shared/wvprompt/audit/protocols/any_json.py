@@ -11,6 +11,9 @@ from wvprompt.images import encode_png
 
 
 class AnyJson(Adapter):
+    name, title = "json", "Any JSON API"
+    options = ("encoding", "field", "label")
+
     def request(self, pixels: Pixels, normalisation: str | None) -> httpx.Request:
         url, field = self.suspect.url, self.suspect.field
         match self.suspect.encoding:

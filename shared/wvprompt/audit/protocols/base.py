@@ -3,15 +3,17 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import httpx
 import numpy as np
 from numpy.typing import NDArray
 
-from wvprompt.audit.suspect import Suspect
 from wvprompt.claims.claim import MAX_NAME
 from wvprompt.images import encode_png
+
+if TYPE_CHECKING:
+    from wvprompt.audit.suspect import Suspect
 
 Pixels = NDArray[np.uint8]
 
@@ -21,13 +23,16 @@ class NoAnswerError(Exception):
 
 
 class Adapter(ABC):
+    name: ClassVar[str]  # What callers give as `protocol`.
+    title: ClassVar[str]  # What the page calls it.
+    options: ClassVar[Sequence[str]] = ()  # The optional fields of `Suspect` that it reads.
     normalisations: Sequence[str] = ()
 
-    def __init__(self, suspect: Suspect, description: dict[str, Any]) -> None:
+    def __init__(self, suspect: "Suspect", description: dict[str, Any]) -> None:
         self.suspect = suspect
 
     @classmethod
-    def describe(cls, suspect: Suspect, get: Callable[[str], Any]) -> dict[str, Any]:
+    def describe(cls, suspect: "Suspect", get: Callable[[str], Any]) -> dict[str, Any]:
         """What must be asked of the server first. An audit stores it, so as to ask only once."""
         return {}
 

@@ -6,6 +6,8 @@ from wvprompt.audit.protocols.base import Adapter, NoAnswerError, as_label, is_n
 
 
 class HuggingFace(Adapter):
+    name, title = "huggingface", "Hugging Face"
+
     def label(self, reply: Any) -> str:
         if isinstance(reply, list) and len(reply) == 1 and isinstance(reply[0], list):
             reply = reply[0]  # A batch of one.

@@ -5,7 +5,7 @@ import json
 import struct
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import httpx
 import numpy as np
@@ -14,8 +14,10 @@ from PIL import Image
 from pydantic import BaseModel, Field, ValidationError
 
 from wvprompt.audit.protocols.base import Adapter, NoAnswerError, Pixels, as_label
-from wvprompt.audit.suspect import Suspect
 from wvprompt.images import encode_png
+
+if TYPE_CHECKING:
+    from wvprompt.audit.suspect import Suspect
 
 # The mean and deviation of each, on a scale of 0 to 1. All count among an audit's views.
 _NORMALISATIONS = {
@@ -48,14 +50,17 @@ class _Input(BaseModel):
 
 
 class OpenInference(Adapter):
-    def __init__(self, suspect: Suspect, description: dict[str, Any]) -> None:
+    name, title = "v2", "Open Inference Protocol v2"
+    options = ("output", "normalisation")
+
+    def __init__(self, suspect: "Suspect", description: dict[str, Any]) -> None:
         super().__init__(suspect, description)
         self._input = _Input(**description)
         if self._input.datatype == "FP32":
             self.normalisations = tuple(_NORMALISATIONS)
 
     @classmethod
-    def describe(cls, suspect: Suspect, get: Callable[[str], Any]) -> dict[str, Any]:
+    def describe(cls, suspect: "Suspect", get: Callable[[str], Any]) -> dict[str, Any]:
         model, query = _model_url(suspect)
         metadata = get(model + query)
         try:
@@ -128,6 +133,6 @@ class OpenInference(Adapter):
         return as_label(data)
 
 
-def _model_url(suspect: Suspect) -> tuple[str, str]:
+def _model_url(suspect: "Suspect") -> tuple[str, str]:
     base, mark, query = suspect.url.partition("?")
     return base.rstrip("/").removesuffix("/infer"), mark + query

@@ -6,6 +6,8 @@ from wvprompt.audit.protocols.base import Adapter, NoAnswerError, as_label
 
 
 class Own(Adapter):
+    name, title = "wvprompt", "wvprompt provider"
+
     def label(self, reply: Any) -> str:
         if not isinstance(reply, dict) or "label" not in reply:
             raise NoAnswerError("the reply has no `label`; another protocol may fit this API")
