@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import APIRouter, FastAPI
+from fastapi import APIRouter, Depends, FastAPI, Request
 from prometheus_client import CollectorRegistry, ProcessCollector
 from starlette.concurrency import run_in_threadpool
 
@@ -16,8 +16,13 @@ from wvprompt.server.http.problems import MEDIA_TYPE, handle_errors
 from wvprompt.server.http.telemetry import Telemetry
 from wvprompt.server.store import trash
 from wvprompt.server.store.context import Context
+from wvprompt.server.web.forms import refuse_repeats
 
 _PROBLEM = {"content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
+
+
+async def _each_parameter_once(request: Request) -> None:
+    refuse_repeats(request.query_params)
 
 
 def build_app(
@@ -48,6 +53,7 @@ def build_app(
         description=description,
         version=version("wvprompt"),
         lifespan=lifespan,
+        dependencies=[Depends(_each_parameter_once)],
         # Both of FastAPI's viewers load their scripts from a CDN.
         docs_url=None,
         redoc_url=None,

@@ -17,6 +17,7 @@ from wvprompt.errors import InvalidInputError
 from wvprompt.server.http.access import AnyCaller, AnyContext
 from wvprompt.server.store.database import Database
 from wvprompt.server.store.tables import Reservation, new_id, now
+from wvprompt.server.web import forms, sessions
 
 KEPT_FOR = timedelta(days=1)
 
@@ -25,12 +26,15 @@ KEPT_FOR = timedelta(days=1)
 class IdempotencyKey:
     db: Database
     key: str | None
+    # A refused form is corrected and sent again with the same key, and is then a new request.
+    from_form: bool = False
 
     def id_for(self, content: bytes | str) -> str:
         """`content` is what makes two requests the same: the body as JSON, or a file's digest."""
         if self.key is None:
             return new_id()
-        key_digest, content_digest = _digest(self.key), _digest(content)
+        content_digest = _digest(content)
+        key_digest = _digest(f"{self.key} {content_digest}" if self.from_form else self.key)
         with self.db.write(key_digest) as session:
             session.execute(delete(Reservation).where(Reservation.created_at < now() - KEPT_FOR))
             row = session.get(Reservation, key_digest)
@@ -57,7 +61,9 @@ async def _from_request(
     ] = None,
 ) -> IdempotencyKey:
     scope = f"{caller.account_id} {request.url.path}"
-    return IdempotencyKey(context.db, f"{scope} {idempotency_key}" if idempotency_key else None)
+    from_form = sessions.is_page(request.url.path)
+    key = (await request.form()).get(forms.KEY) if from_form else idempotency_key
+    return IdempotencyKey(context.db, f"{scope} {key}" if key else None, from_form)
 
 
 Idempotency = Annotated[IdempotencyKey, Depends(_from_request)]

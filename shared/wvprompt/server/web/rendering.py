@@ -7,6 +7,8 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from wvprompt.server.web.forms import with_key
+
 
 def load_templates(package: str, service: str) -> Environment:
     templates = Environment(
@@ -24,7 +26,7 @@ def load_templates(package: str, service: str) -> Environment:
 def render(request: Request, name: str, /, status: int = 200, **values: object) -> Response:
     template = request.app.state.templates.get_template(name)
     user = request.scope.get("state", {}).get("caller")
-    html = template.render(request=request, user=user, **values)
+    html = with_key(template.render(request=request, user=user, **values))
     # A file's name may hold a lone surrogate, which UTF-8 cannot carry.
     return HTMLResponse(html.encode(errors="replace"), status)
 
