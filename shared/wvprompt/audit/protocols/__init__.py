@@ -1,16 +1,12 @@
-"""How each kind of API takes an image and gives a label. Each file here adds its `Adapter`."""
+"""How each kind of API takes an image and gives a label. Each file here adds its `ADAPTER`."""
 
-from importlib import import_module
-from pkgutil import iter_modules
 from typing import TYPE_CHECKING, Literal
 
 from wvprompt.audit.protocols.base import Adapter
+from wvprompt.discovery import discover
 
 ADAPTERS: dict[str, type[Adapter]] = {
-    kind.name: kind
-    for module in iter_modules(__path__)
-    for kind in vars(import_module(f"{__name__}.{module.name}")).values()
-    if isinstance(kind, type) and issubclass(kind, Adapter) and kind is not Adapter
+    kind.name: kind for kind in discover(__name__, "ADAPTER").values()
 }
 
 if TYPE_CHECKING:

@@ -43,3 +43,6 @@ class AnyJson(Adapter):
 def _steps(path: str) -> list[tuple[str, str]]:
     """`a[0].b` gives ("a", ""), ("", "0"), ("b", "")."""
     return re.findall(r"([^.\[\]]+)|\[(\d+)\]", path)
+
+
+ADAPTER = AnyJson

@@ -18,3 +18,6 @@ class HuggingFace(Adapter):
 
 def _is_scored(item: Any) -> bool:
     return isinstance(item, dict) and is_number(item.get("score"))
+
+
+ADAPTER = HuggingFace

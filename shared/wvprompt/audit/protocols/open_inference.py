@@ -136,3 +136,6 @@ class OpenInference(Adapter):
 def _model_url(suspect: "Suspect") -> tuple[str, str]:
     base, mark, query = suspect.url.partition("?")
     return base.rstrip("/").removesuffix("/infer"), mark + query
+
+
+ADAPTER = OpenInference

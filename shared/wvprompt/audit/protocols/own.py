@@ -12,3 +12,6 @@ class Own(Adapter):
         if not isinstance(reply, dict) or "label" not in reply:
             raise NoAnswerError("the reply has no `label`; another protocol may fit this API")
         return as_label(reply["label"])
+
+
+ADAPTER = Own
