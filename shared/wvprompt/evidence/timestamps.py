@@ -4,6 +4,7 @@ import hashlib
 from datetime import UTC, datetime
 
 import httpx
+from asn1crypto import tsp
 from cryptography import x509
 from rfc3161_client import (
     HashAlgorithm,
@@ -17,7 +18,7 @@ from wvprompt.errors import InvalidInputError, UnavailableError
 
 
 def stamp(data: bytes, url: str, roots: bytes) -> bytes:
-    """The authority's DER reply, checked against its PEM `roots`. It sees only a hash."""
+    """The authority's reply, checked against its PEM `roots`. It sees only a hash."""
     request = TimestampRequestBuilder(data, HashAlgorithm.SHA256).build()
     headers = {"Content-Type": "application/timestamp-query"}
     try:
@@ -40,8 +41,18 @@ def stamped_at(token: bytes, digest: bytes, roots: bytes, nonce: int | None = No
     except ValueError:
         raise InvalidInputError("The authority's root is not a PEM certificate.") from None
     try:
-        response = decode_timestamp_response(token)
+        response = decode_timestamp_response(_with_sorted_certificates(token))
         VerifierBuilder(roots=trusted, nonce=nonce).build().verify(response, digest)
-    except (ValueError, VerificationError) as error:
+    except (ValueError, TypeError, KeyError, VerificationError) as error:
         raise InvalidInputError(f"The time stamp does not hold: {error}") from error
     return response.tst_info.gen_time.replace(tzinfo=UTC)
+
+
+def _with_sorted_certificates(token: bytes) -> bytes:
+    """DigiCert and Sectigo list their chain in its own order, and the verifier reads only DER,
+    which sorts a set. No signature covers that order, and every signed byte stays as it is.
+    """
+    response = tsp.TimeStampResp.load(token, strict=True)
+    signed = response["time_stamp_token"]["content"]
+    signed["certificates"] = list(signed["certificates"])  # Encoding a new set sorts it.
+    return bytes(response.dump())
