@@ -17,7 +17,7 @@ MAX_PROBES = 1_000
 MAX_SIDE = 512
 MAX_PIXELS = 200_000_000
 MAX_LICENCE_CAP = 100_000
-MAX_BYTES = 128 * 2**20  # As JSON.
+MAX_BYTES = 512 * 2**20  # As JSON.
 MIN_CLEAN = 3  # Of each class that a probe answers. Fewer cannot show what a suspect calls it.
 
 _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
