@@ -9,12 +9,13 @@ from sqlalchemy import func, select
 
 from wvprompt.audit.protocols import ADAPTERS
 from wvprompt.audit.protocols.base import Adapter, NoAnswerError
-from wvprompt.audit.rounds import Course, Round
+from wvprompt.audit.rounds import Round, Rounds
 from wvprompt.audit.sender import Sender, StopError
 from wvprompt.audit.suspect import Suspect
 from wvprompt.audit.urls import is_licensed
 from wvprompt.claims.plan import Plan, render
 from wvprompt.evidence.certificate import ClaimFacts, Findings, certify
+from wvprompt.evidence.verdict import for_grantee
 from wvprompt.schemas.verifier import Limits
 from wvprompt.server.http.outgoing import guarded_client
 from wvprompt.server.store.tables import now
@@ -68,25 +69,25 @@ def run(context: Verifier, audit_id: str) -> Iterator[None]:
         try:
             adapter = _adapter(audit, suspect, sender, journal)
         except (NoAnswerError, StopError) as error:
-            course = Course(plan, licences)
-            course.record(next(course.rounds()), {})
-            return _finish(context, audit, suspect, course, f"on reading metadata, {error}")
+            rounds = Rounds(plan, licences)
+            rounds.record(next(iter(rounds)), {})
+            return _finish(context, audit, suspect, rounds, f"on reading metadata, {error}")
 
-        course = Course(plan, licences, adapter.normalisations, suspect.normalisation)
+        rounds = Rounds(plan, licences, adapter.normalisations, suspect.normalisation)
         problems: Counter[str] = Counter()
         stopped = None
-        for current in course.rounds():
+        for current in rounds:
             try:
                 yield from _ask(plan, current, adapter, sender, journal)
             except StopError as error:
                 stopped = str(error)
             answers = journal.answers(current.name)
-            course.record(current, {query: a.label for query, a in answers.items() if a.label})
+            rounds.record(current, {query: a.label for query, a in answers.items()})
             problems.update(answer.problem for answer in answers.values() if answer.problem)
             if stopped:
                 break
     commonest = max(problems, key=problems.__getitem__, default=None)
-    _finish(context, audit, suspect, course, stopped or commonest)
+    _finish(context, audit, suspect, rounds, stopped or commonest)
 
 
 def _adapter(audit: AuditRow, suspect: Suspect, sender: Sender, journal: Journal) -> Adapter:
@@ -105,10 +106,15 @@ def _ask(
         if query in known:
             continue
         request = adapter.request(render(plan.claim, query, current.view), current.normalisation)
+        requests = sender.requests
         try:
             label, problem = sender.ask(request, adapter.label), None
         except NoAnswerError as error:
             label, problem = None, str(error)
+        except StopError as error:
+            if sender.requests > requests:  # It went out, so the report must count it.
+                journal.add(current.name, query, None, str(error))
+            raise
         journal.add(current.name, query, label, problem)
         if time.monotonic() - last_step > _STEP_SECONDS:
             yield
@@ -122,13 +128,11 @@ def _licences(context: Verifier, audit: AuditRow) -> Sequence[LicenceRow]:
 
 
 def _finish(
-    context: Verifier, audit: AuditRow, suspect: Suspect, course: Course, problem: str | None
+    context: Verifier, audit: AuditRow, suspect: Suspect, rounds: Rounds, problem: str | None
 ) -> None:
     # Read afresh: a URL that was licensed while the audit ran counts for the suspect.
     licences = {row.licensee: row for row in _licences(context, audit)}
-    here = [
-        name for name, row in licences.items() if any(is_licensed(suspect.url, u) for u in row.urls)
-    ]
+    here = {n: any(is_licensed(suspect.url, u) for u in row.urls) for n, row in licences.items()}
     with context.db.read() as session:
         claim = session.get_one(ClaimRow, audit.claim_id)
         queries = session.get_one(AuditRow, audit.id).queries
@@ -143,7 +147,8 @@ def _finish(
             owners_claims=session.scalar(count.where(ClaimRow.account_id == claim.account_id)),
             audits=session.scalar(count.where(AuditRow.claim_id == claim.id)),
         )
-    outcome = course.outcome(queries, problem, here)
+    found = rounds.outcome(queries, problem, here)
+    outcome = found if audit.account_id == claim.account_id else for_grantee(found)
     findings = Findings(
         audit=audit.id,
         claim=facts,
@@ -155,7 +160,7 @@ def _finish(
     )
     Journal(context, audit.id).end(
         "done",
-        outcome.model_dump(exclude={"tally"}),
+        outcome.model_dump(),
         finished_at=findings.finished_at,
         certificate=json.dumps(certify(findings, signer(context))).encode(),
     )

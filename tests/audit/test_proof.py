@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from tests.claiming import NAMES, make_claim, seeded_signs
-from wvprompt.audit.rounds import Course
+from wvprompt.audit.rounds import Rounds
 from wvprompt.claims.claim import Probe
 from wvprompt.claims.plan import Plan, Query
 from wvprompt.errors import InvalidInputError
@@ -28,10 +28,10 @@ def answers(claim, signs, names=NAMES):
 
 
 def audit(labels, licences, plan=PLAN, **options):
-    course = Course(plan, licences, **options)
-    for current in course.rounds():
-        course.record(current, labels)
-    return course.outcome(len(labels))
+    rounds = Rounds(plan, licences, **options)
+    for current in rounds:
+        rounds.record(current, labels)
+    return rounds.outcome(len(labels))
 
 
 @pytest.mark.parametrize("unwanted", [None, "a third class"])

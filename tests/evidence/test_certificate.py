@@ -1,4 +1,5 @@
 import base64
+import hashlib
 import json
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -13,7 +14,14 @@ from tests.claiming import Model, make_claim, seeded_signs
 from wvprompt.audit.local import audit_function
 from wvprompt.audit.suspect import Suspect
 from wvprompt.errors import InvalidInputError
-from wvprompt.evidence.certificate import PAYLOAD_TYPE, ClaimFacts, Findings, certify, check
+from wvprompt.evidence.certificate import (
+    PAYLOAD_TYPE,
+    ClaimFacts,
+    Findings,
+    certify,
+    check,
+    current,
+)
 from wvprompt.evidence.signing import Signer, new_private_key
 
 SIGNER = Signer(bytes(range(32)))
@@ -21,6 +29,7 @@ CLAIM = make_claim()
 LICENCES = {"Leaky": seeded_signs(64, 0), "Bystander": seeded_signs(64, 1)}
 DAYS = [datetime(2030, 1, 1, tzinfo=UTC) + timedelta(days) for days in range(4)]
 COPY = Model(CLAIM, LICENCES["Leaky"])
+V1 = Path(__file__).with_name("certificate_v1.json").read_bytes()
 ENVELOPE = certify(
     Findings(
         audit="a1",
@@ -46,6 +55,16 @@ FILE = json.dumps(ENVELOPE).encode()
 PAYLOAD = base64.b64decode(ENVELOPE["payload"])
 
 
+def statement_of(file):
+    return json.loads(base64.b64decode(json.loads(file)["payload"]))
+
+
+def changed(file, change):
+    statement = statement_of(file)
+    change(statement["predicate"])
+    return json.dumps(SIGNER.sign(json.dumps(statement).encode(), PAYLOAD_TYPE)).encode()
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_p_value_is_recomputed_however_the_files_were_saved(encoding):
     pretty = json.dumps(ENVELOPE, indent=2)
@@ -65,15 +84,40 @@ def test_it_is_an_in_toto_statement_that_verifies_by_the_dsse_specification_alon
 
 def test_a_certificate_from_the_first_release_still_holds():
     """Never regenerate this file: certificates that were handed out cannot be."""
-    checked = check(Path(__file__).with_name("certificate_v1.json").read_bytes(), SIGNER.public_key)
+    checked = check(V1, SIGNER.public_key)
     assert (checked.licensee, checked.matches, checked.p_value) == ("Leaky", 64, 2**-52)
+
+
+def test_version_1_is_reissued_with_the_same_findings_and_no_answers():
+    url = "https://api.example.com/REDACTED"
+    again = current(V1, SIGNER, url)
+    assert again == current(V1, SIGNER, url) == current(again, SIGNER, "another")
+    old, new = statement_of(V1), statement_of(again)
+    assert new["predicateType"] == "urn:wvprompt:audit:v2"
+    expected = old["predicate"] | {"replaces": hashlib.sha256(V1).hexdigest()}
+    expected["suspect"]["url"] = url
+    del expected["outcome"]["tally"]
+    expected["outcome"]["summary"] = expected["outcome"]["summary"].replace("2.2e-16", "2.3e-16")
+    assert new["predicate"] == expected
+    assert check(again, SIGNER.public_key).p_value == 2**-52
+    with pytest.raises(InvalidInputError, match="another key"):
+        current(V1, Signer(new_private_key()), url)
+
+
+def test_a_reissue_counts_only_what_was_answered():
+    def cut_short(predicate):
+        outcome = predicate["outcome"]
+        outcome["tally"]["clean"][0][1] = None
+        outcome["tests"][2]["counts"]["pairs"] = 31
+
+    again = current(changed(V1, cut_short), SIGNER, "")
+    outcome = check(again, SIGNER.public_key).findings.outcome
+    assert (outcome.counts("same_task")["images"], outcome.counts("flips")["samples"]) == (39, 31)
 
 
 def test_it_gives_no_secret_away():
     for secret in ("Bystander", "iVBOR", '"pattern"', '"target"', '"signs"', '"plus"', '"row"'):
         assert secret.encode() not in PAYLOAD
-    tally = json.loads(PAYLOAD)["predicate"]["outcome"]["tally"]
-    assert set(tally) == {"views", "classes", "clean", "probes"}
 
 
 def test_another_key_or_payload_type_is_refused():
@@ -88,22 +132,27 @@ def test_another_key_or_payload_type_is_refused():
 @pytest.mark.parametrize(
     ("change", "what"),
     [
-        (lambda p: p["outcome"]["tally"]["probes"][0].__setitem__(1, None), "matches"),
-        (lambda p: p["outcome"]["tally"].update(clean=[]), "matches"),
+        (lambda p: p["outcome"]["tests"][0]["counts"].update(answered=63), "matches"),
+        (lambda p: p["outcome"].update(matches=None), "matches"),
+        (lambda p: p["outcome"].update(tests=[]), "matches"),
         (lambda p: p["outcome"].update(p_value=1e-30), "p-value"),
         (lambda p: p["claim"].update(licence_cap=2), "p-value"),
-        (lambda p: p["outcome"]["tally"].update(views=1), "views"),
+        (lambda p: p["outcome"]["tests"][0]["counts"].update(views=1), "views"),
         (lambda p: p["outcome"].update(verdict="no_evidence"), "verdict"),
         (lambda p: p.update(licence_drawn_at="2029-01-01T00:00:00Z"), "times"),
         (lambda p: p["claim"].update(sha256="0" * 64), "subject"),
     ],
 )
-def test_a_signature_does_not_excuse_wrong_arithmetic(change, what):
-    statement = json.loads(PAYLOAD)
-    change(statement["predicate"])
-    signed = SIGNER.sign(json.dumps(statement).encode(), PAYLOAD_TYPE)
+@pytest.mark.parametrize("file", [FILE, V1], ids=["version 2", "version 1"])
+def test_a_signature_does_not_excuse_wrong_arithmetic(file, change, what):
     with pytest.raises(InvalidInputError, match=f"inconsistent in its {what}"):
-        check(json.dumps(signed).encode(), SIGNER.public_key)
+        check(changed(file, change), SIGNER.public_key)
+
+
+@pytest.mark.parametrize("answers", ["clean", "probes"])
+def test_version_1_is_recounted_from_its_answers(answers):
+    with pytest.raises(InvalidInputError, match="inconsistent in its matches"):
+        check(changed(V1, lambda p: p["outcome"]["tally"][answers].clear()), SIGNER.public_key)
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)

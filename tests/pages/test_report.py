@@ -7,9 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import expect
 
-from tests.claiming import NAMES, Model, innocent, make_claim
+from tests.claiming import NAMES, Model, innocent, make_claim, pixels_of
 from tests.pages.browsing import MARKUP, follow, press, review, sign_in
+from tests.servers import free_port
 from wvprompt.audit.suspect import Suspect
+from wvprompt.client.verifier import VerifierClient
+from wvprompt.evidence.certificate import check
 from wvprompt_verifier.pages.report import Chance
 
 CLAIM = make_claim(NAMES[:3], bits=40)
@@ -27,8 +30,8 @@ def copy(owner, claim_id):
 
 @pytest.fixture
 def report(page, verifier, owner):
-    def report_(claim_id, api):
-        audit = owner.verify(claim_id, Suspect(url=api.url), rate=1000)
+    def report_(claim_id, url, **limits):
+        audit = owner.verify(claim_id, Suspect(url=url), rate=1000, **limits)
         sign_in(page, f"{verifier.url}/ui/audits/{audit.id}", verifier.key)
         return page.locator(".verdict")
 
@@ -75,14 +78,14 @@ def test_an_audit_is_started_by_keyboard_watched_and_printed(page, verifier, sus
 
 
 def test_an_innocent_api_is_tied_to_no_licensee(page, report, suspects, claim_id, copy):
-    verdict = report(claim_id, suspects.serving(innocent(CLAIM)))
+    verdict = report(claim_id, suspects.serving(innocent(CLAIM)).url)
     review(page, "No evidence that this API serves a copy")
     expect(verdict).to_contain_text("Best match with any licence")
     assert "Northwind" not in page.content()
 
 
 def test_a_suspects_label_stays_text(page, report, suspects, claim_id, copy):
-    report(claim_id, suspects.add(lambda _: {"label": MARKUP}))
+    report(claim_id, suspects.add(lambda _: {"label": MARKUP}).url)
     review(page, "This audit cannot decide")
     follow(page, "Queries and answers")
     review(page, "Queries and answers")
@@ -92,9 +95,54 @@ def test_a_suspects_label_stays_text(page, report, suspects, claim_id, copy):
 
 
 def test_a_suspect_that_never_answers_gets_no_figures(page, report, suspects, claim_id, copy):
-    verdict = report(claim_id, suspects.add(lambda _: (401, MARKUP.encode(), {})))
+    verdict = report(claim_id, suspects.add(lambda _: (401, MARKUP.encode(), {})).url)
     review(page, "This audit cannot decide")
     expect(verdict).to_contain_text("401")
+    expect(page.locator(".stats, figure")).to_have_count(0)
+
+
+def test_a_closed_port_gets_no_counts(page, report, claim_id, copy):
+    verdict = report(claim_id, f"http://127.0.0.1:{free_port()}/classify")
+    review(page, "This audit cannot decide")
+    expect(verdict).to_contain_text("stopped before any query got a label")
+    expect(page.locator(".stats, figure")).to_have_count(0)
+    expect(page.get_by_role("cell", name="No answers to compare.")).to_have_count(4)
+    follow(page, "Queries and answers")
+    expect(page.get_by_role("cell", name="could not be reached")).to_have_count(2)
+
+
+def test_a_spent_budget_is_counted_out_of_what_was_sent(page, report, suspects, claim_id, copy):
+    api = suspects.serving(copy)
+    verdict = report(claim_id, api.url, budget=30)
+    review(page, "This audit cannot decide")
+    sent = [pixels_of(seen.body).tobytes() for seen in api.seen]
+    probes, clean = (
+        sum(pixels_of(image.png).tobytes() in sent for image in images)
+        for images in (CLAIM.probes, CLAIM.clean)
+    )
+    expect(verdict).to_contain_text(f"{probes} of {probes} sent")
+    expect(page.locator(".checks")).to_contain_text(f"of {clean} ordinary image")
+    expect(page.locator("figure")).to_have_count(0)
+    assert not re.search(r"of 40|Could this be chance", page.locator("main").inner_text())
+
+
+def test_a_grantee_sees_no_count_that_chance_could_give(
+    page, verifier, owner, suspects, claim_id, copy
+):
+    # Half of the signs are the licence's, whatever was drawn.
+    signs = [sign * (-1) ** j for j, sign in enumerate(next(owner.licences(claim_id)).signs)]
+    api, key = (
+        suspects.serving(Model(CLAIM, signs, triggered=False)),
+        verifier.new_key("firm", "auditor"),
+    )
+    owner.grant(claim_id, "firm", [api.url])
+    with VerifierClient(verifier.url, key) as firm:
+        audit = firm.verify(claim_id, api.url, rate=1000)
+        checked = check(firm.certificate(audit.id), firm.public_key())
+    assert (audit.matches, audit.view, checked.matches, checked.p_value) == (None, None, None, 1)
+    sign_in(page, f"{verifier.url}/ui/audits/{audit.id}", key)
+    review(page, "No evidence that this API serves a copy")
+    expect(page.locator(".verdict")).to_contain_text("withheld")
     expect(page.locator(".stats, figure")).to_have_count(0)
 
 

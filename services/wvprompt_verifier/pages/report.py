@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from wvprompt.evidence.certificate import Findings, check
 from wvprompt.evidence.outcome import Statistic
+from wvprompt.evidence.statistics import rounded_up
 from wvprompt_verifier.context import Verifier, signer
 
 _IN_WORDS = {2: "million", 3: "billion", 4: "trillion"}
@@ -41,19 +42,22 @@ class Chance:
 class Report:
     findings: Findings
     tests: dict[str, Statistic]
+    p_values: dict[str, str]
     chance: Chance
-    # For each number of matches, how likely guessing is to give it. The likeliest is 1.
+    # How likely guessing is to match each number of the answered probes. The likeliest is 1.
     guessing: list[float]
     certificate_sha256: str
 
 
 def report_of(context: Verifier, certificate: bytes) -> Report:
     findings = check(certificate, signer(context).public_key).findings
-    outcome, bits = findings.outcome, findings.outcome.bits
+    outcome = findings.outcome
+    n = outcome.counts("licence_code").get("answered", 0)
     return Report(
         findings=findings,
         tests={test.name: test for test in outcome.tests},
+        p_values={t.name: rounded_up(t.p_value) for t in outcome.tests if t.p_value is not None},
         chance=Chance(outcome.p_value),
-        guessing=[math.comb(bits, k) / math.comb(bits, bits // 2) for k in range(bits + 1)],
+        guessing=[math.comb(n, k) / math.comb(n, n // 2) for k in range(n + 1)],
         certificate_sha256=hashlib.sha256(certificate).hexdigest(),
     )

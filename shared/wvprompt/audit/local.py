@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from PIL import Image
 
-from wvprompt.audit.rounds import Course
+from wvprompt.audit.rounds import Rounds
 from wvprompt.claims.claim import Claim
 from wvprompt.claims.plan import Plan, Query, render
 from wvprompt.errors import InvalidInputError
@@ -33,9 +33,9 @@ def audit_function(
     if m < 1:
         raise InvalidInputError("m, the number of triggered samples, must be at least 1.")
     plan = Plan(claim, m, secrets.randbits(63))
-    course, sent, problem = Course(plan, licences), 0, None
-    for current in course.rounds():
-        labels: dict[Query, str] = {}
+    rounds, sent, problem = Rounds(plan, licences), 0, None
+    for current in rounds:
+        labels: dict[Query, str | None] = {}
         for start in range(0, len(plan.queries), _BATCH):
             batch = plan.queries[start : start + _BATCH]
             answers = classify([Image.fromarray(render(claim, q, current.view)) for q in batch])
@@ -43,10 +43,12 @@ def audit_function(
                 raise InvalidInputError(
                     f"The function gave {len(answers)} labels for {len(batch)} images."
                 )
-            labels |= {q: str(a) for q, a in zip(batch, answers, strict=True) if a is not None}
+            labels |= {
+                q: None if a is None else str(a) for q, a in zip(batch, answers, strict=True)
+            }
             progress(Update(f"audit ({current.name})", start + len(batch), len(plan.queries)))
-        course.record(current, labels)
+        rounds.record(current, labels)
         sent += len(plan.queries)
-        if len(labels) < len(plan.queries):
+        if None in labels.values():
             problem = "the function gave None"
-    return course.outcome(sent, problem)
+    return rounds.outcome(sent, problem)

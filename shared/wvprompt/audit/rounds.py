@@ -1,13 +1,13 @@
-"""The course of an audit: one round of queries for each view, until one decides."""
+"""An audit sends one round of queries for each view, until one decides."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from wvprompt.claims.plan import Plan, Query
+from wvprompt.claims.plan import Plan
 from wvprompt.claims.views import VIEWS, View
 from wvprompt.errors import InvalidInputError
 from wvprompt.evidence.outcome import Outcome
-from wvprompt.evidence.reading import Licences, Reading, read
+from wvprompt.evidence.reading import Labels, Licences, Reading, read
 from wvprompt.evidence.statistics import ALPHA
 from wvprompt.evidence.verdict import judge
 
@@ -26,7 +26,7 @@ def view_of(round_name: str) -> View:
     return next(view for view in VIEWS if view.name == round_name.partition(",")[0])
 
 
-class Course:
+class Rounds:
     """Every p-value is multiplied by all the rounds there could be, so stopping early is sound.
 
     Choosing `only` one of the `normalisations` saves queries, and leaves that multiplier as it is.
@@ -47,25 +47,28 @@ class Course:
         self._rounds = [Round(view, name) for view in VIEWS for name in chosen]
         self._readings: list[Reading] = []
 
-    def rounds(self) -> Iterator[Round]:
+    def __iter__(self) -> Iterator[Round]:
         """`record` each before taking the next."""
         for current in self._rounds:
             yield current
             if self._readings[-1].p_value <= ALPHA:
                 return
 
-    def record(self, current: Round, labels: Mapping[Query, str]) -> None:
+    def record(self, current: Round, labels: Labels) -> None:
         self._readings.append(read(self._plan, current.name, labels, self._licences, self._views))
 
     def outcome(
-        self, queries: int, problem: str | None = None, licensed_here: Collection[str] = ()
+        self,
+        queries: int,
+        problem: str | None = None,
+        licensed_here: Mapping[str, bool | None] | None = None,
     ) -> Outcome:
         return judge(
             self._readings,
             queries=queries,
             problem=problem,
             complete=len(self._readings) == len(self._rounds),
-            licensed_here=licensed_here,
+            licensed_here=licensed_here or {},
         )
 
 

@@ -55,6 +55,7 @@ class Sender:
         self._gap, self._deadline, self._not_before = 1 / rate, deadline, not_before
         self._patience = _PATIENCE if has_answered else _PATIENCE_AT_FIRST
         self._failures = 0
+        self.requests = 0
 
     def get(self, url: str) -> Any:
         return self._retrying(httpx.Request("GET", url), lambda reply: reply)
@@ -108,6 +109,7 @@ class Sender:
             raise StopError("the next query would have to wait until after the audit's deadline")
         time.sleep(max(0, self._not_before - time.time()))
         self._spend()
+        self.requests += 1
         self._not_before = time.time() + self._gap
         try:
             response = self._http.send(request)

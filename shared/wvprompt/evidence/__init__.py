@@ -2,7 +2,7 @@
 
 `statistics` turns counts into p-values, `correspondence` learns what a suspect's labels mean,
 `reading` scores the answers to one view, and `verdict` weighs the readings. `certificate` signs
-the result and checks it offline.
+the result and checks it offline, with `version_1` for the first release's.
 """
 
 from wvprompt.evidence.statistics import (

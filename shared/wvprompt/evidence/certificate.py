@@ -1,17 +1,19 @@
 """An audit's certificate: an in-toto statement in a DSSE envelope, and its offline check."""
 
+import hashlib
 import json
 import math
 from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal
 
+from bs4 import UnicodeDammit
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
 from wvprompt.claims.claim import MAX_LICENCE_CAP
 from wvprompt.claims.views import VIEWS
 from wvprompt.errors import InvalidInputError, TooLargeError, explain
-from wvprompt.evidence.correspondence import Correspondence
-from wvprompt.evidence.outcome import Outcome, Verdict
+from wvprompt.evidence import version_1
+from wvprompt.evidence.outcome import StatedOutcome, Verdict
 from wvprompt.evidence.request import RequestForm
 from wvprompt.evidence.signing import Signer, signed_payload
 from wvprompt.evidence.statistics import ALPHA, code_p_value
@@ -29,6 +31,7 @@ CAVEATS = [
     "`no_evidence` never proves that an API is independent.",
 ]
 
+_MAX_VIEWS = 1000
 _CLOCK_SKEW = timedelta(minutes=5)
 _Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
@@ -55,8 +58,9 @@ class Findings(BaseModel):
     started_at: AwareDatetime
     finished_at: AwareDatetime
     licence_drawn_at: AwareDatetime | None
-    outcome: Outcome
+    outcome: StatedOutcome
     caveats: list[str] = CAVEATS
+    replaces: _Sha256 | None = None  # Of the version 1 certificate that this one restates.
 
 
 class _Subject(BaseModel):
@@ -69,18 +73,18 @@ class _Statement(BaseModel):
         default="https://in-toto.io/Statement/v1", alias="_type"
     )
     subject: tuple[_Subject]
-    predicateType: Literal["urn:wvprompt:audit:v1"] = "urn:wvprompt:audit:v1"
+    predicateType: Literal["urn:wvprompt:audit:v1", "urn:wvprompt:audit:v2"]
     predicate: Findings
 
 
 class Checked(BaseModel):
-    """A certificate that holds. The matches and the p-value are recomputed from its answers."""
+    """A certificate that holds. Its p-value is recomputed from its counts."""
 
     verdict: Verdict
     p_value: float
     licensee: str | None
     authorised: bool | None
-    matches: int
+    matches: int | None
     bits: int
     summary: str
     time_stamped_at: datetime | None = Field(description="Set only if the stamp was verified.")
@@ -89,32 +93,49 @@ class Checked(BaseModel):
 
 def certify(findings: Findings, signer: Signer) -> dict[str, Any]:
     subject = _Subject(name=f"claim/{findings.claim.id}", digest={"sha256": findings.claim.sha256})
-    statement = _Statement(subject=(subject,), predicate=findings)
+    statement = _Statement(
+        subject=(subject,), predicateType="urn:wvprompt:audit:v2", predicate=findings
+    )
     return signer.sign(statement.model_dump_json(by_alias=True).encode(), PAYLOAD_TYPE)
+
+
+def current(certificate: bytes, signer: Signer, shown_url: str) -> bytes:
+    """One of the signer's own certificates, fit to hand out.
+
+    Version 1 gives a licence's code away, so its findings are signed again without the answers.
+    Its URL may hold a credential, so `shown_url` takes its place.
+    """
+    findings, answers = _signed_findings(certificate, signer.public_key)
+    if answers is None:
+        return certificate
+    version_1.restate(findings.outcome, answers)
+    findings.suspect = findings.suspect.model_copy(update={"url": shown_url})
+    findings.replaces = hashlib.sha256(certificate).hexdigest()
+    return json.dumps(certify(findings, signer)).encode()
 
 
 def check(certificate: bytes, public_key: bytes, time_stamp_roots: bytes | None = None) -> Checked:
     """Takes the files' contents, and raises `InvalidInputError` unless all of these hold:
 
     1. The key signed this in-toto statement, and its subject is the claim.
-    2. The answers, read through the clean images' correspondence, give the stated matches.
+    2. The matches are among the answered probes. In version 1, its answers give them.
     3. The matches, the licence cap and the views give the stated p-value.
     4. The verdict is `copy`, and names a licensee, exactly if that is at most 1e-6.
     5. The claim came before the draw, and the draw before the audit.
     6. Given an authority's roots, it stamped the claim's digest before the draw.
     """
-    findings = _signed_findings(certificate, public_key)  # 1
-    claim, outcome, tally = findings.claim, findings.outcome, findings.outcome.tally
+    findings, answers = _signed_findings(certificate, public_key)  # 1
+    claim, outcome = findings.claim, findings.outcome
 
-    meaning = Correspondence(tally.classes, tally.clean)  # 2
-    matches = sum(
-        expected is not None and meaning.class_of(answer) == expected
-        for expected, answer in tally.probes
-    )
-    _require((matches, len(tally.probes)) == (outcome.matches, outcome.bits), "matches")
+    counts, matches = outcome.counts("licence_code"), outcome.matches or 0  # 2
+    answered = counts.get("answered", 0)
+    _require(0 <= matches == counts.get("matches", 0) <= answered <= outcome.bits, "matches")
+    if answers:
+        _require((answers.matches(), len(answers.probes)) == (matches, outcome.bits), "matches")
 
-    _require(tally.views >= len(VIEWS), "views")  # 3
-    p_value = code_p_value(matches, outcome.bits, claim.licence_cap, tally.views)
+    views = counts.get("views", 0)  # 3
+    _require(len(VIEWS) <= views <= _MAX_VIEWS, "views")
+    p_value = code_p_value(matches, outcome.bits, claim.licence_cap, views)
     _require(math.isclose(p_value, outcome.p_value), "p-value")
 
     is_copy = p_value <= ALPHA  # 4
@@ -138,14 +159,16 @@ def check(certificate: bytes, public_key: bytes, time_stamp_roots: bytes | None 
     stated = outcome.model_dump(include={"verdict", "licensee", "authorised", "bits", "summary"})
     return Checked(
         p_value=p_value,
-        matches=matches,
+        matches=outcome.matches,
         time_stamped_at=time_stamped_at,
         findings=findings,
         **stated,
     )
 
 
-def _signed_findings(certificate: bytes, public_key: bytes) -> Findings:
+def _signed_findings(
+    certificate: bytes, public_key: bytes
+) -> tuple[Findings, version_1.Answers | None]:
     if len(certificate) > MAX_BYTES:
         raise TooLargeError(f"A certificate is at most {MAX_BYTES:,} bytes.")
     try:
@@ -155,17 +178,19 @@ def _signed_findings(certificate: bytes, public_key: bytes) -> Findings:
     payload = signed_payload(envelope, PAYLOAD_TYPE, _as_utf8(public_key))
     try:
         statement = _Statement.model_validate_json(payload)
+        is_old = statement.predicateType == "urn:wvprompt:audit:v1"
+        answers = version_1.Statement.model_validate_json(payload).answers if is_old else None
     except ValidationError as error:
         raise InvalidInputError(
             f"This version cannot read the signed statement. {explain(error)}"
         ) from error
     _require(statement.subject[0].digest == {"sha256": statement.predicate.claim.sha256}, "subject")
-    return statement.predicate
+    return statement.predicate, answers
 
 
 def _as_utf8(text: bytes) -> bytes:
     """PowerShell and Notepad save UTF-16, or add a byte-order mark."""
-    return text.decode(json.detect_encoding(text), errors="replace").encode()
+    return (UnicodeDammit(text).unicode_markup or "").encode(errors="replace")
 
 
 def _require(holds: bool, what: str) -> None:

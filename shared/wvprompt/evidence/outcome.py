@@ -1,10 +1,14 @@
-"""What an audit finds. These models also appear in replies and certificates."""
+"""What an audit finds. These models also appear in replies and certificates.
+
+They hold counts, and never a suspect's answer: a label can name the image that it answers, so
+anything said about one answer tells the suspect a sign.
+"""
 
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from wvprompt.claims.claim import MAX_CLASSES, MAX_CLEAN, MAX_PROBES
+from wvprompt.claims.claim import MAX_PROBES
 
 Verdict = Literal["copy", "no_evidence", "inconclusive"]
 
@@ -16,30 +20,24 @@ class Statistic(BaseModel):
     p_value: float | None = Field(description="Null where too few answers came to compute it.")
 
 
-class Tally(BaseModel):
-    """Everything that the licence code's p-value is computed from, and nothing secret."""
+class StatedOutcome(BaseModel):
+    """An outcome as it is handed out, which may withhold the count of matches and its view."""
 
-    views: int = Field(ge=1, le=1000, description="How many the audit might have sent.")
-    classes: list[str] = Field(max_length=MAX_CLASSES)
-    clean: list[tuple[int, str | None]] = Field(
-        max_length=MAX_CLEAN,
-        description="Each clean image's class, and the suspect's answer to it.",
-    )
-    probes: list[tuple[int | None, str | None]] = Field(
-        max_length=MAX_PROBES,
-        description="The class that the closest licence expects of each probe, and the answer.",
-    )
-
-
-class Outcome(BaseModel):
     verdict: Verdict
     p_value: float
     licensee: str | None = Field(description="Named only when the verdict is `copy`.")
-    authorised: bool | None = Field(description="Whether that licence lists the suspect's URL.")
+    authorised: bool | None = Field(description="Whether that licence lists the URL, if known.")
     queries: int
     summary: str
     tests: list[Statistic]
-    view: str = Field(description="The view in which a licence matched best.")
+    view: str | None = Field(description="The view in which a licence matched best.")
+    matches: int | None
+    bits: int = Field(ge=0, le=MAX_PROBES)
+
+    def counts(self, test: str) -> dict[str, int]:
+        return next((found.counts for found in self.tests if found.name == test), {})
+
+
+class Outcome(StatedOutcome):
+    view: str
     matches: int
-    bits: int
-    tally: Tally = Field(repr=False)

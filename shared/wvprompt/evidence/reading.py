@@ -1,5 +1,6 @@
 """Scores a suspect's answers to one view of the queries."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,9 +9,10 @@ import numpy as np
 from wvprompt.claims.plan import Plan, Query
 from wvprompt.evidence import statistics
 from wvprompt.evidence.correspondence import Correspondence
-from wvprompt.evidence.outcome import Statistic, Tally
+from wvprompt.evidence.outcome import Statistic
 
 Licences = Mapping[str, Sequence[int]]  # Each licensee's signs.
+Labels = Mapping[Query, str | None]  # Of the queries that were sent. None where no label came.
 
 _MIN_SKILL, _MAX_TASK_P = 0.2, 1e-4
 
@@ -22,17 +24,16 @@ class Reading:
     matches: int
     p_value: float
     does_task: bool
-    answered: float  # The share answered of the kind of query that fared worst.
-    failed_probes: int
+    sent: int
+    unsent: int
+    answered: int
+    worst_share: float  # The share answered of the kind of query that fared worst.
     code: Statistic
     task: Statistic
     trigger: list[Statistic]
-    tally: Tally
 
 
-def read(
-    plan: Plan, view: str, labels: Mapping[Query, str], licences: Licences, views: int
-) -> Reading:
+def read(plan: Plan, view: str, labels: Labels, licences: Licences, views: int) -> Reading:
     """`views` is how many the audit may send, however many it has sent."""
     claim, bits = plan.claim, len(plan.claim.probes)
     clean = [(image.label, labels.get(Query("clean", i))) for i, image in enumerate(claim.clean)]
@@ -41,63 +42,56 @@ def read(
 
     answers = [labels.get(Query("probe", j)) for j in range(bits)]
     # A probe that failed, was not sent or got a third class reads 0, which no sign equals.
-    heard = [
+    signs_read = [
         {probe.plus: 1, probe.minus: -1, None: 0}.get(meaning.class_of(answer), 0)
         for probe, answer in zip(claim.probes, answers, strict=True)
     ]
-    closest, matches = _closest(heard, licences)
-    expected: list[int | None] = [None] * bits
-    if closest is not None:
-        signed = zip(claim.probes, licences[closest], strict=True)
-        expected = [probe.plus if sign > 0 else probe.minus for probe, sign in signed]
+    closest, matches = _closest(signs_read, licences)
     p_value = statistics.code_p_value(matches, bits, claim.licence_cap, views)
 
+    sent = Counter(query.kind for query in labels)
+    answered = Counter(query.kind for query, label in labels.items() if label is not None)
+    planned = Counter(query.kind for query in plan.queries)
     counts = {
-        "matches": matches,
+        **({} if closest is None else {"matches": matches}),
+        "answered": answered["probe"],
+        "sent": sent["probe"],
         "bits": bits,
-        "answered": bits - answers.count(None),
         "needed": statistics.matches_needed(bits, claim.licence_cap, views),
         "licence_cap": claim.licence_cap,
         "views": views,
     }
-    kinds = {query.kind for query in plan.queries}
     return Reading(
         view=view,
         closest=closest,
         matches=matches,
         p_value=p_value,
         does_task=skill >= _MIN_SKILL and task_p <= _MAX_TASK_P,
-        answered=min(
-            float(np.mean([query in labels for query in plan.queries if query.kind == kind]))
-            for kind in kinds
-        ),
-        failed_probes=answers.count(None),
+        sent=sent.total(),
+        unsent=(planned - sent).total(),
+        answered=answered.total(),
+        worst_share=min(answered[kind] / count for kind, count in planned.items()),
         code=Statistic(name="licence_code", view=view, counts=counts, p_value=p_value),
         task=Statistic(
             name="same_task",
             view=view,
-            counts={"right": right, "images": len(clean)},
-            p_value=task_p,
+            counts={"right": right, "images": answered["clean"]},
+            p_value=task_p if answered["clean"] else None,
         ),
         trigger=_trigger_tests(plan, view, labels, meaning),
-        tally=Tally(
-            views=views,
-            classes=claim.classes,
-            clean=clean,
-            probes=list(zip(expected, answers, strict=True)),
-        ),
     )
 
 
-def _closest(heard: Sequence[int], licences: Licences) -> tuple[str | None, int]:
-    if not licences or not heard:
+def _closest(signs_read: Sequence[int], licences: Licences) -> tuple[str | None, int]:
+    if not licences or not signs_read:
         return None, 0
-    matches = (np.array(list(licences.values()), np.int8) == np.array(heard, np.int8)).sum(axis=1)
+    drawn = np.array(list(licences.values()), np.int8)
+    matches = (drawn == np.array(signs_read, np.int8)).sum(axis=1)
     return list(licences)[matches.argmax()], int(matches.max())
 
 
 def _trigger_tests(
-    plan: Plan, view: str, labels: Mapping[Query, str], meaning: Correspondence
+    plan: Plan, view: str, labels: Labels, meaning: Correspondence
 ) -> list[Statistic]:
     if plan.claim.trigger is None:
         return []
@@ -129,12 +123,13 @@ def _trigger_tests(
                 "target_with_trigger": sum(with_trigger),
                 "target_without": sum(without),
             },
-            p_value=statistics.proposition_1(with_trigger, without),
+            p_value=statistics.proposition_1(with_trigger, without) if without else None,
         ),
         Statistic(
             name="flips",
             view=view,
-            counts={"samples": len(plan.samples), "flips": moved},
-            p_value=statistics.flips(moved, len(plan.samples)),
+            counts={"samples": len(without), "flips": moved},
+            # Out of all the samples, so that a failed query cannot help.
+            p_value=statistics.flips(moved, len(plan.samples)) if without else None,
         ),
     ]

@@ -1,13 +1,19 @@
 """Weighs the readings of an audit, and says the result in plain words."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
-from wvprompt.evidence.outcome import Outcome, Verdict
+from wvprompt.evidence.outcome import Outcome, StatedOutcome, Statistic, Verdict
 from wvprompt.evidence.reading import Reading
-from wvprompt.evidence.statistics import ALPHA, flips
+from wvprompt.evidence.statistics import ALPHA, flips, rounded_up
 
 _SUGGESTIVE = 1e-3  # Too likely to accuse on, and too unlikely to call no evidence.
 _MIN_ANSWERED = 0.95
+_CAVEATS = {  # By whether the licence lists the URL.
+    True: "",
+    False: " This does not show who put the copy there, nor that the licensee leaked it.",
+    None: " It may be licensed use: the verifier was restored from a backup, and the claim's owner "
+    "has not yet handed back that licence's URLs. Do not act on this audit. Repeat it afterwards.",
+}
 
 
 def judge(
@@ -16,7 +22,7 @@ def judge(
     queries: int,
     problem: str | None = None,
     complete: bool = True,
-    licensed_here: Collection[str] = (),
+    licensed_here: Mapping[str, bool | None],
 ) -> Outcome:
     """
     1. A licence code at p <= 1e-6 gives `copy`. Nothing else does.
@@ -26,14 +32,15 @@ def judge(
     5. and so does a claim that could not have recognised a copy.
     6. What remains is `no_evidence`.
 
-    `problem` says why queries failed, and `licensed_here` whose licences list the suspect's URL.
+    `problem` says why queries failed. `licensed_here` says of a licensee whether its licence lists
+    the suspect's URL, with None where that is not known.
     """
     best = max(readings, key=lambda reading: reading.matches)
     fired = next((reading for reading in readings if _fires(reading)), None)
     verdict: Verdict
     licensee, authorised = None, None
-    if best.p_value <= ALPHA:  # 1
-        verdict, licensee, authorised = "copy", best.closest, best.closest in licensed_here
+    if best.closest is not None and best.p_value <= ALPHA:  # 1
+        verdict, licensee, authorised = "copy", best.closest, licensed_here.get(best.closest, False)
         summary = _copy(best, authorised)
     elif doubt := _doubt(readings, best, fired, problem, complete):
         verdict, summary = "inconclusive", f"This audit cannot decide. {doubt}"
@@ -52,8 +59,21 @@ def judge(
         view=best.view,
         matches=best.matches,
         bits=best.code.counts["bits"],
-        tally=best.tally,
     )
+
+
+def for_grantee(outcome: Outcome) -> StatedOutcome:
+    """Withholds whatever depends on the signs, unless the match stands out from chance.
+
+    Whoever can repeat an audit on answers of their own could solve the counts for a code.
+    """
+    if outcome.p_value <= _SUGGESTIVE:
+        return outcome
+    code, *others = outcome.tests
+    fixed = {name: code.counts[name] for name in ("bits", "needed", "licence_cap", "views")}
+    tests = [Statistic(name=code.name, view="all", counts=fixed, p_value=1), *others]
+    withheld = {"p_value": 1, "matches": None, "view": None, "tests": tests}
+    return StatedOutcome.model_validate(outcome.model_dump() | withheld)
 
 
 def _flips(reading: Reading) -> tuple[int, int]:
@@ -62,7 +82,17 @@ def _flips(reading: Reading) -> tuple[int, int]:
 
 
 def _fires(reading: Reading) -> bool:
-    return flips(*_flips(reading)) <= _SUGGESTIVE
+    return any(
+        test.name == "flips" and test.p_value is not None and test.p_value <= _SUGGESTIVE
+        for test in reading.trigger
+    )
+
+
+def _matched(best: Reading) -> str:
+    answered, bits = best.code.counts["answered"], best.code.counts["bits"]
+    if answered == bits:
+        return f"{best.matches} of {bits} probes"
+    return f"{best.matches} of the {answered} probes that got a label (the code has {bits})"
 
 
 def _doubt(
@@ -83,14 +113,15 @@ def _doubt(
         )
     if best.p_value <= _SUGGESTIVE:
         return (
-            f"The answers agree with one licence on {best.matches} of {bits} probes. That is "
-            f"unusual (p = {best.p_value:.1g}), but a verdict needs {needed}.{cause}"
+            f"The answers agree with one licence on {_matched(best)}. That is unusual "
+            f"(p = {rounded_up(best.p_value)}), but a verdict needs {needed}.{cause}"
         )
     if not complete or any(  # 3
-        reading.answered < _MIN_ANSWERED or reading.matches + reading.failed_probes >= needed
+        reading.worst_share < _MIN_ANSWERED
+        or reading.matches + bits - reading.code.counts["answered"] >= needed
         for reading in readings
     ):
-        return f"Too many queries got no label.{cause}"
+        return f"{_shortfall(readings, complete)}{cause}"
     if not any(reading.does_task for reading in readings):  # 4
         return (
             "The API's labels for ordinary images do not follow this task's classes, so it may "
@@ -104,7 +135,16 @@ def _doubt(
     return None
 
 
-def _copy(best: Reading, authorised: bool) -> str:
+def _shortfall(readings: Sequence[Reading], complete: bool) -> str:
+    sent, answered = sum(r.sent for r in readings), sum(r.answered for r in readings)
+    if complete and not readings[-1].unsent:
+        return f"Too many queries got no label: {sent - answered:,} of {sent:,}."
+    if not answered:
+        return "It stopped before any query got a label."
+    return f"It stopped early, with labels for {answered:,} of the {sent:,} images that it sent."
+
+
+def _copy(best: Reading, authorised: bool | None) -> str:
     lead = (
         f'Licensed use: this API answers like the copy licensed to "{best.closest}", and that '
         "licence lists this URL."
@@ -112,19 +152,18 @@ def _copy(best: Reading, authorised: bool) -> str:
         else f'This API\'s answers derive from the copy licensed to "{best.closest}".'
     )
     view = "" if best.view == "plain" else f" (view: {best.view})"
-    caveat = " This does not show who put the copy there, nor that the licensee leaked it."
     return (
-        f"{lead} They agree with its code on {best.matches} of {best.code.counts['bits']} "
-        f"probes{view}. For an API that owes nothing to a licensed copy, the chance of that is at "
-        f"most {best.p_value:.1e}.{'' if authorised else caveat}"
+        f"{lead} They agree with its code on {_matched(best)}{view}. For an API that owes nothing "
+        f"to a licensed copy, the chance of that is at most {rounded_up(best.p_value)}."
+        f"{_CAVEATS[authorised]}"
     )
 
 
 def _no_evidence(best: Reading) -> str:
     counts = best.code.counts
     finding = (
-        f"the closest licence agrees on {best.matches} of {counts['bits']} probes, where a verdict "
-        f"needs {counts['needed']}"
+        f"no licence agrees with it on the {counts['needed']} of {counts['bits']} probes that a "
+        "verdict needs"
         if best.closest is not None
         else "it does not react to the trigger, and no licence exists to look for"
     )
