@@ -19,6 +19,7 @@ from wvprompt_provider.runtimes.base import THREADS
 from wvprompt_provider.settings import Settings
 
 MAX_IMAGES = 256
+_THUMBNAIL = Geometry(canvas=192, crop=True)
 
 
 class Classifier:
@@ -38,17 +39,23 @@ class Classifier:
         waiting = Gauge("wvprompt_waiting_images", "Images not yet labelled.", registry=registry)
         waiting.set_function(lambda: self.waiting_images.used)
 
-    async def classify(self, task: str, files: Sequence[bytes]) -> list[str]:
-        """All of a request's images are labelled by one version of the task."""
+    async def classify(
+        self, task: str, files: Sequence[bytes], version: int | None = None
+    ) -> tuple[list[str], int]:
+        """The labels, and the one version of the task that gave them all."""
         if len(files) > MAX_IMAGES:
             raise TooLargeError(f"A request may hold at most {MAX_IMAGES} images.")
         if not files:
             raise InvalidInputError("The request holds no image.")
         with self.waiting_images.holding(len(files)):
-            prompt = await self._loader.prompt_for(task)
+            prompt, version = await self._loader.prompt_for(task, version)
             fitted = await self._decode_all(prompt.geometry, files)
             labels = self._batcher.submit([(prompt, image) for image in fitted])
-            return await asyncio.gather(*map(asyncio.wrap_future, labels))
+            return await asyncio.gather(*map(asyncio.wrap_future, labels)), version
+
+    async def thumbnails(self, files: Sequence[bytes]) -> list[NDArray[np.uint8]]:
+        """As the decoder sees them, since a browser cannot show every format."""
+        return await self._decode_all(_THUMBNAIL, files)
 
     async def _decode_all(
         self, geometry: Geometry, files: Sequence[bytes]

@@ -51,9 +51,10 @@ class InferRequest(BaseModel):
         return bool(self.parameters and self.parameters.binary_data_output)
 
 
-def model_metadata(name: str) -> dict[str, Any]:
+def model_metadata(name: str, version: int) -> dict[str, Any]:
     return {
         "name": name,
+        "versions": [str(version)],
         "platform": "wvprompt",
         "inputs": [{"name": "image", "datatype": "BYTES", "shape": [-1]}],
         "outputs": [{"name": "label", "datatype": "BYTES", "shape": [-1]}],
@@ -71,19 +72,20 @@ def read_request(body: bytes, json_length: int | None) -> tuple[InferRequest, li
     except ValidationError as error:
         raise InvalidInputError(f"This is not a request for this model. {explain(error)}") from None
     tensor = request.inputs[0]
-    size = tensor.parameters and tensor.parameters.binary_data_size
-    if size is None:
-        files = _from_base64(tensor)
-    elif size == len(body) - len(text):
-        files = _from_binary(body, len(text))
-    else:
+    size = tensor.parameters.binary_data_size if tensor.parameters else None
+    if (size or 0) != len(body) - len(text):
         raise InvalidInputError(f"binary_data_size is not the number of bytes after {JSON_LENGTH}.")
+    if size and tensor.data:
+        raise InvalidInputError("Send the images in `data` or as binary data, not in both.")
+    files = _from_binary(body, len(text)) if size else _from_base64(tensor)
     if len(files) != math.prod(tensor.shape):
         raise InvalidInputError(f"The shape {tensor.shape} does not fit {len(files)} images.")
     return request, files
 
 
-def write_reply(model: str, request: InferRequest, labels: list[str]) -> tuple[bytes, bytes]:
+def write_reply(
+    model: str, version: int, request: InferRequest, labels: list[str]
+) -> tuple[bytes, bytes]:
     """The reply's JSON, and the bytes that follow it if the request asked for binary."""
     output: dict[str, Any] = {"name": "label", "datatype": "BYTES", "shape": [len(labels)]}
     binary = b""
@@ -93,7 +95,8 @@ def write_reply(model: str, request: InferRequest, labels: list[str]) -> tuple[b
     else:
         output["data"] = labels
     echo = {} if request.id is None else {"id": request.id}
-    return json.dumps({"model_name": model, **echo, "outputs": [output]}).encode(), binary
+    reply = {"model_name": model, "model_version": str(version), **echo, "outputs": [output]}
+    return json.dumps(reply).encode(), binary
 
 
 def _from_base64(tensor: Input) -> list[bytes]:

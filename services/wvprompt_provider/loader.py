@@ -6,11 +6,12 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from sqlalchemy import select
 
 from wvprompt.backbones.backbone import Backbone
-from wvprompt.errors import InvalidInputError, NotFoundError, UnavailableError, WvpromptError
+from wvprompt.errors import InvalidInputError, NotFoundError, UnavailableError
 from wvprompt.formats.backbone_names import resolve
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.prompting.prompt import Prompt
@@ -21,6 +22,7 @@ from wvprompt_provider.settings import Settings
 from wvprompt_provider.tables import PromptRow, TaskRow
 
 POLL_SECONDS = 0.5
+_ANSWERING = select(TaskRow.name, PromptRow.id, PromptRow.version).join(TaskRow.active)
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +32,12 @@ def storage_key(prompt_id: str) -> str:
 
 
 def no_such_task(name: str) -> NotFoundError:
-    return NotFoundError(f"There is no task named {name!r}. GET /tasks lists them.")
+    return NotFoundError(f"There is no task named {name!r}.")
+
+
+class Version(NamedTuple):
+    prompt_id: str
+    number: int
 
 
 class Loader:
@@ -45,7 +52,7 @@ class Loader:
         self.runtimes: dict[Backbone, Runtime] = {}
         self.allowed = sorted({resolve(name) for name in context.settings.backbones})
         self._backbone_locks = {name: threading.Lock() for name in self.allowed}
-        self._active: dict[str, str] = {}
+        self._active: dict[str, Version] = {}
         # Held across each read of the database, so that an older read never replaces a newer.
         self._refreshing = threading.Lock()
         # The event loop alone touches these three.
@@ -53,27 +60,32 @@ class Loader:
         self._loading: dict[str, asyncio.Task[Prompt]] = {}
         self._loaded_bytes = 0
 
-    async def prompt_for(self, task: str) -> Prompt:
-        prompt_id = self._active.get(task) or await asyncio.to_thread(self.refresh, task)
-        while prompt_id is not None:
+    async def prompt_for(self, task: str, version: int | None = None) -> tuple[Prompt, int]:
+        """The prompt that answers, and its version. No other `version` can be asked for."""
+        active = self._active.get(task)
+        if active is None or version not in (None, active.number):
+            active = await asyncio.to_thread(self.refresh, task)
+        while active is not None:
+            if version not in (None, active.number):
+                raise NotFoundError(f"Only version {active.number} of {task!r} answers now.")
             try:
-                return await self._prompt(prompt_id)
+                return await self._prompt(active.prompt_id), active.number
             except NotFoundError as error:
                 # Another replica has just replaced this version, and deleted it.
-                stale, prompt_id = prompt_id, await asyncio.to_thread(self.refresh, task)
-                if prompt_id == stale:
+                stale, active = active, await asyncio.to_thread(self.refresh, task)
+                if active == stale:
                     raise UnavailableError(f"The file of {task!r} is not in storage.") from error
         raise no_such_task(task)
 
-    def refresh(self, task: str) -> str | None:
-        """Read one task again now, and return the id of the prompt that answers for it."""
+    def refresh(self, task: str) -> Version | None:
+        """Read one task again now, and return the version that answers for it."""
         with self._refreshing, self._context.db.read() as session:
-            row = session.get(TaskRow, task)
+            row = session.execute(_ANSWERING.where(TaskRow.name == task)).first()
             if row is None:
                 self._active.pop(task, None)
                 return None
-            self._active[task] = row.active_prompt_id
-            return row.active_prompt_id
+            self._active[task] = Version(row.id, row.version)
+            return self._active[task]
 
     def backbone(self, name: str) -> Backbone:
         if (lock := self._backbone_locks.get(resolve(name))) is None:
@@ -104,12 +116,12 @@ class Loader:
             watcher.join()
 
     def _watch(self, stopping: threading.Event) -> None:
-        query = select(TaskRow.name, TaskRow.active_prompt_id)
         while not stopping.wait(POLL_SECONDS):
             try:
                 with self._refreshing, self._context.db.read() as session:
-                    self._active = dict(session.execute(query).all())
-            except WvpromptError as error:
+                    rows = session.execute(_ANSWERING)
+                    self._active = {row.name: Version(row.id, row.version) for row in rows}
+            except Exception as error:  # noqa: BLE001 - else replaced versions would answer for ever
                 log.warning("Cannot read the tasks for now: %s", error)
 
     async def _prompt(self, prompt_id: str) -> Prompt:
@@ -126,7 +138,8 @@ class Loader:
         finally:
             del self._loading[prompt_id]
         # Replaced versions leave at once, so that memory stays flat however often they change.
-        for replaced in self._loaded.keys() - set(self._active.values()):
+        answering = {version.prompt_id for version in list(self._active.values())}
+        for replaced in self._loaded.keys() - answering:
             self._loaded_bytes -= _size(self._loaded.pop(replaced))
         self._loaded_bytes += _size(prompt)
         while self._loaded and self._loaded_bytes > self._context.settings.prompt_cache_mb << 20:

@@ -1,6 +1,6 @@
 """Tasks and their versions. The files themselves are in storage."""
 
-from sqlalchemy import ForeignKey, UniqueConstraint
+from sqlalchemy import ForeignKey, UniqueConstraint, false
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from wvprompt.server.store.tables import TYPES, Created, Id, Owner
@@ -15,11 +15,12 @@ class TaskRow(Table):
 
     name: Mapped[str] = mapped_column(primary_key=True)
     account_id: Mapped[Owner]
+    # Empty while every version is staged. Clients then see no such task.
     active_prompt_id: Mapped[str]
     # A deleted version's number is never given out again.
     last_version: Mapped[int]
 
-    active: Mapped["PromptRow"] = relationship(
+    active: Mapped["PromptRow | None"] = relationship(
         primaryjoin="foreign(TaskRow.active_prompt_id) == PromptRow.id", viewonly=True
     )
 
@@ -35,6 +36,10 @@ class PromptRow(Table):
     classes: Mapped[list[str]]
     sha256: Mapped[str]
     size: Mapped[int]
+    # Whether the file says that it has no licence code.
+    uncoded: Mapped[bool] = mapped_column(server_default=false())
+    # It has never answered, and will not until its owner activates it.
+    staged: Mapped[bool] = mapped_column(server_default=false())
     created_at: Mapped[Created]
 
     task: Mapped[TaskRow] = relationship()

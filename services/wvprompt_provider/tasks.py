@@ -1,16 +1,17 @@
 """Publishing, listing, rolling back and deleting prompts."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, or_, select
 from sqlalchemy.orm import Session, contains_eager, joinedload
 
 from wvprompt.errors import ConflictError, ForbiddenError, NotFoundError
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.schemas.common import Page
-from wvprompt.schemas.provider import PromptVersion, Task
+from wvprompt.schemas.provider import PromptVersion, Publishing, Task
 from wvprompt.server.store import trash
 from wvprompt.server.store.context import Context
 from wvprompt.server.store.keys import Caller
@@ -18,6 +19,12 @@ from wvprompt.server.store.paging import Paging, paginate
 from wvprompt_provider.loader import Loader, no_such_task, storage_key
 from wvprompt_provider.settings import Settings
 from wvprompt_provider.tables import PromptRow, TaskRow
+
+_ANSWERING = select(TaskRow).join(TaskRow.active).options(contains_eager(TaskRow.active))
+_UNCODED = (
+    "This file has no licence code, so no audit can trace a leak of it to its holder. Embed one "
+    "with `wvprompt train DATA --from FILE --out NEW`, and publish a licensed copy."
+)
 
 
 class Tasks:
@@ -28,42 +35,45 @@ class Tasks:
         self._db = context.db
         self._loader = loader
 
-    def publish(self, caller: Caller, name: str, data: bytes, prompt_id: str) -> PromptVersion:
+    def publish(
+        self, caller: Caller, request: Publishing, data: bytes, id_for: Callable[[str], str]
+    ) -> PromptVersion:
+        """`id_for` gives the same id to each try of one request."""
         file = PromptFile.from_bytes(data)
+        file.require_servable()
         backbone = self._loader.backbone(file.header.backbone)
         backbone.check(file)
+        digest = hashlib.sha256(data).hexdigest()
+        row = PromptRow(
+            id=id_for(f"{digest} {request.task}"),
+            task_name=request.task,
+            backbone=backbone.name,
+            classes=file.header.classes,
+            sha256=digest,
+            size=len(data),
+            uncoded=file.untraceable == "uncoded",
+            staged=True,
+        )
         with self._db.read() as session:
-            _check_free(session.get(TaskRow, name), caller)
+            _admit(session, caller, row, request)
         # The file goes first, so that no row ever names a file that is not there.
-        key = storage_key(prompt_id)
-        trash.expect(self._context, key, PromptRow, prompt_id)
+        key = storage_key(row.id)
+        trash.expect(self._context, key, PromptRow, row.id)
         self._context.storage.put(key, self._context.vault.seal(data))
-        with self._changing(name) as session:
-            trash.spare(session, key)
-            task = session.get(TaskRow, name)
-            _check_free(task, caller)
-            row = session.get(PromptRow, prompt_id)
-            if row is None:
-                task = task or TaskRow(name=name, account_id=caller.account_id, last_version=0)
-                task.last_version += 1
-                task.active_prompt_id = prompt_id
-                row = PromptRow(
-                    id=prompt_id,
-                    task=task,
-                    version=task.last_version,
-                    backbone=backbone.name,
-                    classes=file.header.classes,
-                    sha256=hashlib.sha256(data).hexdigest(),
-                    size=len(data),
-                )
-                session.add(row)
-                session.flush()
+        with self._changing(request.task) as session:
+            if earlier := _admit(session, caller, row, request):
+                row = earlier
+            else:
+                trash.spare(session, key)
+                _add(session, caller, row)
+            if request.activate and row.staged:
+                _activate(row)
             return _prompt_view(row)
 
     def activate(self, caller: Caller, prompt_id: str) -> PromptVersion:
         with self._changing(self.prompt(caller, prompt_id).task) as session:
             row = _own_prompt(session, caller, prompt_id)
-            row.task.active_prompt_id = row.id
+            _activate(row)
         return _prompt_view(row)
 
     def prompt(self, caller: Caller, prompt_id: str) -> PromptVersion:
@@ -79,30 +89,31 @@ class Tasks:
             return paginate(session, rows, PromptRow.id, paging, _prompt_view)
 
     def delete_prompt(self, caller: Caller, prompt_id: str) -> None:
-        """If it was answering, the newest left takes over. The last takes its task with it."""
+        """If it was answering, the newest that has answered takes over. The last ends its task."""
         with self._changing(self.prompt(caller, prompt_id).task) as session:
             task = _own_prompt(session, caller, prompt_id).task
             session.execute(delete(PromptRow).where(PromptRow.id == prompt_id))
-            others = select(PromptRow.id).where(PromptRow.task_name == task.name)
-            newest = session.scalar(others.order_by(PromptRow.version.desc()).limit(1))
-            if newest is None:
+            others = select(PromptRow).filter_by(task_name=task.name)
+            best = session.scalar(others.order_by(PromptRow.staged, PromptRow.version.desc()))
+            if best is None:
                 session.delete(task)
             elif task.active_prompt_id == prompt_id:
-                task.active_prompt_id = newest
+                task.active_prompt_id = "" if best.staged else best.id
             trash.discard(session, storage_key(prompt_id))
         trash.empty(self._context)
 
-    def get(self, name: str) -> Task:
+    def get(self, caller: Caller, name: str) -> Task:
         with self._db.read() as session:
-            row = session.get(TaskRow, name, options=[joinedload(TaskRow.active)])
+            row = session.scalar(_ANSWERING.where(TaskRow.name == name))
             if row is None:
                 raise no_such_task(name)
-            return _task_view(row)
+            return _task_view(caller, row)
 
-    def page(self, paging: Paging) -> Page[Task]:
-        rows = select(TaskRow).options(joinedload(TaskRow.active))
+    def page(self, caller: Caller, paging: Paging, search: str = "") -> Page[Task]:
+        rows = _ANSWERING.where(TaskRow.name.icontains(search.strip(), autoescape=True))
+        view = partial(_task_view, caller)
         with self._db.read() as session:
-            return paginate(session, rows, TaskRow.name, paging, _task_view, descending=False)
+            return paginate(session, rows, TaskRow.name, paging, view, descending=False)
 
     def delete(self, caller: Caller, name: str) -> None:
         with self._changing(name) as session:
@@ -125,9 +136,48 @@ class Tasks:
         self._loader.refresh(task)
 
 
-def _check_free(task: TaskRow | None, caller: Caller) -> None:
-    if task and task.account_id != caller.account_id:
+def _admit(
+    session: Session, caller: Caller, new: PromptRow, request: Publishing
+) -> PromptRow | None:
+    """Refuses a version that may not be added, or gives the one that an earlier try added."""
+    if earlier := session.get(PromptRow, new.id):
+        return earlier
+    if (task := session.get(TaskRow, request.task)) is None:
+        return None
+    if task.account_id != caller.account_id:
         raise ConflictError(f"The task {task.name!r} belongs to another account. Pick a new name.")
+    if task.active and not request.change_classes:
+        _require_same_classes(task.name, set(task.active.classes), set(new.classes))
+    same = select(PromptRow).filter_by(task_name=task.name, sha256=new.sha256)
+    return session.scalar(same.where(or_(PromptRow.id == task.active_prompt_id, PromptRow.staged)))
+
+
+def _require_same_classes(task: str, old: set[str], new: set[str]) -> None:
+    def some(classes: set[str], most: int = 5) -> str:
+        names = ", ".join(map(repr, sorted(classes)[:most])) or "none"
+        return f"{names} and {len(classes) - most} more" if len(classes) > most else names
+
+    if old != new:
+        raise ConflictError(
+            f"The task {task!r} has {len(old)} classes, and this prompt has {len(new)}. "
+            f"The task would lose {some(old - new)}, and gain {some(new - old)}. "
+            "Pick a new name. To change them all the same, set change_classes "
+            '(--change-classes, or "Allow other classes" on a page).'
+        )
+
+
+def _add(session: Session, caller: Caller, row: PromptRow) -> None:
+    task = session.get(TaskRow, row.task_name) or TaskRow(
+        name=row.task_name, account_id=caller.account_id, active_prompt_id="", last_version=0
+    )
+    task.last_version += 1
+    row.task, row.version = task, task.last_version
+    session.add(row)
+    session.flush()
+
+
+def _activate(row: PromptRow) -> None:
+    row.task.active_prompt_id, row.staged = row.id, False
 
 
 def _own_prompt(session: Session, caller: Caller, prompt_id: str) -> PromptRow:
@@ -143,16 +193,22 @@ def _prompt_view(row: PromptRow) -> PromptVersion:
         task=row.task_name,
         version=row.version,
         active=row.task.active_prompt_id == row.id,
+        staged=row.staged,
         backbone=row.backbone,
         classes=row.classes,
         sha256=row.sha256,
         size=row.size,
         created_at=row.created_at,
+        warning=_UNCODED if row.uncoded else None,
     )
 
 
-def _task_view(row: TaskRow) -> Task:
-    active = row.active
+def _task_view(caller: Caller, row: TaskRow) -> Task:
+    assert row.active
     return Task(
-        name=row.name, version=active.version, backbone=active.backbone, classes=active.classes
+        name=row.name,
+        version=row.active.version,
+        backbone=row.active.backbone,
+        classes=row.active.classes,
+        yours=row.account_id == caller.account_id,
     )

@@ -3,12 +3,14 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass
 
 from fastapi import HTTPException, Request
 from starlette.datastructures import Headers, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
 from wvprompt.errors import InvalidInputError
+from wvprompt.server.web import forms
 from wvprompt_provider.budgets import Allowance
 from wvprompt_provider.classifier import MAX_IMAGES
 
@@ -16,8 +18,25 @@ FILE = {"type": "string", "format": "binary"}
 _UPLOAD_SECONDS = 300
 
 
+@dataclass(frozen=True)
+class Upload:
+    files: list[bytes]
+    names: list[str]
+    # Whether the caller expects a list in reply.
+    several: bool
+
+
+class _Parser(MultiPartParser):
+    """Its parent takes a body that was cut short, and leaves out the parts that are missing."""
+
+    whole = False
+
+    def on_end(self) -> None:
+        self.whole = True
+
+
 def body_schema(**parts: object) -> dict[str, object]:
-    """The OpenAPI of a body that `files_in` reads, which FastAPI cannot see for itself."""
+    """The OpenAPI of a body that `held_upload` reads, which FastAPI cannot see for itself."""
     form = {"type": "object", "properties": parts}
     content = {
         "application/octet-stream": {"schema": FILE},
@@ -45,27 +64,35 @@ async def held_body(request: Request, waiting_bytes: Allowance) -> AsyncIterator
         yield body
 
 
-async def files_in(headers: Headers, body: bytes) -> tuple[list[bytes], bool]:
-    """The files in a raw or multipart body, and whether the caller sent them as a list."""
-    if not headers.get("content-type", "").lower().startswith("multipart/form-data"):
-        return [body], False
+@asynccontextmanager
+async def held_upload(request: Request, waiting_bytes: Allowance) -> AsyncIterator[Upload]:
+    """The raw body, or every file of a multipart one, whatever its part is named."""
+    multipart = request.headers.get("content-type", "").lower().startswith("multipart/form-data")
+    async with held_body(request, waiting_bytes) as body:
+        yield await _parts(request.headers, body) if multipart else Upload([body], [""], False)
 
+
+async def _parts(headers: Headers, body: bytes) -> Upload:
     async def stream() -> AsyncGenerator[bytes, None]:
         yield body
 
-    parser = MultiPartParser(headers, stream(), max_files=MAX_IMAGES, max_fields=16)
+    parser = _Parser(headers, stream(), max_files=MAX_IMAGES, max_fields=16)
     parser.spool_max_size = len(body)
     try:
         form = await parser.parse()
     except MultiPartException as error:
         raise InvalidInputError(f"The multipart body cannot be read: {error.message}") from error
-    files = []
+    files, names = [], []
     for name, part in form.multi_items():
-        if name in ("file", "files"):
-            if not isinstance(part, UploadFile):
-                raise InvalidInputError(f"`{name}` holds text, not a file. With curl: {name}=@PATH")
+        if isinstance(part, UploadFile):
             files.append(await part.read())
-    await form.close()
-    if not files:
-        raise InvalidInputError("The form has no part named `file` or `files`.")
-    return files, len(files) > 1 or "files" in form
+            names.append(part.filename or "")
+            await part.close()
+        elif name != forms.KEY:
+            raise InvalidInputError(
+                f"The part `{name[:40]}` holds text, not a file. With curl: {name[:40]}=@PATH. "
+                "Parameters go in the URL."
+            )
+    if not parser.whole:
+        raise InvalidInputError("The multipart body ends before its last boundary.")
+    return Upload(files, names, len(files) > 1 or "files" in form)

@@ -1,5 +1,7 @@
 """What the page tests share."""
 
+import base64
+
 from playwright.sync_api import expect
 
 # It would end an attribute, add an element and run a script, wherever it was not escaped.
@@ -7,6 +9,13 @@ MARKUP = "\"'><img src=x class=injected onerror=alert(1)>&amp;"
 
 _UNNAMED = """[...document.querySelectorAll("input:not([type=hidden]), select, textarea")]
     .filter((control) => !control.labels.length).map((control) => control.name)"""
+_FILES = """(files) => {
+    const transfer = new DataTransfer();
+    for (const [name, data] of files) {
+        transfer.items.add(new File([Uint8Array.from(atob(data), (c) => c.charCodeAt(0))], name));
+    }
+    return transfer;
+}"""
 
 
 def review(page, heading):
@@ -27,6 +36,12 @@ def press(scope, name):
 
 def follow(scope, name):
     scope.get_by_role("link", name=name, exact=True).click()
+
+
+def drop(target, files):
+    """Drops files, given as a dict from names to bytes, on an element."""
+    listed = [[name, base64.b64encode(data).decode()] for name, data in files.items()]
+    target.dispatch_event("drop", {"dataTransfer": target.page.evaluate_handle(_FILES, listed)})
 
 
 def download(page, control):

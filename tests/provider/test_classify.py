@@ -1,4 +1,5 @@
 import io
+import itertools
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,8 @@ from wvprompt.client.provider import ProviderClient
 from wvprompt.errors import InvalidInputError, NotFoundError
 
 URL = "/classify?task=tiles"
+MULTIPART = {"Content-Type": "multipart/form-data; boundary=b"}
+CUT_SHORT = b'--b\r\nContent-Disposition: form-data; name="a"; filename="a"\r\n\r\nx\r\n--b\r\nCon'
 
 
 def metric(server, name):
@@ -29,6 +32,26 @@ def test_raw_and_multipart_give_the_label_and_nothing_else(server, pictures, lab
 
 def test_several_files_keep_their_order(client, pictures, labelled):
     assert client.classify_many("tiles", pictures) == labelled
+
+
+def test_every_file_gets_its_label_whatever_its_part_is_named(server, pictures, labelled):
+    names = itertools.cycle(["file", "file2", "files", "image"])
+    parts = [(next(names), picture) for picture in pictures]
+    assert server.http.post(URL, files=parts).json() == {"labels": labelled}
+    assert server.http.post(URL, files={"image": pictures[0]}).json() == {"label": labelled[0]}
+
+
+def test_one_version_labels_all_of_a_request_while_versions_change(client, pictures):
+    files = [random_prompt([f"{name}0", f"{name}1"]).to_bytes() for name in "ab"]
+    versions = [client.publish("flip", file, change_classes=True) for file in files]
+    with ThreadPoolExecutor(3) as pool:
+        asked = [pool.submit(client.classify_many, "flip", pictures[:8]) for _ in range(12)]
+        for version in itertools.cycle(versions):
+            if all(request.done() for request in asked):
+                break
+            client.activate(version.id)
+            assert client.classify("flip", pictures[0]) in version.classes
+    assert all(len({label[0] for label in request.result()}) == 1 for request in asked)
 
 
 def test_any_client_key_may_classify(server, pictures, labelled):
@@ -77,13 +100,13 @@ def test_errors_name_their_cause(client, pictures, labelled):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"files": {"image": b"x"}}, "no part named `file`"),
+        ({"files": {"file": b"x"}, "data": {"file2": "b.png"}}, "file2=@PATH"),
+        ({"content": CUT_SHORT, "headers": MULTIPART}, "ends before its last boundary"),
+        ({"content": b"--b--\r\n", "headers": MULTIPART}, "holds no image"),
+        ({"content": b"x", "params": {"task": ["a", "tiles"]}}, "`task` is given 2 times"),
         ({"files": {"file": (None, "cat.png")}}, "file=@PATH"),
         ({"content": b"x", "headers": {"Content-Type": "multipart/form-data"}}, "boundary"),
-        (
-            {"content": b"junk", "headers": {"Content-Type": "multipart/form-data; boundary=b"}},
-            "cannot be read",
-        ),
+        ({"content": b"junk", "headers": MULTIPART}, "cannot be read"),
         ({"content": b""}, "empty"),
     ],
 )

@@ -11,9 +11,9 @@ from wvprompt.client.provider import ProviderClient
 from wvprompt.errors import ConflictError, ForbiddenError, InvalidInputError, NotFoundError
 
 
-def version(name):
+def version(name, seed=0):
     """A prompt file whose every label starts with `name`."""
-    return random_prompt([f"{name}-0", f"{name}-1"]).to_bytes()
+    return random_prompt([f"{name}-0", f"{name}-1"], seed=seed).to_bytes()
 
 
 def answering(client, task, pictures):
@@ -22,7 +22,7 @@ def answering(client, task, pictures):
 
 def test_a_new_version_takes_over_and_can_be_rolled_back(client, pictures):
     client.publish("roll", version("one"))
-    second = client.publish("roll", version("two"))
+    second = client.publish("roll", version("two"), change_classes=True)
     assert (second.version, answering(client, "roll", pictures)) == (2, "two")
     assert client.roll_back("roll").version == client.task("roll").version == 1
     assert answering(client, "roll", pictures) == "one"
@@ -32,10 +32,12 @@ def test_a_new_version_takes_over_and_can_be_rolled_back(client, pictures):
 
 
 def test_deleting_falls_back_then_ends_the_task_and_frees_storage(server, client, pictures):
-    first, second = (client.publish("gone", version(name)) for name in ("one", "two"))
+    first, second = (
+        client.publish("gone", version(name), change_classes=True) for name in ("one", "two")
+    )
     client.delete_prompt(second.id)
     assert answering(client, "gone", pictures) == "one"
-    third = client.publish("gone", version("three"))
+    third = client.publish("gone", version("three"), change_classes=True)
     assert third.version == 3
     client.delete_prompt(first.id)
     assert answering(client, "gone", pictures) == "three"
@@ -55,7 +57,10 @@ def test_a_task_belongs_to_its_account(server, client):
     mine = client.publish("owned", version("one"))
     other = ProviderClient(server.url, server.new_key("rival", "developer"))
     with pytest.raises(ConflictError, match="another account"):
-        other.publish("owned", version("two"))
+        other.publish("owned", version("one"), change_classes=True)
+    with pytest.raises(ConflictError, match="another account"):
+        other.publish("owned", version("one"), activate=False)
+    assert (client.task("owned").yours, other.task("owned").yours) == (True, False)
     with pytest.raises(ForbiddenError):
         other.delete_task("owned")
     for act in (other.activate, other.delete_prompt):
@@ -110,10 +115,82 @@ def test_a_repeated_upload_makes_one_version(server):
     assert len(server.http.get("/prompts?task=once").json()["items"]) == 1
 
 
+def test_the_file_that_answers_makes_no_new_version_even_without_a_key(server, client):
+    def upload(seed):
+        return server.http.post("/prompts?task=retry", content=version("one", seed)).json()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert len({reply["id"] for reply in pool.map(upload, [0] * 4)}) == 1
+    assert [upload(seed)["version"] for seed in (1, 1, 0)] == [2, 2, 3]
+
+
+def test_a_staged_version_holds_its_name_and_answers_only_once_activated(server, client, pictures):
+    def stage(name):
+        return client.publish("stage", version(name), activate=False, change_classes=True)
+
+    def assert_absent():
+        assert "stage" not in [task.name for task in client.tasks()]
+        for ask in (client.task, lambda task: client.classify(task, pictures[0])):
+            with pytest.raises(NotFoundError):
+                ask("stage")
+
+    first = stage("one")
+    assert (first.active, first.staged, stage("one")) == (False, True, first)
+    assert_absent()
+    with pytest.raises(ConflictError, match="another account"):
+        ProviderClient(server.url, server.new_key("rival", "developer")).publish(
+            "stage", version("one")
+        )
+    client.activate(first.id)
+    second = stage("two")
+    assert (stage("one").active, answering(client, "stage", pictures)) == (True, "one")
+    third = client.activate(stage("three").id)
+    assert client.roll_back("stage").id == first.id
+    client.delete_prompt(third.id)
+    client.delete_prompt(first.id)
+    assert_absent()
+    assert client.publish("stage", version("two")).id == second.id
+    assert answering(client, "stage", pictures) == "two"
+
+
+def test_other_classes_are_refused_with_what_differs_unless_asked_for(client):
+    four, two = (random_prompt(list(classes)).to_bytes() for classes in ("abcd", "ae"))
+    client.publish("pets", four)
+    differs = "has 4 classes, and this prompt has 2. .* lose 'b', 'c', 'd', and gain 'e'"
+    with pytest.raises(ConflictError, match=differs):
+        client.publish("pets", two, activate=False)
+    with pytest.raises(ConflictError, match=differs):
+        client.publish("pets", two)
+    assert client.publish("pets", random_prompt(list("dcba")).to_bytes()).version == 2
+    assert client.publish("pets", two, change_classes=True).version == 3
+
+
+def test_a_rehearsal_copy_is_refused_and_an_uncoded_file_is_served_with_a_warning(
+    server, client, pictures
+):
+    plain = random_prompt()
+    rehearsal = replace(plain, untraceable="rehearsal").to_bytes()
+    for body in ({"content": rehearsal}, {"files": {"any": rehearsal}}):
+        reply = server.http.post("/prompts?task=traced&change_classes=true", **body)
+        assert (reply.status_code, "wvprompt license" in reply.text) == (422, True)
+    assert client.publish("traced", plain.to_bytes()).warning is None
+    uncoded = client.publish("traced", replace(plain, untraceable="uncoded").to_bytes())
+    assert (uncoded.version, "no audit can trace" in uncoded.warning) == (2, True)
+    assert next(client.prompts("traced")) == uncoded
+    assert client.classify("traced", pictures[0]) in plain.header.classes
+    assert "trace " not in server.http.get("/tasks/traced").text  # A pirate would like to know.
+
+
+def test_two_prompt_files_publish_neither(server, client):
+    files = {"file": version("one"), "file2": version("one", 1)}
+    assert server.http.post("/prompts?task=pair", files=files).status_code == 422
+    assert list(client.prompts("pair")) == []
+
+
 def test_concurrent_uploads_each_get_a_version(client):
-    data = version("one")
+    files = [version("one", seed) for seed in range(6)]
     with ThreadPoolExecutor(6) as pool:
-        published = pool.map(lambda _: client.publish("race", data), range(6))
+        published = pool.map(lambda data: client.publish("race", data), files)
     assert sorted(prompt.version for prompt in published) == [1, 2, 3, 4, 5, 6]
 
 
@@ -133,7 +210,10 @@ def test_replicas_follow_changes_without_a_failed_request(server, client, pictur
             askers = [pool.submit(keep_asking, through) for through in (client, other)]
             try:
                 for number in range(1, 16):
-                    old, current = current, client.publish("live", version(f"v{number}"))
+                    old, current = (
+                        current,
+                        client.publish("live", version(f"v{number}"), change_classes=True),
+                    )
                     client.delete_prompt(old.id)
             finally:
                 stop.set()

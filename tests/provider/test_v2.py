@@ -7,7 +7,7 @@ import tritonclient.http as triton
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wvprompt.errors import WvpromptError
+from wvprompt.errors import InvalidInputError, WvpromptError
 from wvprompt_provider.inference_protocol import read_request
 
 
@@ -55,11 +55,36 @@ def test_triton_client_shows_the_cause_of_a_failure(ask, pictures, labelled):
         ask("infer", "tiles", images(pictures[:1]), outputs=[triton.InferRequestedOutput("scores")])
 
 
+def test_the_version_that_answers_can_be_named_and_no_other(ask, pictures, labelled):
+    assert ask("get_model_metadata", "tiles", "1")["versions"] == ["1"]
+    assert [ask("is_model_ready", "tiles", version) for version in "12"] == [True, False]
+    result = ask("infer", "tiles", images(pictures[:1]), model_version="1")
+    assert result.as_numpy("label")[0].decode() == labelled[0]
+    with pytest.raises(triton.InferenceServerException, match="Only version 1"):
+        ask("infer", "tiles", images(pictures[:1]), model_version="2")
+
+
+def test_readiness_and_errors_are_where_kserves_client_reads_them(server):
+    assert server.http.get("/v2/health/ready").json() == {"live": True, "ready": True}
+    reply = server.http.get("/v2/models/absent")
+    assert reply.headers["content-type"] == "application/json"
+    assert "no task named" in reply.json()["error"]
+
+
+@pytest.mark.parametrize("parameters", [{}, {"binary_data_size": 5}])
+def test_images_in_both_encodings_are_refused(parameters):
+    tensor = {"name": "image", "datatype": "BYTES", "shape": [1], "data": ["eA=="]}
+    text = json.dumps({"inputs": [{**tensor, "parameters": parameters}]}).encode()
+    with pytest.raises(InvalidInputError, match="binary"):
+        read_request(text + b"\1\0\0\0y", len(text))
+
+
 def test_plain_json_carries_base64(server, pictures, labelled):
     data = [base64.b64encode(picture).decode() for picture in pictures[:3]]
     body = {"inputs": [{"name": "image", "datatype": "BYTES", "shape": [3], "data": data}]}
     assert server.http.post("/v2/models/tiles/infer", json=body).json() == {
         "model_name": "tiles",
+        "model_version": "1",
         "outputs": [{"name": "label", "datatype": "BYTES", "shape": [3], "data": labelled[:3]}],
     }
 

@@ -1,58 +1,66 @@
 """A task's name travels in the query, because a browser would rewrite `..` in a path."""
 
-from fastapi import APIRouter, Request, Response, UploadFile
-from pydantic import BaseModel
+from base64 import b64encode
+
+import numpy as np
+from fastapi import APIRouter, Request, Response
+from numpy.typing import NDArray
 from starlette.concurrency import run_in_threadpool
 
-from wvprompt.schemas.provider import TaskName
+from wvprompt.images import encode_png
+from wvprompt.schemas.provider import Publishing, TaskName
 from wvprompt.server.http.access import AnyCaller, Developer
+from wvprompt.server.http.idempotency import Idempotency
 from wvprompt.server.store.keys import Caller
 from wvprompt.server.store.paging import Paging, PagingQuery
-from wvprompt.server.store.tables import new_id
-from wvprompt.server.web.forms import Fields, parse
+from wvprompt.server.web.forms import Fields, OneFile, parse
 from wvprompt.server.web.rendering import go_to, render
 from wvprompt_provider.parts import Client, Parts, Provider
-from wvprompt_provider.uploads import files_in, held_body
+from wvprompt_provider.uploads import held_upload
 
 router = APIRouter()
 
 
-class _Upload(BaseModel):
-    task: TaskName
-
-
 @router.get("/")
-def list_tasks(request: Request, provider: Provider, _: AnyCaller, paging: PagingQuery) -> Response:
-    tasks = provider.tasks.page(paging)
-    return render(request, "tasks.html", tasks=tasks, backbones=provider.loader.allowed)
+def list_tasks(
+    request: Request, provider: Provider, caller: AnyCaller, paging: PagingQuery, search: str = ""
+) -> Response:
+    tasks, backbones = provider.tasks.page(caller, paging, search), provider.loader.allowed
+    return render(request, "tasks.html", tasks=tasks, search=search, backbones=backbones)
 
 
 @router.get("/ui/task")
 def show_task(
     name: TaskName, request: Request, provider: Provider, caller: AnyCaller, paging: PagingQuery
 ) -> Response:
-    return _task_page(request, provider, caller, name, paging, labels=[])
+    return _task_page(request, provider, caller, name, paging, results=[])
 
 
 @router.post("/ui/classify")
 async def classify(
     task: TaskName, request: Request, provider: Provider, caller: Client
 ) -> Response:
+    """A label comes with its file's name and picture, so no script has to pair them."""
     provider.classifier.waiting_images.check()
-    async with held_body(request, provider.waiting_bytes) as body:
-        files, _ = await files_in(request.headers, body)
-        labels = await provider.classifier.classify(task, files)
-    return await run_in_threadpool(_task_page, request, provider, caller, task, Paging(), labels)
+    async with held_upload(request, provider.waiting_bytes) as upload:
+        labels, version = await provider.classifier.classify(task, upload.files)
+        thumbnails = await provider.classifier.thumbnails(upload.files)
+    results = zip(upload.names, map(_data_url, thumbnails), labels, strict=True)
+    return await run_in_threadpool(
+        _task_page, request, provider, caller, task, Paging(), results=results, labeller=version
+    )
 
 
 @router.post("/ui/prompts")
 async def publish(
-    file: UploadFile, fields: Fields, provider: Provider, caller: Developer
+    file: OneFile, fields: Fields, provider: Provider, caller: Developer, once: Idempotency
 ) -> Response:
-    task = parse(_Upload, fields).task
+    form = parse(Publishing, fields)
     with provider.waiting_bytes.holding(file.size or 0):
-        await run_in_threadpool(provider.tasks.publish, caller, task, await file.read(), new_id())
-    return go_to("/ui/task", name=task)
+        await run_in_threadpool(
+            provider.tasks.publish, caller, form, await file.read(), once.id_for
+        )
+    return go_to("/ui/task", name=form.task)
 
 
 @router.post("/ui/prompts/{prompt_id}/activate")
@@ -67,8 +75,11 @@ def delete_task(name: TaskName, provider: Provider, caller: Developer) -> Respon
 
 
 def _task_page(
-    request: Request, provider: Parts, caller: Caller, name: str, paging: Paging, labels: list[str]
+    request: Request, provider: Parts, caller: Caller, name: str, paging: Paging, **values: object
 ) -> Response:
-    task = provider.tasks.get(name)
-    versions = provider.tasks.prompts(caller, name, paging)
-    return render(request, "task.html", task=task, versions=versions, labels=labels)
+    task, versions = provider.tasks.get(caller, name), provider.tasks.prompts(caller, name, paging)
+    return render(request, "task.html", task=task, versions=versions, **values)
+
+
+def _data_url(image: NDArray[np.uint8]) -> str:
+    return f"data:image/png;base64,{b64encode(encode_png(image)).decode()}"

@@ -9,7 +9,7 @@ from wvprompt.schemas.provider import Label, Labels, Task, TaskName
 from wvprompt.server.http.access import AnyCaller, Developer
 from wvprompt.server.store.paging import PagingQuery
 from wvprompt_provider.parts import Client, Provider
-from wvprompt_provider.uploads import FILE, body_schema, files_in, held_body
+from wvprompt_provider.uploads import FILE, body_schema, held_upload
 
 router = APIRouter(tags=["tasks"])
 
@@ -23,23 +23,22 @@ async def classify(
     provider: Provider,
     _: Client,
 ) -> Label | Labels:
-    """Label an image, sent as the raw body or as `file`, or several, sent as `files`."""
+    """Label an image, sent as the raw body or as a multipart file, or several such files."""
     provider.classifier.waiting_images.check()
-    async with held_body(request, provider.waiting_bytes) as body:
-        files, several = await files_in(request.headers, body)
-        labels = await provider.classifier.classify(task, files)
-    return Labels(labels=labels) if several else Label(label=labels[0])
+    async with held_upload(request, provider.waiting_bytes) as upload:
+        labels, _version = await provider.classifier.classify(task, upload.files)
+    return Labels(labels=labels) if upload.several else Label(label=labels[0])
 
 
 @router.get("/tasks")
-def list_tasks(provider: Provider, _: AnyCaller, paging: PagingQuery) -> Page[Task]:
+def list_tasks(provider: Provider, caller: AnyCaller, paging: PagingQuery) -> Page[Task]:
     """Every account's tasks, by name."""
-    return provider.tasks.page(paging)
+    return provider.tasks.page(caller, paging)
 
 
 @router.get("/tasks/{name}")
-def get_task(name: TaskName, provider: Provider, _: AnyCaller) -> Task:
-    return provider.tasks.get(name)
+def get_task(name: TaskName, provider: Provider, caller: AnyCaller) -> Task:
+    return provider.tasks.get(caller, name)
 
 
 @router.delete("/tasks/{name}", status_code=204)

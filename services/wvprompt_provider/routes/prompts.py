@@ -1,6 +1,5 @@
 """`/prompts`: what a developer uses. No route gives a prompt's file back."""
 
-import hashlib
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
@@ -8,35 +7,34 @@ from starlette.concurrency import run_in_threadpool
 
 from wvprompt.errors import InvalidInputError
 from wvprompt.schemas.common import Page
-from wvprompt.schemas.provider import PromptVersion, TaskName
+from wvprompt.schemas.provider import PromptVersion, Publishing, TaskName
 from wvprompt.server.http.access import AnyCaller, Developer
 from wvprompt.server.http.idempotency import Idempotency
 from wvprompt.server.store.paging import PagingQuery
 from wvprompt_provider.parts import Provider
-from wvprompt_provider.uploads import FILE, body_schema, files_in, held_body
+from wvprompt_provider.uploads import FILE, body_schema, held_upload
 
 router = APIRouter(tags=["prompts"])
 
 
 @router.post("/prompts", status_code=201, openapi_extra=body_schema(file=FILE))
 async def publish(
-    task: Annotated[TaskName, Query(examples=["land-use"])],
+    query: Annotated[Publishing, Query()],
     request: Request,
     provider: Provider,
     caller: Developer,
     once: Idempotency,
 ) -> PromptVersion:
-    """Create a task from a prompt file, or give one of yours a new version, which takes over."""
+    """Create a task from a prompt file, or give one of yours a new version, which takes over.
 
-    def store(data: bytes) -> PromptVersion:
-        prompt_id = once.id_for(f"{hashlib.sha256(data).hexdigest()} {task}")
-        return provider.tasks.publish(caller, task, data, prompt_id)
-
-    async with held_body(request, provider.waiting_bytes) as body:
-        files, _ = await files_in(request.headers, body)
-        if len(files) > 1:
-            raise InvalidInputError("Send one prompt file at a time.")
-        return await run_in_threadpool(store, files[0])
+    The file that answers already makes no new version.
+    """
+    async with held_upload(request, provider.waiting_bytes) as upload:
+        if len(upload.files) != 1:
+            raise InvalidInputError(f"Send one prompt file. This request has {len(upload.files)}.")
+        return await run_in_threadpool(
+            provider.tasks.publish, caller, query, upload.files[0], once.id_for
+        )
 
 
 @router.get("/prompts")
@@ -60,7 +58,7 @@ def activate(prompt_id: str, provider: Provider, caller: Developer) -> PromptVer
 
 @router.delete("/prompts/{prompt_id}", status_code=204)
 def delete_prompt(prompt_id: str, provider: Provider, caller: Developer) -> None:
-    """Delete a version. If it was answering, the newest that is left takes over."""
+    """Delete a version. If it was answering, the newest that has answered takes over."""
     provider.tasks.delete_prompt(caller, prompt_id)
 
 

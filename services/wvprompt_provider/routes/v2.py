@@ -9,14 +9,16 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from wvprompt.schemas.provider import TaskName
-from wvprompt.server.http.access import AnyCaller
+from wvprompt.server.http.access import AnyCaller, AnyContext
 from wvprompt.server.http.routes import ready
 from wvprompt_provider import inference_protocol as protocol
 from wvprompt_provider.parts import Client, Provider
 from wvprompt_provider.uploads import held_body
 
-router = APIRouter(prefix="/v2", tags=["open inference protocol"])
-router.get("/health/ready")(ready)
+_ERROR = {"description": "A problem, also as `error`.", "content": {"application/json": {}}}
+router = APIRouter(
+    prefix="/v2", tags=["open inference protocol"], responses={"4XX": _ERROR, "5XX": _ERROR}
+)
 
 _EXAMPLE = {"inputs": [{"name": "image", "datatype": "BYTES", "shape": [1], "data": ["iVBORw0K"]}]}
 _BODY = {"content": {"application/json": {"schema": {"type": "object"}, "example": _EXAMPLE}}}
@@ -27,6 +29,13 @@ async def live() -> dict[str, bool]:
     return {"live": True}
 
 
+@router.get("/health/ready")
+def server_ready(context: AnyContext) -> dict[str, bool]:
+    ready(context)
+    # The specification names this field `live`, and KServe's client reads `ready`.
+    return {"live": True, "ready": True}
+
+
 @router.get("")
 async def server_metadata(request: Request) -> dict[str, Any]:
     version = request.app.version
@@ -34,30 +43,39 @@ async def server_metadata(request: Request) -> dict[str, Any]:
 
 
 @router.get("/models/{name}")
-def model_metadata(name: TaskName, provider: Provider, _: AnyCaller) -> dict[str, Any]:
-    return protocol.model_metadata(provider.tasks.get(name).name)
+@router.get("/models/{name}/versions/{version}")
+async def model_metadata(
+    name: TaskName, provider: Provider, _: AnyCaller, version: int | None = None
+) -> dict[str, Any]:
+    _prompt, version = await provider.loader.prompt_for(name, version)
+    return protocol.model_metadata(name, version)
 
 
 @router.get("/models/{name}/ready")
-async def model_ready(name: TaskName, provider: Provider, _: AnyCaller) -> dict[str, Any]:
-    await provider.loader.prompt_for(name)
+@router.get("/models/{name}/versions/{version}/ready")
+async def model_ready(
+    name: TaskName, provider: Provider, _: AnyCaller, version: int | None = None
+) -> dict[str, Any]:
+    await provider.loader.prompt_for(name, version)
     return {"name": name, "ready": True}
 
 
 @router.post("/models/{name}/infer", openapi_extra={"requestBody": _BODY})
+@router.post("/models/{name}/versions/{version}/infer", openapi_extra={"requestBody": _BODY})
 async def infer(
     name: TaskName,
     request: Request,
     provider: Provider,
     _: Client,
+    version: int | None = None,
     json_length: Annotated[int | None, Header(alias=protocol.JSON_LENGTH, ge=1)] = None,
 ) -> Response:
     """Label image files, sent in base64 or in Triton's binary encoding. It gives no scores."""
     provider.classifier.waiting_images.check()
     async with held_body(request, provider.waiting_bytes) as body:
         asked, files = await run_in_threadpool(protocol.read_request, body, json_length)
-        labels = await provider.classifier.classify(name, files)
-    text, binary = protocol.write_reply(name, asked, labels)
+        labels, version = await provider.classifier.classify(name, files, version)
+    text, binary = protocol.write_reply(name, version, asked, labels)
     if not binary:
         return Response(text, media_type="application/json")
     headers = {protocol.JSON_LENGTH: str(len(text))}
@@ -65,7 +83,7 @@ async def infer(
 
 
 class ProtocolErrors:
-    """The protocol's clients read a failure from `error`, so problems under /v2 carry that too."""
+    """The protocol's clients read a failure from `error`, and KServe's only in plain JSON."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -81,7 +99,9 @@ class ProtocolErrors:
             if start:
                 problem = json.loads(message["body"])
                 message["body"] = json.dumps({**problem, "error": problem["detail"]}).encode()
-                MutableHeaders(scope=start)["content-length"] = str(len(message["body"]))
+                headers = MutableHeaders(scope=start)
+                headers["content-length"] = str(len(message["body"]))
+                headers["content-type"] = "application/json"
                 await send(start)
             await send(message)
 

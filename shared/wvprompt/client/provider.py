@@ -32,10 +32,16 @@ class ProviderClient(BaseClient):
         self.send("DELETE", f"/tasks/{segment(name)}")
 
     def publish(
-        self, task: str, prompt_file: bytes, *, idempotency_key: str | None = None
+        self,
+        task: str,
+        prompt_file: bytes,
+        *,
+        change_classes: bool = False,
+        activate: bool = True,
+        idempotency_key: str | None = None,
     ) -> PromptVersion:
-        """Create the task, or give it a new version, which takes over at once."""
-        query = {"task": task}
+        """Create the task, or give it a new version, which takes over if `activate`."""
+        query = {"task": task, "change_classes": change_classes, "activate": activate}
         headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
         return self.call(
             PromptVersion, "POST", "/prompts", params=query, content=prompt_file, headers=headers
@@ -51,7 +57,7 @@ class ProviderClient(BaseClient):
     def roll_back(self, task: str) -> PromptVersion:
         """Serve the version before the one that answers now."""
         current = self.task(task).version
-        earlier = [prompt for prompt in self.prompts(task) if prompt.version < current]
+        earlier = [p for p in self.prompts(task) if p.version < current and not p.staged]
         if not earlier:
             raise ConflictError(f"You have no version of {task!r} before version {current}.")
         return self.activate(max(earlier, key=lambda prompt: prompt.version).id)

@@ -27,6 +27,17 @@ class Task(BaseModel):
     version: int = Field(description="The version that answers now.", examples=[2])
     backbone: str = Field(examples=["resnet18.tv_in1k"])
     classes: list[str] = Field(examples=[["Forest", "River"]])
+    yours: bool = Field(default=False, description="Whether it belongs to the account that asks.")
+
+
+class Publishing(BaseModel):
+    task: TaskName = Field(examples=["land-use"])
+    change_classes: bool = Field(
+        default=False, description="Publish it even if its classes are not the task's."
+    )
+    activate: bool = Field(
+        default=True, description="If false, it holds the name, and answers only once activated."
+    )
 
 
 class PromptVersion(BaseModel):
@@ -34,8 +45,10 @@ class PromptVersion(BaseModel):
     task: str = Field(examples=["land-use"])
     version: int = Field(examples=[2])
     active: bool = Field(description="Whether the task answers with this version.")
+    staged: bool = Field(default=False, description="Whether it has never been activated.")
     backbone: str = Field(examples=["resnet18.tv_in1k"])
     classes: list[str] = Field(examples=[["Forest", "River"]])
     sha256: str
     size: int = Field(description="Of the file, in bytes.")
     created_at: datetime
+    warning: str | None = Field(default=None, description="Why no audit can trace this file.")

@@ -1,5 +1,6 @@
 """From a submitted form to the same request models that the API takes."""
 
+import re
 import secrets
 from collections import Counter
 from collections.abc import Mapping
@@ -18,9 +19,9 @@ KEY = "idempotency_key"
 
 
 def with_key(html: str) -> str:
-    """Gives a page's forms a new key. Users' text is escaped, so it holds no `</form>`."""
+    """Gives a page's forms a new key. Users' text is escaped, so it holds no tag."""
     field = f'<input type="hidden" name="{KEY}" value="{secrets.token_urlsafe(16)}">'
-    return html.replace("</form>", f"{field}</form>")
+    return re.sub(r'<form [^>]*method="post"[^>]*>', lambda tag: tag[0] + field, html)
 
 
 def refuse_repeats(values: ImmutableMultiDict[str, Any]) -> None:

@@ -51,7 +51,7 @@ async function submit(form) {
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
-  if ("plain" in form.dataset) return;
+  if (form.method !== "post" || "plain" in form.dataset) return;
   event.preventDefault();
   if (!form.ariaBusy && (!form.dataset.confirm || confirm(form.dataset.confirm))) submit(form);
 });

@@ -1,0 +1,148 @@
+import io
+from dataclasses import replace
+
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+from tests.factories import random_prompt
+from tests.pages.browsing import MARKUP, drop, follow, press, review, sign_in
+from tests.servers import Server
+from wvprompt.client.provider import ProviderClient
+
+CLASSES = [f"class {index}" for index in range(200)]
+
+
+def picture(colour, kind="PNG"):
+    file = io.BytesIO()
+    Image.new("RGB", (40, 30), colour).save(file, kind)
+    return file.getvalue()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Server("provider", tmp_path_factory.mktemp("provider"), runtime="torch") as server:
+        yield server
+
+
+@pytest.fixture
+def client(server):
+    with ProviderClient(server.url, server.key) as client:
+        yield client
+
+
+@pytest.fixture
+def task(page, server, client, request):
+    """The name of a new task, whose page is open."""
+    name = request.node.name[-60:]
+    client.publish(name, random_prompt(CLASSES).to_bytes())
+    sign_in(page, f"{server.url}/ui/task?name={name}", server.key)
+    review(page, name)
+    return name
+
+
+def results(page):
+    return page.get_by_role("list", name="Labels").get_by_role("listitem")
+
+
+def test_images_dropped_during_an_upload_each_get_their_own_label(page, client, task):
+    files = {"red.png": picture("red"), "white.tif": picture("white", "TIFF")}
+    files |= {"notes.txt": b"no image", f"{MARKUP}.png".replace('"', ""): picture("black")}
+    first, *later = files
+    held = []
+    page.route("**/ui/classify*", lambda route: held.append(route), times=1)
+    zone = page.get_by_text("Drop images here")
+    with page.expect_request("**/ui/classify*"):
+        drop(zone, {first: files[first]})
+    drop(zone, {name: files[name] for name in later})
+    expect(results(page)).to_contain_text([*later, first])
+    held[0].continue_()
+
+    expect(results(page).get_by_role("img")).to_have_count(3)
+    expect(results(page).filter(has_text="notes.txt").get_by_role("alert")).to_contain_text("JPEG")
+    del files["notes.txt"]
+    labels = {name: client.classify(task, data) for name, data in files.items()}
+    assert len(set(labels.values())) == 3
+    for name, label in labels.items():
+        item = results(page).filter(has_text=name)
+        expect(item.locator("strong")).to_have_text(label)
+        expect(item.get_by_role("img")).to_have_js_property("naturalWidth", 192)
+    review(page, task)
+
+
+def test_a_failure_can_be_retried_and_a_label_names_the_version_that_gave_it(page, client, task):
+    file = {"name": "red.png", "mimeType": "image/png", "buffer": picture("red")}
+    chooser = page.get_by_label("Drop images here")
+    page.route("**/ui/classify*", lambda route: route.abort(), times=1)
+    chooser.set_input_files(file)
+    expect(page.get_by_role("alert")).to_contain_text("did not answer")
+    expect(chooser).to_have_value("")  # A browser reports no change if the same file is chosen.
+    chooser.set_input_files(file)
+    expect(results(page).first).to_contain_text("By version 1")
+    client.publish(task, random_prompt(["new 0", "new 1"]).to_bytes(), change_classes=True)
+    chooser.set_input_files(file)
+    expect(results(page)).to_contain_text(["By version 2", "By version 1", "did not answer"])
+    expect(results(page).first).to_contain_text("new ")
+    expect(page.locator(".heading")).to_contain_text("Version 2")
+    expect(page.get_by_role("heading", name="2 classes")).to_be_visible()
+    press(page, "Use version 1")
+    expect(page.locator(".heading")).to_contain_text("Version 1")
+
+
+def test_a_new_version_is_one_servable_file_with_the_tasks_classes(page, client, task):
+    form = page.get_by_role("form", name="Upload a new version")
+    zone, alert = form.get_by_text("Drop a prompt file here"), form.get_by_role("alert")
+    other = random_prompt()
+    drop(zone, {"a": other.to_bytes(), "b": other.to_bytes()})
+    expect(alert).to_contain_text("one file at a time, and 2 were dropped")
+    drop(page.get_by_role("heading", level=1), {"a": other.to_bytes()})
+    expect(page.get_by_role("alert").last).to_contain_text("Nothing was sent")
+    for kind, refusal in (("rehearsal", "Get a licensed one"), ("uncoded", "has 200 classes")):
+        drop(zone, {"a": replace(other, untraceable=kind).to_bytes()})
+        press(form, "Upload")
+        expect(alert).to_contain_text(refusal)
+    assert client.task(task).version == 1
+    form.get_by_label("Allow other classes").check()
+    press(form, "Upload")
+    expect(page.locator(".heading")).to_contain_text("no audit can trace")
+    review(page, task)
+    assert client.task(task).classes == other.header.classes
+
+
+def test_an_upload_whose_reply_was_lost_makes_one_version(page, client, task):
+    """Even if another version has come in between, so that the file is not the one that answers."""
+    form = page.get_by_role("form", name="Upload a new version")
+    zone = form.get_by_text("Drop a prompt file here")
+    drop(zone, {"a": random_prompt(CLASSES, seed=1).to_bytes()})
+    held = []
+    page.route("**/ui/prompts", lambda route: held.append(route), times=1)
+    form.evaluate("(form) => form.requestSubmit()")
+    drop(zone, {"b": b"too late"})
+    expect(form.get_by_role("alert")).to_contain_text("Wait for this upload")
+    form.evaluate("(form) => fetch(form.action, {method: 'POST', body: new FormData(form)})")
+    held[0].abort()
+    expect(form.get_by_role("alert")).to_contain_text("did not answer")
+    assert client.publish(task, random_prompt(CLASSES, seed=2).to_bytes()).version == 3
+    press(form, "Upload")
+    expect(page.locator(".heading")).to_contain_text("Version 3")
+    assert len(list(client.prompts(task))) == 3
+
+
+def test_tasks_are_found_by_name_and_your_own_are_marked(page, server, client):
+    data = random_prompt().to_bytes()
+    client.publish("50% Cats", data)
+    with ProviderClient(server.url, server.new_key("rival", "developer")) as rival:
+        rival.publish("0% cats", data)
+        rival.publish("50 cats", data)
+    sign_in(page, server.url, server.key)
+    page.get_by_label("Search").fill("0% CAT")
+    press(page, "Find")
+    expect(page.locator("a.card h2")).to_have_text(["0% cats", "50% Cats Yours"])
+    review(page, "Tasks")
+    assert page.url == f"{server.url}/?search=0%25+CAT"
+    page.get_by_label("Search").fill(MARKUP)
+    press(page, "Find")
+    follow(page, "Show all tasks")
+    page.get_by_role("link", name="50 cats").click()
+    review(page, "50 cats")
+    expect(page.get_by_role("button", name="Upload")).to_have_count(0)
