@@ -20,7 +20,7 @@ def audit_form(page, verifier, owner, suspects):
     owner.register(make_claim(NAMES[:2], bits=8, seed=7))
     sign_in(page, verifier.url, verifier.key)
     review(page, "Audit an API")
-    page.get_by_label("URL").first.fill(suspects.add(lambda _: (404, b"", {})).url)
+    page.locator("[name=url]").fill(suspects.add(lambda _: (404, b"", {})).url)
     return page.locator("main form")
 
 
@@ -36,7 +36,7 @@ def test_without_the_script_a_form_sent_twice_does_its_work_once(page, audit_for
     first, second = audit_form.evaluate(_TWICE_AT_ONCE)
     assert first == second
     assert "/ui/audits/" in first
-    address = page.get_by_label("URL").first
+    address = page.locator("[name=url]")
     url = address.input_value()
     address.fill(f"{url}?corrected")
     corrected, _ = audit_form.evaluate(_TWICE_AT_ONCE)

@@ -102,9 +102,10 @@ def test_a_new_version_is_one_servable_file_with_the_tasks_classes(page, client,
         press(form, "Upload")
         expect(alert).to_contain_text(refusal)
     assert client.task(task).version == 1
+    expect(page.locator("#warning")).to_be_hidden()
     form.get_by_label("Allow other classes").check()
     press(form, "Upload")
-    expect(page.locator(".heading")).to_contain_text("no audit can trace")
+    expect(page.get_by_text("no audit can trace")).to_be_visible()
     review(page, task)
     assert client.task(task).classes == other.header.classes
 
