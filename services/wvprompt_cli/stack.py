@@ -124,10 +124,11 @@ def _listens(port: int) -> bool:
 
 def _stop(stack: Stack) -> None:
     for process in stack.processes.values():
-        process.terminate()
+        assert process.stdin
+        process.stdin.close()  # On Windows, a signal would kill it outright.
     for process in stack.processes.values():
         try:
-            process.communicate(timeout=_STOP_SECONDS)
+            process.wait(_STOP_SECONDS)
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait()
@@ -140,7 +141,7 @@ def _log(home: Path, name: str) -> Path:
 def _stop_with_parent() -> None:
     """The pipe closes however the parent ends, so not even `kill -9` leaves a service behind."""
     os.read(sys.stdin.fileno(), 1)
-    os.kill(os.getpid(), signal.SIGTERM)
+    signal.raise_signal(signal.SIGTERM)
 
 
 if __name__ == "__main__":

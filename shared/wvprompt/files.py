@@ -1,9 +1,9 @@
 """Writing a local file so that it is whole, private and on the disk, or absent."""
 
 import errno
-import fcntl
 import io
 import os
+import secrets
 import tempfile
 import time
 from collections.abc import Iterator
@@ -11,9 +11,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from filelock import BaseFileLock, FileLock
+
 from wvprompt.errors import ConflictError, DiskFullError, InvalidInputError
 
 PARTIAL = ".partial-"
+_LOCK = ".lock"
 
 
 def is_disk_full(error: BaseException) -> bool:
@@ -24,23 +27,26 @@ def is_disk_full(error: BaseException) -> bool:
 def scratch(folder: Path) -> Iterator[tuple[io.BufferedRandom, Path]]:
     """A file of mode 600 for the length of the block. After a kill, `sweep` removes it."""
     folder.mkdir(parents=True, exist_ok=True)
-    descriptor, name = tempfile.mkstemp(dir=folder, prefix=PARTIAL)
+    path = folder / f"{PARTIAL}{secrets.token_hex(8)}"
+    lock = _lock_of(path)
+    with suppress(OSError):  # Where there are no locks, nothing is swept either.
+        lock.acquire()
     try:
-        with os.fdopen(descriptor, "w+b") as file:
-            with suppress(OSError):  # Where there are no locks, nothing is swept either.
-                fcntl.flock(file, fcntl.LOCK_EX)
-            yield file, Path(name)
+        with open(path, "x+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            yield file, path
     finally:
-        Path(name).unlink(missing_ok=True)
+        _remove(path, lock)
 
 
 def sweep(folder: Path) -> None:
-    """Remove what killed writers left. A live one holds a lock from before its first byte."""
+    """Remove what killed writers left. A live one holds its lock from before its file exists."""
     for path in folder.rglob(f"{PARTIAL}*"):
-        with suppress(OSError), path.open("r+b") as file:
-            if (facts := path.stat()).st_size or facts.st_mtime < time.time() - 60:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                path.unlink()
+        with suppress(OSError):
+            # A new lock file may be about to be locked.
+            if path.suffix != _LOCK or path.stat().st_mtime < time.time() - 60:
+                lock = _lock_of(path)
+                lock.acquire()
+                _remove(path.with_suffix(""), lock)
 
 
 @contextmanager
@@ -51,6 +57,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file)
+            file.close()  # Windows renames no open file.
             partial.replace(path)
         _sync_folder(path.parent)
     except OSError as error:
@@ -86,7 +93,22 @@ def save(path: str | Path, data: bytes) -> None:
         file.write(data)
 
 
+def _lock_of(partial: Path) -> BaseFileLock:
+    return FileLock(partial.with_suffix(_LOCK), blocking=False, thread_local=False)
+
+
+def _remove(partial: Path, lock: BaseFileLock) -> None:
+    try:
+        partial.unlink(missing_ok=True)
+    finally:
+        lock.release()
+    with suppress(OSError):
+        partial.with_suffix(_LOCK).unlink()
+
+
 def _sync_folder(folder: Path) -> None:
+    if os.name == "nt":  # Windows cannot open a folder in this way.
+        return
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -76,6 +76,7 @@ def test_a_sweep_takes_a_killed_writers_file_and_leaves_a_live_ones(tmp_path):
     subprocess.run([sys.executable, "-c", killed, tmp_path], check=False)
     with scratch(tmp_path) as (file, live):
         file.write(bytes(1 << 16))
-        assert len(list(tmp_path.iterdir())) == 2
+        assert len(list(tmp_path.iterdir())) == 4
         sweep(tmp_path)
-        assert list(tmp_path.iterdir()) == [live]
+        assert sorted(tmp_path.iterdir()) == [live, live.with_suffix(".lock")]
+    assert list(tmp_path.iterdir()) == []
