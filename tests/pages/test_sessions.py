@@ -36,6 +36,17 @@ def test_a_link_signs_in_once(page, verifier):
     expect(page.get_by_role("alert")).to_contain_text("has been used")
 
 
+@pytest.mark.parametrize("by_link", [False, True])
+def test_signing_in_again_ends_the_first_session(visitor, verifier, by_link):
+    first = dict(visitor.cookies)
+    if by_link:
+        visitor.get(link_for(verifier))
+    else:
+        visitor.post("/ui/sign-in", data={"key": verifier.new_key("second", "auditor")})
+    assert visitor.get("/ui/audits").status_code == 200
+    assert httpx.get(f"{verifier.url}/ui/audits", cookies=first).status_code == 401
+
+
 def test_a_revoked_key_ends_its_session_and_cannot_start_another(page, verifier):
     key = verifier.new_key("leaver", "auditor")
     sign_in(page, f"{verifier.url}/ui/audits", key)

@@ -51,9 +51,11 @@ def sign_out(request: Request, context: AnyContext) -> Response:
 
 
 def _admit(request: Request, db: Database, caller: Caller, then: str) -> Response:
-    response = go_to(then)
+    name, response = sessions.cookie_name(request), go_to(then)
+    # The browser is about to forget its old session, which signing out could then never end.
+    sessions.spend(db, "session", request.cookies.get(name, ""))
     response.set_cookie(
-        sessions.cookie_name(request),
+        name,
         sessions.issue(db, "session", caller.key_id),
         max_age=int(sessions.LIFETIMES["session"].total_seconds()),
         httponly=True,
