@@ -35,7 +35,7 @@ def test_deleting_a_folder_spares_its_namesakes(context):
         context.storage.get("b")
 
 
-@pytest.mark.parametrize("key", ["../outside", "/absolute", "", "a//b"])
+@pytest.mark.parametrize("key", ["../outside", "/absolute", "", "a//b", r"..\up", "C:/disk"])
 def test_a_key_cannot_leave_the_folder(tmp_path, key):
     with pytest.raises(InvalidInputError):
         FolderStorage(tmp_path / "files").put(key, b"")

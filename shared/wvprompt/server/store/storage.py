@@ -1,22 +1,34 @@
 """Large files, in a local folder or in S3. Keys look like `datasets/ID/archive`."""
 
 import io
+import os
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
-from obstore.exceptions import BaseError
+import httpx
+from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
 from obstore.store import S3Store
 
 from wvprompt.errors import InvalidInputError, NotFoundError, OutageError
 from wvprompt.files import PARTIAL, replacing, scratch, sweep
+from wvprompt.proxies import is_local
 from wvprompt.server.settings import ServiceSettings
 
 _CHUNK = 8 << 20
+_S3_OPTIONS = (
+    "allow_http",
+    "allow_invalid_certificates",
+    "connect_timeout",
+    "proxy_url",
+    "proxy_ca_certificate",
+    "proxy_excludes",
+)
+STALL = timedelta(seconds=30)
 
 
 class Storage(ABC):
@@ -72,7 +84,8 @@ class FolderStorage(Storage):
                 path.unlink()
 
     def _path(self, key: str) -> Path:
-        if any(part in ("", ".", "..") for part in key.split("/")):
+        # Windows would read a backslash or a colon as a way out.
+        if any(part in ("", ".", "..") or {*"\\:"} & {*part} for part in key.split("/")):
             raise InvalidInputError(f"{key!r} is not a storage key.")
         return self._root / key
 
@@ -82,43 +95,65 @@ class S3Storage(Storage):
 
     def __init__(self, url: str, scratch_folder: Path) -> None:
         self._scratch_folder = scratch_folder
-        self._store = S3Store.from_url(
-            url, retry_config={"max_retries": 4, "retry_timeout": timedelta(seconds=20)}
-        )
+        # A download may take any time while bytes keep coming. An upload's progress is not seen.
+        self._store = _connect(url, timeout=timedelta(days=7), read_timeout=STALL)
+        self._uploads = _connect(url, timeout=timedelta(minutes=10))
 
     def put(self, key: str, content: bytes | IO[bytes]) -> None:
         file = _as_file(content)
         head = file.read(_CHUNK)
-        with self._reaching(key):
+        with _reaching():
             if len(head) < _CHUNK:
-                self._store.put(key, head)
+                self._uploads.put(key, head)
             else:
-                self._store.put(key, _chunks(head, file), chunk_size=_CHUNK, max_concurrency=4)
+                self._uploads.put(key, _chunks(head, file), chunk_size=_CHUNK, max_concurrency=4)
 
     @contextmanager
     def local(self, key: str) -> Iterator[Path]:
         with scratch(self._scratch_folder) as (file, path):
-            with self._reaching(key):
+            with _reaching(key):
                 file.writelines(self._store.get(key).stream())
             file.flush()
             yield path
 
     def keys(self, folder: str = "") -> list[str]:
-        with self._reaching(folder):
+        with _reaching():
             return sorted(item["path"] for item in self._store.list(folder or None).collect())
 
     def delete(self, key: str) -> None:
-        with self._reaching(key):
+        with _reaching():
             self._store.delete([*self.keys(key), key])
 
-    @contextmanager
-    def _reaching(self, key: str) -> Iterator[None]:
-        try:
-            yield
-        except FileNotFoundError as error:
+
+@contextmanager
+def _reaching(key: str | None = None) -> Iterator[None]:
+    """`key` is the file that is being read, if any. Otherwise only the bucket can be missing."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        if key:
             raise _missing(key) from error
-        except BaseError as error:
-            raise OutageError("The service cannot use its S3 storage. Try again soon.") from error
+        raise OutageError("The service's S3 bucket does not exist.") from error
+    except (PermissionDeniedError, UnauthenticatedError) as error:
+        raise OutageError("The service's S3 storage refuses its credentials.") from error
+    except BaseError as error:
+        raise OutageError("The service cannot use its S3 storage. Try again soon.") from error
+
+
+def _connect(url: str, **timeouts: timedelta) -> S3Store:
+    # Given any option for its connections, obstore reads none of them from the environment.
+    options: Any = {
+        name: value for name in _S3_OPTIONS if (value := os.environ.get(f"AWS_{name.upper()}"))
+    }
+    endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT")
+    if endpoint and is_local(httpx.URL(endpoint).host):
+        # It ignores HTTP_PROXY only when it has a proxy of its own, which here no host uses.
+        options |= {"proxy_url": endpoint, "proxy_excludes": "*,0.0.0.0/0,::/0"}
+    return S3Store.from_url(
+        url,
+        client_options=options | timeouts,
+        retry_config={"max_retries": 4, "retry_timeout": timedelta(seconds=20)},
+    )
 
 
 def open_storage(settings: ServiceSettings) -> Storage:
