@@ -101,7 +101,7 @@ class _Soak:
         def replace(task, version):
             old, self.ids[task] = (
                 self.ids[task],
-                self.client.publish(task, _prompt(task, version)).id,
+                self.client.publish(task, _prompt(task, version), change_classes=True).id,
             )
             self.versions[task] = version
             self.client.delete_prompt(old)
@@ -167,7 +167,7 @@ def replicas(folder, rounds):
             writer.delete_task("task")
             delays["delete"].append(delay(None))
             for change, version in (("create", number), ("replace", number + 1)):
-                writer.publish("task", _prompt("task", version))
+                writer.publish("task", _prompt("task", version), change_classes=True)
                 delays[change].append(delay(version))
     return [
         {
