@@ -22,6 +22,7 @@ PUBLIC |= {"/v2", "/v2/health/live", "/v2/health/ready"}
 ALLOWED = {
     frozenset(Role): {
         "GET /keys/me",
+        "POST /keys/lent",
         "GET /tasks",
         "GET /tasks/{name}",
         "GET /backbones",

@@ -7,7 +7,7 @@ from wvprompt.server.store.context import Context
 
 @pytest.fixture(scope="package")
 def toy(tmp_path_factory):
-    with Toy("toy", tmp_path_factory.mktemp("toy")) as toy:
+    with Toy("toy", tmp_path_factory.mktemp("toy"), outage_seconds=1) as toy:
         yield toy
 
 

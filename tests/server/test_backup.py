@@ -1,19 +1,26 @@
+import json
+import zipfile
+
 import pytest
 
 from tests.server.toy import Settings, Toy
 from tests.servers import backends, wait_until
 from wvprompt.errors import ConflictError, InvalidInputError, NotFoundError
+from wvprompt.files import save
 from wvprompt.schemas.common import KeyRequest
-from wvprompt.server.store.backup import back_up, restore
+from wvprompt.server.store.backup import back_up, restore, restored_at
 from wvprompt.server.store.context import Context
 from wvprompt.server.store.keys import create_key, find_caller, list_keys, revoke_key
 from wvprompt.server.store.paging import Paging
+from wvprompt.server.store.storage import open_storage
 from wvprompt_cli.services import load_settings
 
 
 @pytest.fixture
 def backup(context, tmp_path):
-    context.key = create_key(context.db, KeyRequest(account="Zoë", roles=["client"])).key
+    context.key = create_key(
+        context.db, KeyRequest(account="Zoë", roles=["client"], note="needs a file")
+    ).key
     revoked = create_key(context.db, KeyRequest(account="Zoë", roles=["operator"], note="old"))
     revoke_key(context.db, revoked.id)
     context.secret("signing", lambda: b"private key")
@@ -33,6 +40,8 @@ def test_a_restore_has_the_keys_the_secrets_and_the_files(context, backup, tmp_p
     assert list_keys(restored.db, Paging()) == list_keys(context.db, Paging())
     assert restored.secret("signing", bytes) == b"private key"
     assert restored.vault.open(restored.storage.get("claims/1")) == b"probes"
+    with context.db.read() as before, restored.db.read() as after:
+        assert (restored_at(before), bool(restored_at(after))) == (None, True)
     assert backup.stat().st_mode & 0o077 == 0
 
 
@@ -66,8 +75,47 @@ def test_a_damaged_backup_is_refused_before_anything_is_written(backup, tmp_path
     assert not (tmp_path / "new").exists()
 
 
-def test_backing_up_the_wrong_home_keeps_the_last_good_backup(backup, tmp_path):
+def rewrite(backup, without, **counts):
+    with zipfile.ZipFile(backup) as archive:
+        entries = {name: archive.read(name) for name in archive.namelist() if name != without}
+    entries["manifest.json"] = json.dumps(json.loads(entries["manifest.json"]) | counts)
+    with zipfile.ZipFile(backup, "w") as archive:
+        for name, content in entries.items():
+            archive.writestr(name, content)
+
+
+@pytest.mark.parametrize("part", ["files/claims/1", "tables/secrets.jsonl", "secret.key"])
+def test_a_backup_that_has_lost_a_part_is_refused(backup, tmp_path, part):
+    rewrite(backup, part)
+    with pytest.raises(InvalidInputError, match="not a whole backup"):
+        restore(Settings(home=tmp_path / "new"), backup)
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_backup_made_without_its_files_restores_only_where_they_still_are(backup, tmp_path):
+    rewrite(backup, "files/claims/1", files=0)
+    settings = Settings(home=tmp_path / "new", storage_url=f"file://{tmp_path}/kept")
+    with pytest.raises(InvalidInputError, match=r"lacks 1 .*claims/1"):
+        restore(settings, backup)
+    assert not settings.home.exists()
+    open_storage(settings).put("claims/1", b"")
+    assert restore(settings, backup).rows
+
+
+def test_a_restore_keeps_the_key_of_a_database_that_it_was_not_told_of(backup, tmp_path):
+    settings = Settings(home=tmp_path / "new")
+    save(settings.key_file, b"another key")
+    with pytest.raises(ConflictError, match="other database"):
+        restore(settings, backup)
+    assert settings.key_file.read_bytes() == b"another key"
+
+
+def test_a_backup_with_the_wrong_settings_keeps_the_last_good_one(context, backup, tmp_path):
     before = backup.read_bytes()
-    with pytest.raises(NotFoundError, match="no toy with data"):
+    with pytest.raises(NotFoundError, match="no toy in"):
         back_up(Settings(home=tmp_path / "typo"), backup)
+    elsewhere = context.settings.model_copy(update={"storage_url": f"file://{tmp_path}/typo"})
+    with pytest.raises(NotFoundError, match=r"claims/1.*WVPROMPT_STORAGE_URL"):
+        back_up(elsewhere, backup)
     assert backup.read_bytes() == before
+    assert not (tmp_path / "typo").exists()

@@ -1,4 +1,6 @@
 import json
+import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -80,6 +82,41 @@ def test_a_body_past_the_limit_is_refused_whether_or_not_it_states_its_length(to
         assert (reply.status_code, "100 bytes" in reply.json()["detail"]) == (413, True)
 
 
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+@pytest.mark.parametrize("framing", ["X-Plain: 1", "Transfer-Encoding: chunked"])
+def test_a_request_that_offers_http2_keeps_its_body(toy, framing):
+    headers = ["-H", f"Authorization: Bearer {toy.key}", "-H", framing]
+    curl = ["curl", "--http2", "--noproxy", "*", "-v", *headers, "-d", "x" * 99]
+    done = subprocess.run([*curl, *[f"{toy.url}/upload"] * 2], capture_output=True, text=True)
+    assert "> Upgrade: h2c" in done.stderr
+    assert done.stdout == "9999"
+
+
+def test_a_lent_key_has_no_more_than_its_lender_and_lasts_no_longer(toy, operator):
+    lender = BaseClient(toy.url, toy.new_key("lender", "client", "developer", "operator"))
+    plain = BaseClient(toy.url, toy.new_key("lender", "client"))
+    lent, other, brief = (plain.lend_key(["client"], seconds) for seconds in (600, 600, 1e-6))
+    borrower = BaseClient(toy.url, lent.key)
+    assert (borrower.whoami().account, borrower.whoami().roles) == ("lender", ["client"])
+    for refused in (
+        lambda: plain.lend_key(["developer"], 1),
+        lambda: lender.lend_key(["operator"], 1),
+        lambda: borrower.lend_key(["client"], 1),
+        lambda: borrower.revoke_key(other.id),
+        lambda: plain.revoke_key(lender.whoami().id),
+    ):
+        with pytest.raises(ForbiddenError):
+            refused()
+
+    def works():
+        return [toy.client(key.key).get("/keys/me").is_success for key in (lent, other, brief)]
+
+    plain.revoke_key(other.id)
+    assert works() == [True, False, False]
+    operator.revoke_key(plain.whoami().id)
+    assert works() == [False, False, False]
+
+
 def test_a_wrong_field_is_named_and_its_value_is_not_repeated(operator):
     with pytest.raises(InvalidInputError, match=r"body\.roles\.0") as refusal:
         operator.create_key("acme", ["hunter2"])
@@ -106,11 +143,11 @@ def test_a_bug_is_a_500_that_only_the_log_explains(toy):
 
 
 def test_each_key_has_its_own_rate_limit_and_a_stop_finishes_open_requests(tmp_path):
-    with Toy("toy", tmp_path, rate_limit="3/day") as toy, ThreadPoolExecutor() as pool:
+    with Toy("toy", tmp_path, rate_limit="100/hour;3/day") as toy, ThreadPoolExecutor() as pool:
         greedy = toy.client(toy.new_key("owner", "client"))
         replies = [greedy.get("/keys/me") for _ in range(4)]
         assert [reply.status_code for reply in replies] == [200, 200, 200, 429]
-        assert int(replies[-1].headers["Retry-After"]) > 0
+        assert int(replies[-1].headers["Retry-After"]) > 3600
 
         slow = pool.submit(toy.http.get, "/slow")
         wait_until(lambda: toy.context.storage.keys("slow"))

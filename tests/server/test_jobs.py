@@ -1,4 +1,5 @@
 import os
+import re
 from unittest.mock import Mock
 
 import psycopg
@@ -33,6 +34,11 @@ def test_a_job_runs_each_step_once(toy):
 
 def test_a_refusal_ends_the_job_with_its_message(toy):
     assert ending(toy, start(toy, "refuse")) == "No good."
+
+
+def test_an_outage_is_waited_out_but_not_for_ever(toy):
+    assert ending(toy, start(toy, "blip")) == "done"
+    assert re.fullmatch("This gave up .* The storage is away.", ending(toy, start(toy, "outage")))
 
 
 def test_a_bug_ends_the_job_and_is_logged(toy):

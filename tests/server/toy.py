@@ -4,12 +4,13 @@ import os
 import sys
 import time
 from pathlib import Path
+from typing import ClassVar
 
 from dbos import DBOS
 from fastapi import APIRouter, Request
 
 from tests.servers import Server
-from wvprompt.errors import InvalidInputError
+from wvprompt.errors import InvalidInputError, OutageError
 from wvprompt.server.http.access import AnyContext, Developer
 from wvprompt.server.http.app import build_app
 from wvprompt.server.http.idempotency import Idempotency
@@ -25,6 +26,7 @@ router = APIRouter()
 class Settings(ServiceSettings):
     service = "toy"
     migrations = Path(__file__).with_name("no-migrations")
+    stored_files: ClassVar = {"api_keys": lambda row: row["note"] == "needs a file" and "claims/1"}
 
 
 def unfinished(context):
@@ -36,6 +38,11 @@ def run(context, job_id):
     order = context.storage.get(f"jobs/{job_id}").decode()
     if order == "refuse":
         raise InvalidInputError("No good.")
+    if order == "outage":
+        raise OutageError("The storage is away.")
+    if order == "blip":
+        context.storage.put(f"jobs/{job_id}", b"1")
+        raise OutageError("The storage is away.")
     if order == "crash":
         os._exit(9)
     for count in range(len(context.storage.keys(f"steps/{job_id}")), int(order)):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from wvprompt_cli import services
+from wvprompt_cli import output, services
 from wvprompt_cli.services import Service
 
 if TYPE_CHECKING:
@@ -33,7 +33,8 @@ def up(home: Home = DEFAULT_HOME, port: FirstPort = 8000) -> None:
     from wvprompt_cli.stack import running
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    typer.echo("Starting the three services...", err=True)
+    new = "" if home.exists() else f" in a new home, {home}"
+    output.note(f"Starting the three services{new}...")
     with suppress(KeyboardInterrupt), running(home, port) as stack:
         for name, link in sign_in_links(home, stack.access).items():
             typer.echo(f"{name:<10} {link}")
@@ -83,7 +84,7 @@ def create_key(
     home: Home = DEFAULT_HOME,
     as_json: AsJson = False,
 ) -> None:
-    """Print a new key. It is shown only this once."""
+    """Print a new key, only this once. Its id goes to stderr."""
     from pydantic import ValidationError
 
     from wvprompt.errors import InvalidInputError, explain
@@ -96,6 +97,7 @@ def create_key(
         raise InvalidInputError(explain(error)) from None
     key = create_key(_database(service, home), request)
     typer.echo(key.model_dump_json() if as_json else key.key)
+    output.note(f"Its id is {key.id}, which `wvprompt keys revoke {service}` takes.")
 
 
 @keys.command("list")
@@ -109,7 +111,8 @@ def list_keys(service: Service, home: Home = DEFAULT_HOME, as_json: AsJson = Fal
         return typer.echo(json.dumps({"keys": [key.model_dump(mode="json") for key in found]}))
     for key in found:
         roles = "revoked" if key.revoked_at else ",".join(key.roles)
-        typer.echo(f"{key.id}\t{key.created_at:%Y-%m-%d}\t{key.account}\t{roles}\t{key.note or ''}")
+        note = f"lent until {key.expires_at:%Y-%m-%d %H:%M} UTC" if key.expires_at else key.note
+        typer.echo(f"{key.id}\t{key.created_at:%Y-%m-%d}\t{key.account}\t{roles}\t{note or ''}")
 
 
 @keys.command("revoke")
@@ -154,4 +157,6 @@ def restore(
 def _database(service: Service, home: Path) -> "Database":
     from wvprompt.server.store.context import Context
 
-    return Context(services.load_settings(service.value, home=home)).db
+    db = Context(services.load_settings(service.value, home=home), create=False).db
+    db.migrate()
+    return db

@@ -10,12 +10,14 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from wvprompt import errors
+from wvprompt.proxies import ProxyTransport
 from wvprompt.schemas.common import Key, NewKey, Page, Problem
 
 M = TypeVar("M", bound=BaseModel)
 
 _ERRORS = {kind.status: kind for kind in reversed(errors.WvpromptError.__subclasses__())}
 _LONGEST_WAIT = 10
+_TIMEOUT = httpx.Timeout(120, connect=10)
 
 
 def segment(text: str) -> str:
@@ -37,7 +39,7 @@ class BaseClient:
         self._key = key.strip()
         if not (self._key and self._key.isascii() and self._key.isprintable()):
             raise errors.InvalidInputError("The API key is empty, or holds stray characters.")
-        self._http = http or httpx.Client(timeout=httpx.Timeout(120, connect=10))
+        self._http = http or httpx.Client(transport=ProxyTransport(), timeout=_TIMEOUT)
         self._retries = retries
 
     def __enter__(self) -> Self:
@@ -55,6 +57,11 @@ class BaseClient:
     def create_key(self, account: str, roles: Sequence[str], note: str | None = None) -> NewKey:
         body = {"account": account, "roles": list(roles), "note": note}
         return self.call(NewKey, "POST", "/keys", json=body)
+
+    def lend_key(self, roles: Sequence[str], seconds: float) -> NewKey:
+        """A key with some of this one's roles. It expires, and this one may revoke it."""
+        body = {"roles": list(roles), "seconds": seconds}
+        return self.call(NewKey, "POST", "/keys/lent", json=body)
 
     def list_keys(self) -> Iterator[Key]:
         return self.pages(Key, "/keys")

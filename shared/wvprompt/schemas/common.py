@@ -50,6 +50,11 @@ class KeyRequest(Request):
     note: Name | None = Field(default=None, examples=["mobile app"])
 
 
+class LoanRequest(Request):
+    roles: list[Role] = Field(min_length=1, examples=[["client"]])
+    seconds: float = Field(gt=0, le=2 * 86_400, description="Until it expires.", examples=[3600])
+
+
 class Key(BaseModel):
     id: str
     account: str
@@ -57,6 +62,7 @@ class Key(BaseModel):
     note: str | None
     created_at: datetime
     revoked_at: datetime | None
+    expires_at: datetime | None = Field(default=None, description="Set for a lent key.")
 
 
 class NewKey(Key):

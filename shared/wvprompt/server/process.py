@@ -4,13 +4,15 @@ import logging
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import NoReturn, TypeVar
 
 import uvicorn
 from fastapi import FastAPI
 
+from wvprompt.errors import NotFoundError
 from wvprompt.server.http.telemetry import log_as_json
 from wvprompt.server.settings import ServiceSettings
 from wvprompt.server.store.context import Context
@@ -18,6 +20,7 @@ from wvprompt.server.store.context import Context
 S = TypeVar("S", bound=ServiceSettings)
 
 GRACE_SECONDS = 15
+_JOIN_SECONDS = 15
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +38,8 @@ def run_server(settings: S, create_app: Callable[[S], FastAPI]) -> NoReturn:
         log_config=None,
         access_log=False,
         server_header=False,
+        # httptools drops the body of a request that offers an upgrade, as `curl --http2` does.
+        http="h11",
         ws="none",
         # Longer than clients keep an idle connection, so that it is they who close it.
         timeout_keep_alive=75,
@@ -47,11 +52,23 @@ def run_worker(
     settings: S, work: Callable[[Context[S]], AbstractContextManager[object]]
 ) -> NoReturn:
     log_as_json(settings)
+    context = _join(settings)
+    context.db.migrate()
     stop = _catch_signals()
-    with work(Context(settings)):
+    with work(context):
         log.info("Waiting for jobs")
-        stop.wait()
+        while not stop.wait(1):  # On Windows, no signal ends an endless wait.
+            pass
     _exit()
+
+
+def _join(settings: S) -> Context[S]:
+    """A worker creates no service, but may be started in the same moment as a new one."""
+    for _ in range(_JOIN_SECONDS):
+        with suppress(NotFoundError):
+            return Context(settings, create=False)
+        time.sleep(1)
+    return Context(settings, create=False)
 
 
 def _catch_signals() -> threading.Event:

@@ -1,9 +1,10 @@
 """The settings that all services share, read from `WVPROMPT_*` variables."""
 
 import re
+from collections.abc import Callable, Mapping
 from ipaddress import ip_network
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import limits
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
@@ -26,7 +27,7 @@ def _check_destinations(entries: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _check_rate(rate: str) -> str:
-    limits.parse(rate)
+    limits.parse_many(rate)
     return rate
 
 
@@ -40,6 +41,8 @@ class ServiceSettings(BaseSettings):
 
     service: ClassVar[str]
     migrations: ClassVar[Path]
+    # For each table whose rows need a stored file: its key, from a row of any revision.
+    stored_files: ClassVar[Mapping[str, Callable[[Mapping[str, Any]], str | None]]] = {}
 
     home: Path = Path(".wvprompt")
     host: str = "127.0.0.1"
@@ -62,10 +65,16 @@ class ServiceSettings(BaseSettings):
     takeover_seconds: int = Field(30, ge=2)
     # How often a job may lose its worker before it is blamed for that, and fails.
     max_recoveries: int = Field(25, ge=1)
+    # How long a job waits for its storage before it fails.
+    outage_seconds: int = Field(3600, ge=1)
 
     @property
     def folder(self) -> Path:
         return self.home / self.service
+
+    @property
+    def key_file(self) -> Path:
+        return self.folder / "secret.key"
 
     @property
     def scratch_folder(self) -> Path:

@@ -67,7 +67,7 @@ class Gate:
     ) -> None:
         self._app = app
         self._callers = callers
-        self._rate = limits.parse(rate_limit)
+        self._rates = set(limits.parse_many(rate_limit))
         self._limiter = limits.strategies.FixedWindowRateLimiter(limits.storage.MemoryStorage())
         self._body_limits = body_limits
 
@@ -89,12 +89,25 @@ class Gate:
         if caller is None:
             is_open = scope["method"] in _SAFE_METHODS or scope["path"] == sessions.SIGN_IN
             return None if is_open else problem(401, NO_KEY)
-        if not self._limiter.hit(self._rate, caller.key_id):
-            reset = self._limiter.get_window_stats(self._rate, caller.key_id).reset_time
-            wait = {"Retry-After": str(max(1, math.ceil(reset - time.time())))}
-            return problem(429, f"This key is over its limit of {self._rate}.", wait)
+        if refusal := self._count(caller.key_id):
+            return refusal
         if int(Headers(scope=scope).get("content-length", 0)) > limit:
             return problem(413, _too_large(limit))
+        return None
+
+    def _count(self, key_id: str) -> Response | None:
+        """A request that one rate refuses is counted against none."""
+        resets = {
+            rate: self._limiter.get_window_stats(rate, key_id).reset_time
+            for rate in self._rates
+            if not self._limiter.test(rate, key_id)
+        }
+        if resets:
+            rate = max(resets, key=resets.__getitem__)
+            wait = {"Retry-After": str(max(1, math.ceil(resets[rate] - time.time())))}
+            return problem(429, f"This key is over its limit of {rate}.", wait)
+        for rate in self._rates:
+            self._limiter.hit(rate, key_id)
         return None
 
 

@@ -5,7 +5,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from sqlalchemy import select
 
-from wvprompt.schemas.common import Key, KeyRequest, NewKey, Page
+from wvprompt.schemas.common import Key, KeyRequest, LoanRequest, NewKey, Page
 from wvprompt.server.http.access import AnyCaller, AnyContext, Operator
 from wvprompt.server.http.idempotency import Idempotency
 from wvprompt.server.store import keys
@@ -46,13 +46,20 @@ def create_key(body: KeyRequest, context: AnyContext, _: Operator, once: Idempot
     return keys.create_key(context.db, body, once.id_for(body.model_dump_json()))
 
 
+@key_routes.post("/keys/lent", status_code=201)
+def lend_key(body: LoanRequest, context: AnyContext, caller: AnyCaller) -> NewKey:
+    """A key with some of the caller's roles, which expires. Give it where yours should not go."""
+    return keys.lend_key(context.db, caller, body)
+
+
 @key_routes.get("/keys")
 def list_keys(context: AnyContext, _: Operator, paging: PagingQuery) -> Page[Key]:
     return keys.list_keys(context.db, paging)
 
 
 @key_routes.delete("/keys/{key_id}")
-def revoke_key(key_id: str, request: Request, context: AnyContext, _: Operator) -> Key:
-    revoked = keys.revoke_key(context.db, key_id)
+def revoke_key(key_id: str, request: Request, context: AnyContext, caller: AnyCaller) -> Key:
+    """For an operator, or for the key that lent this one."""
+    revoked = keys.revoke_key(context.db, key_id, caller)
     request.app.state.callers.forget()
     return revoked

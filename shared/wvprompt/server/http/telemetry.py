@@ -47,6 +47,8 @@ def log_as_json(settings: ServiceSettings) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("wvprompt").setLevel(settings.log_level.upper())
     logging.getLogger(f"wvprompt_{settings.service}").setLevel(settings.log_level.upper())
+    # uvicorn would ask for a WebSocket library at each offer of an upgrade.
+    logging.getLogger("uvicorn").setLevel(logging.ERROR)
     # DBOS adds a plain-text handler of its own unless it finds one.
     logging.getLogger("dbos").addHandler(logging.NullHandler())
     logging.captureWarnings(True)

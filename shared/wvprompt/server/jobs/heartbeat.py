@@ -1,17 +1,44 @@
-"""Noticing a worker that never returns, which DBOS leaves to its user."""
+"""Telling workers apart, and noticing one that never returns, which DBOS leaves to its user."""
 
+import itertools
 import secrets
 import socket
 import time
-from collections.abc import Iterable
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock, Timeout
 from sqlalchemy import delete, select
 
+from wvprompt.files import replacing
 from wvprompt.server.store.database import Database
 from wvprompt.server.store.tables import Worker
 
 BEAT_SECONDS = 1.0
+
+
+@contextmanager
+def identity(folder: Path) -> Iterator[Path]:
+    """The file that holds this worker's id: the first one that no live process has locked.
+
+    A restarted process so finds its old id, and resumes its jobs without waiting for a takeover.
+    """
+    folder.mkdir(exist_ok=True)
+    for number in itertools.count():
+        lock = FileLock(folder / f"{number}.lock", blocking=False, thread_local=False)
+        try:
+            held = lock.acquire()
+        except Timeout:
+            continue
+        with held:
+            id_file = folder / f"{number}.id"
+            if not id_file.exists():
+                with replacing(id_file) as file:
+                    file.write(uuid.uuid4().hex.encode())
+            yield id_file
+            return
 
 
 class Heartbeat:
@@ -19,7 +46,7 @@ class Heartbeat:
 
     def __init__(self, db: Database, id_file: Path, takeover_seconds: int) -> None:
         self._db = db
-        self._id = id_file.read_text()
+        self.id = id_file.read_text()
         # A worker has no port, so a container's health check reads this file's time.
         self._alive = id_file.with_name(f"{socket.gethostname()}.alive")
         self._patience = takeover_seconds / BEAT_SECONDS
@@ -34,7 +61,7 @@ class Heartbeat:
         if time.monotonic() < self._due:
             return []
         with self._db.write() as session:
-            session.merge(Worker(id=self._id, beat=secrets.token_hex(8)))
+            session.merge(Worker(id=self.id, beat=secrets.token_hex(8)))
             beats = dict(session.execute(select(Worker.id, Worker.beat)).all())
         peers = (dict.fromkeys(busy, "") | beats).items()
         self._due = time.monotonic() + BEAT_SECONDS

@@ -8,13 +8,14 @@ import itertools
 import json
 import zipfile
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
 import sqlalchemy as sa
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
 from wvprompt.errors import ConflictError, InvalidInputError, NotFoundError
@@ -23,40 +24,41 @@ from wvprompt.progress import Progress, Update, silent
 from wvprompt.server.settings import ServiceSettings
 from wvprompt.server.store import trash
 from wvprompt.server.store.context import Context
-from wvprompt.server.store.database import JOBS_FILE, Database
+from wvprompt.server.store.database import JOBS_FILE, Database, revisions_of
 from wvprompt.server.store.storage import open_storage
-from wvprompt.server.store.tables import Account, Worker, now
-from wvprompt.server.store.vault import KEY_FILE, secret_key
+from wvprompt.server.store.tables import Account, Restore, Worker, now
+from wvprompt.server.store.vault import secret_key
 
-_MANIFEST = "manifest.json"
+_MANIFEST, _KEY, _TABLES, _FILES = "manifest.json", "secret.key", "tables/", "files/"
 _NOT_COPIED = ("alembic_version", Worker.__tablename__)
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValidationError)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError)
 
 
 class Manifest(BaseModel):
     format: Literal["backup"] = "backup"
     version: Literal[1] = 1
     service: str
-    schema_revision: str
+    schema_revision: str  # One for each line of migrations, with spaces between.
     created_at: datetime
     rows: int = 0
     files: int = 0
 
 
 def back_up(settings: ServiceSettings, path: Path, progress: Progress = silent) -> Manifest:
-    """Safe while the service runs: the tables are read at one instant, and the files after it."""
-    context = Context(settings)
+    """Safe while the service runs: the tables are read at one instant, and the files after it.
+
+    `path` changes only once every file that a row needs has been copied.
+    """
+    context = Context(settings, create=False)
     with (
         trash.holding(context) as renew,
         replacing(path) as file,
-        zipfile.ZipFile(file, "w") as archive,
+        zipfile.ZipFile(file, "w", strict_timestamps=False) as archive,
     ):
-        with context.db.read() as session:
-            if not context.db.embedded:
-                session.execute(sa.text("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"))
+        with context.db.snapshot() as session:
             if not _in_use(session):
                 raise NotFoundError(f"There is no {settings.service} with data in {settings.home}.")
-            revision = session.scalar(sa.text("SELECT version_num FROM alembic_version"))
+            revision = " ".join(sorted(revisions_of(session)))
             manifest = Manifest(
                 service=settings.service, schema_revision=revision, created_at=now()
             )
@@ -65,56 +67,103 @@ def back_up(settings: ServiceSettings, path: Path, progress: Progress = silent) 
         keys = context.storage.keys()
         for done, key in enumerate(keys, 1):
             renew()
-            # Only a file that no row above names can have been removed meanwhile.
             with suppress(NotFoundError, FileNotFoundError), context.storage.local(key) as source:
-                archive.write(source, f"files/{key}")
+                archive.write(source, _FILES + key)
                 manifest.files += 1
             progress(Update("backing up", done, len(keys)))
-        archive.writestr(KEY_FILE, secret_key(settings))
+        if lacking := _lacking(settings, archive):
+            raise NotFoundError(
+                f"No backup was written, because {settings.storage_url or settings.folder} lacks "
+                f"{_some(lacking)}. Set WVPROMPT_STORAGE_URL as the service has it. If the files "
+                "are lost, register their claims again, and delete their prompts and datasets."
+            )
+        archive.writestr(_KEY, secret_key(settings))
         archive.writestr(_MANIFEST, manifest.model_dump_json())
     return manifest
 
 
 def restore(settings: ServiceSettings, path: Path, progress: Progress = silent) -> Manifest:
     """Into a stopped service with no accounts. Rows come last, so a failed try can be redone."""
-    manifest, key = _inspect(path)
-    if manifest.service != settings.service:
-        raise InvalidInputError(f"This is the {manifest.service}'s backup.")
+    db, storage = Database(settings), open_storage(settings)
+    manifest, key, lacking = _inspect(settings, path)
+    if lacking := lacking and lacking.difference(storage.keys()):
+        raise InvalidInputError(
+            f"{path} is not a whole backup: it lacks {_some(lacking)}. Use another, or set "
+            "WVPROMPT_STORAGE_URL to a storage that still holds them."
+        )
+    db.require_known(revisions := manifest.schema_revision.split())
     if settings.secret_key and settings.secret_key.get_secret_value() != key:
         raise ConflictError("WVPROMPT_SECRET_KEY is not this backup's key. Unset it to restore.")
+    if settings.key_file.exists() and not db.revisions() and secret_key(settings) != key:
+        raise ConflictError(
+            f"{settings.key_file} is the key of some other database. Restore into a new home."
+        )
     settings.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    db, storage = Database(settings), open_storage(settings)
     _reset(db, settings)
-    db.migrate(manifest.schema_revision)
+    db.migrate(*revisions)
     if not settings.secret_key:
-        with replacing(settings.folder / KEY_FILE) as file:
+        with replacing(settings.key_file) as file:
             file.write(key.encode())
     with zipfile.ZipFile(path) as archive:
-        names = [name for name in archive.namelist() if name.startswith("files/")]
-        for done, name in enumerate(names, 1):
-            with archive.open(name) as source:
-                storage.put(name.removeprefix("files/"), source)
-            progress(Update("restoring", done, len(names)))
+        keys = _files(archive)
+        for done, name in enumerate(keys, 1):
+            with archive.open(_FILES + name) as source:
+                storage.put(name, source)
+            progress(Update("restoring", done, len(keys)))
         with db.write() as session:
             for table in _tables(session):
                 _load(session, table, archive)
             trash.drop_holds(session)
-    db.migrate()
+            db.upgrade(session)
+            session.add(Restore())
     db.engine.dispose()
     return manifest
 
 
-def _inspect(path: Path) -> tuple[Manifest, str]:
+def restored_at(session: Session) -> datetime | None:
+    """When this database was last filled from a backup."""
+    return session.scalar(sa.select(sa.func.max(Restore.restored_at)))
+
+
+def _inspect(settings: ServiceSettings, path: Path) -> tuple[Manifest, str, set[str]]:
     try:
         with zipfile.ZipFile(path) as archive:
-            if damaged := archive.testzip():
-                raise zipfile.BadZipFile(f"{damaged} is damaged")
             manifest = Manifest.model_validate_json(archive.read(_MANIFEST))
-            return manifest, archive.read(KEY_FILE).decode()
+            if manifest.service != settings.service:
+                raise InvalidInputError(f"This is the {manifest.service}'s backup.")
+            tables = (Path(name).stem for name in archive.namelist() if name.startswith(_TABLES))
+            rows = sum(1 for table in tables for _ in _rows(archive, table))
+            if archive.testzip() or (rows, len(_files(archive))) != (manifest.rows, manifest.files):
+                raise zipfile.BadZipFile
+            return manifest, archive.read(_KEY).decode(), _lacking(settings, archive)
     except _DAMAGE as error:
         raise InvalidInputError(
             f"{path} is not a whole backup, or comes from a newer wvprompt."
         ) from error
+
+
+def _lacking(settings: ServiceSettings, archive: zipfile.ZipFile) -> set[str]:
+    """The files that the archive's rows need, and that it does not hold."""
+    needed = {
+        key
+        for table, key_of in settings.stored_files.items()
+        for row in _rows(archive, table)
+        if (key := key_of(row))
+    }
+    return needed.difference(_files(archive))
+
+
+def _some(keys: set[str]) -> str:
+    return f"{len(keys):,} of the files that the database needs ({', '.join(sorted(keys)[:3])})"
+
+
+def _files(archive: zipfile.ZipFile) -> list[str]:
+    return [name.removeprefix(_FILES) for name in archive.namelist() if name.startswith(_FILES)]
+
+
+def _rows(archive: zipfile.ZipFile, table: str) -> Iterator[dict[str, Any]]:
+    with archive.open(f"{_TABLES}{table}.jsonl") as entry:
+        yield from map(json.loads, entry)
 
 
 def _in_use(session: Session) -> bool:
@@ -149,7 +198,7 @@ def _tables(session: Session) -> list[sa.Table]:
 
 def _dump(session: Session, table: sa.Table, archive: zipfile.ZipFile) -> int:
     count = 0
-    with archive.open(f"tables/{table.name}.jsonl", "w", force_zip64=True) as entry:
+    with archive.open(f"{_TABLES}{table.name}.jsonl", "w", force_zip64=True) as entry:
         for row in session.execute(table.select().execution_options(yield_per=100)).mappings():
             entry.write(json.dumps(dict(row), default=_as_text).encode() + b"\n")
             count += 1
@@ -160,13 +209,12 @@ def _load(session: Session, table: sa.Table, archive: zipfile.ZipFile) -> None:
     for column in table.columns:
         if isinstance(column.type, sa.JSON):
             column.type.none_as_null = column.nullable is True
-    with archive.open(f"tables/{table.name}.jsonl") as entry:
-        rows = (
-            {name: _from_text(table.c[name], value) for name, value in json.loads(line).items()}
-            for line in entry
-        )
-        while some := list(itertools.islice(rows, 100)):
-            session.execute(table.insert(), some)
+    rows = (
+        {name: _from_text(table.c[name], value) for name, value in row.items()}
+        for row in _rows(archive, table.name)
+    )
+    while some := list(itertools.islice(rows, 100)):
+        session.execute(table.insert(), some)
 
 
 def _as_text(value: bytes | datetime) -> str:

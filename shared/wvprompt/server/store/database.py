@@ -1,15 +1,17 @@
 """SQLite or PostgreSQL, behind one pair of transactions."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 import alembic.command
 import alembic.config
+import alembic.script
 import alembic.util
 import sqlalchemy as sa
+from alembic.migration import MigrationContext
 from sqlalchemy.orm import Session
 
 from wvprompt.errors import ConflictError, DiskFullError, InvalidInputError, OutageError
@@ -21,29 +23,34 @@ JOBS_FILE = "jobs.sqlite"
 # SQLite gives the second when it cannot grow its WAL's index. The third is PostgreSQL's.
 _DISK_FULL = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE, "53100")
 _SQLITE_OPTIONS: dict[str, Any] = {"timeout": 30}
-# A machine that vanishes in a transaction would otherwise hold its locks for hours.
-_POSTGRES_OPTIONS = {"connect_timeout": 5, "options": "-c idle_in_transaction_session_timeout=60s"}
+# A prepared statement would be lost when PgBouncer hands out another connection.
+POSTGRES_OPTIONS: dict[str, Any] = {"prepare_threshold": None}
 
 
 class Database:
     def __init__(self, settings: ServiceSettings) -> None:
         self.url = _url(settings)
         self.embedded = self.url.get_backend_name() == "sqlite"
-        self._migrations = settings.migrations
+        self._alembic = _alembic(settings.migrations)
         self.engine = sa.create_engine(
             self.url,
             pool_pre_ping=True,
             max_overflow=15,
             hide_parameters=True,
-            connect_args=_SQLITE_OPTIONS if self.embedded else _POSTGRES_OPTIONS,
+            connect_args=_SQLITE_OPTIONS if self.embedded else POSTGRES_OPTIONS,
         )
         if self.embedded:
             sa.event.listen(self.engine, "connect", _tune_sqlite)
-            sa.event.listen(self.engine, "begin", _begin_sqlite)
+        sa.event.listen(self.engine, "begin", _begin_sqlite if self.embedded else _begin_postgres)
         self._writer = self.engine.execution_options(writes=True)
 
     def read(self) -> AbstractContextManager[Session]:
         return _transaction(self.engine)
+
+    def snapshot(self) -> AbstractContextManager[Session]:
+        """A read that sees every table as it was at one instant."""
+        level = {} if self.embedded else {"isolation_level": "REPEATABLE READ"}
+        return _transaction(self.engine.execution_options(**level))
 
     @contextmanager
     def write(self, lock: str | None = None) -> Iterator[Session]:
@@ -57,20 +64,37 @@ class Database:
                 take_lock(session, lock)
             yield session
 
-    def migrate(self, revision: str = "head") -> None:
-        config = alembic.config.Config()
-        config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-        config.set_main_option("path_separator", "newline")
-        folders = f"{MIGRATIONS / 'versions'}\n{self._migrations}"
-        config.set_main_option("version_locations", folders.replace("%", "%%"))
+    def revisions(self) -> tuple[str, ...]:
+        """Of the shared tables and the service's own. None before its first start."""
+        if self.embedded and not Path(str(self.url.database)).exists():
+            return ()  # Connecting would create the file.
+        with self.read() as session:
+            return revisions_of(session)
+
+    def require_known(self, revisions: Sequence[str]) -> None:
+        try:
+            alembic.script.ScriptDirectory.from_config(self._alembic).get_revisions(
+                tuple(revisions)
+            )
+        except alembic.util.CommandError as error:
+            raise ConflictError(
+                f"The data belongs to another service or to a newer wvprompt: {error}"
+            ) from error
+
+    def migrate(self, *revisions: str) -> None:
+        """To the newest schema, unless `revisions` are given."""
         with self.write("migrations") as session:
-            config.attributes["connection"] = session.connection()
-            try:
-                alembic.command.upgrade(config, revision)
-            except alembic.util.CommandError as error:
-                raise ConflictError(
-                    f"The data belongs to another service or to a newer wvprompt: {error}"
-                ) from error
+            self.upgrade(session, *revisions)
+
+    def upgrade(self, session: Session, *revisions: str) -> None:
+        self.require_known(revisions_of(session))
+        self._alembic.attributes["connection"] = session.connection()
+        for revision in revisions or ["heads"]:
+            alembic.command.upgrade(self._alembic, revision)
+
+
+def revisions_of(session: Session) -> tuple[str, ...]:
+    return MigrationContext.configure(session.connection()).get_current_heads()
 
 
 def take_lock(session: Session, name: str) -> None:
@@ -87,7 +111,17 @@ def _url(settings: ServiceSettings) -> sa.URL:
     if scheme not in ("postgres", "postgresql", "postgresql+psycopg"):
         raise InvalidInputError("WVPROMPT_DATABASE_URL must start with postgresql://.")
     # Each service needs a database of its own. `{service}` lets one setting name all three.
-    return sa.make_url(f"postgresql+psycopg://{rest.replace('{service}', settings.service)}")
+    url = sa.make_url(f"postgresql+psycopg://{rest.replace('{service}', settings.service)}")
+    return url.set(query={"connect_timeout": "5", **url.query})
+
+
+def _alembic(migrations: Path) -> alembic.config.Config:
+    config = alembic.config.Config()
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    config.set_main_option("path_separator", "newline")
+    folders = f"{MIGRATIONS / 'versions'}\n{migrations}"
+    config.set_main_option("version_locations", folders.replace("%", "%%"))
+    return config
 
 
 def _tune_sqlite(connection: sqlite3.Connection, _: Any) -> None:
@@ -100,6 +134,16 @@ def _begin_sqlite(connection: sa.Connection) -> None:
     # A writer takes its lock first: one that reads and then asks for it fails without waiting.
     writes = connection.get_execution_options().get("writes")
     connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+
+def _begin_postgres(connection: sa.Connection) -> None:
+    # A machine that vanishes in a transaction would otherwise hold its locks for hours. This is
+    # no option of the connection, because PgBouncer refuses those. An operator's own value stays.
+    connection.exec_driver_sql(
+        "SELECT set_config(name, '60s', true) "
+        "FROM (VALUES ('idle_in_transaction_session_timeout')) AS setting (name) "
+        "WHERE current_setting(name) = '0'"
+    )
 
 
 def is_full(error: sa.exc.SQLAlchemyError) -> bool:

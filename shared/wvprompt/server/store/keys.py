@@ -3,11 +3,13 @@
 import hashlib
 import secrets
 from dataclasses import dataclass
+from datetime import timedelta
 
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
-from wvprompt.errors import ConflictError, NotFoundError
-from wvprompt.schemas.common import Key, KeyRequest, NewKey, Page, Role
+from wvprompt.errors import ConflictError, ForbiddenError, NotFoundError
+from wvprompt.schemas.common import Key, KeyRequest, LoanRequest, NewKey, Page, Role
 from wvprompt.server.store.database import Database
 from wvprompt.server.store.paging import Paging, paginate
 from wvprompt.server.store.tables import Account, ApiKey, now
@@ -22,7 +24,6 @@ class Caller:
 
 
 def create_key(db: Database, request: KeyRequest, key_id: str | None = None) -> NewKey:
-    secret = f"wvp_{secrets.token_urlsafe(32)}"
     with db.write("accounts") as session:
         if key_id and session.get(ApiKey, key_id):
             raise ConflictError(
@@ -30,15 +31,20 @@ def create_key(db: Database, request: KeyRequest, key_id: str | None = None) -> 
                 "Revoke it and ask for another."
             )
         account = session.scalar(select(Account).where(Account.name == request.account))
-        row = ApiKey(
-            id=key_id,
-            account=account or Account(name=request.account),
-            digest=_digest(secret),
-            roles=sorted(set(request.roles)),
-            note=request.note,
-        )
-        session.add(row)
-    return NewKey(key=secret, **_view(row).model_dump())
+        row = ApiKey(id=key_id, account=account or Account(name=request.account), note=request.note)
+        return _issue(session, row, request.roles)
+
+
+def lend_key(db: Database, caller: Caller, request: LoanRequest) -> NewKey:
+    with db.write("accounts") as session:
+        lender = session.get_one(ApiKey, caller.key_id)
+        if lender.lender_id or lender.revoked_at or not caller.roles.issuperset(request.roles):
+            raise ForbiddenError("A key can lend only its own roles, and a lent key none.")
+        if Role.OPERATOR in request.roles:
+            raise ForbiddenError("The role operator is never lent: it can make keys that last.")
+        expires_at = now() + timedelta(seconds=request.seconds)
+        row = ApiKey(account=lender.account, lender_id=lender.id, expires_at=expires_at)
+        return _issue(session, row, request.roles)
 
 
 def get_key(db: Database, key_id: str) -> Key:
@@ -51,12 +57,16 @@ def list_keys(db: Database, paging: Paging) -> Page[Key]:
         return paginate(session, select(ApiKey), ApiKey.id, paging, _view)
 
 
-def revoke_key(db: Database, key_id: str) -> Key:
-    with db.write() as session:
+def revoke_key(db: Database, key_id: str, by: Caller | None = None) -> Key:
+    """The keys that it has lent end with it."""
+    with db.write("accounts") as session:
         row = session.get(ApiKey, key_id)
+        if by and Role.OPERATOR not in by.roles and not (row and row.lender_id == by.key_id):
+            raise ForbiddenError("This needs a key with the role operator, or the key's lender.")
         if row is None:
             raise NotFoundError(f"There is no key with the id {key_id!r}.")
-        row.revoked_at = row.revoked_at or now()
+        for ended in (row, *session.scalars(select(ApiKey).filter_by(lender_id=key_id))):
+            ended.revoked_at = ended.revoked_at or now()
     return _view(row)
 
 
@@ -66,9 +76,17 @@ def find_caller(db: Database, secret: str) -> Caller | None:
 
 
 def caller_of(row: ApiKey | None) -> Caller | None:
-    if row is None or row.revoked_at:
+    if row is None or row.revoked_at or (row.expires_at and row.expires_at <= now()):
         return None
     return Caller(row.id, row.account_id, row.account.name, frozenset(map(Role, row.roles)))
+
+
+def _issue(session: Session, row: ApiKey, roles: list[Role]) -> NewKey:
+    secret = f"wvp_{secrets.token_urlsafe(32)}"
+    row.digest, row.roles = _digest(secret), sorted(set(roles))
+    session.add(row)
+    session.flush()
+    return NewKey(key=secret, **_view(row).model_dump())
 
 
 def _digest(secret: str) -> str:
@@ -84,4 +102,5 @@ def _view(row: ApiKey) -> Key:
         note=row.note,
         created_at=row.created_at,
         revoked_at=row.revoked_at,
+        expires_at=row.expires_at,
     )

@@ -61,6 +61,9 @@ class ApiKey(Table):
     note: Mapped[str | None]
     created_at: Mapped[Created]
     revoked_at: Mapped[datetime | None]
+    # Set for a key that another key has lent.
+    lender_id: Mapped[str | None]
+    expires_at: Mapped[datetime | None]
 
     account: Mapped[Account] = relationship(lazy="joined")
 
@@ -91,6 +94,12 @@ class Secret(Table):
 
     name: Mapped[str] = mapped_column(primary_key=True)
     sealed: Mapped[bytes]
+
+
+class Restore(Table):
+    __tablename__ = "restores"
+
+    restored_at: Mapped[Created] = mapped_column(primary_key=True)
 
 
 class Trash(Table):

@@ -59,7 +59,7 @@ def empty(context: Context[Any]) -> None:
                 if (row := session.get(Trash, key)) and row.due <= now():
                     context.storage.delete(key)
                     session.delete(row)
-    except (OutageError, DiskFullError) as error:
+    except (OutageError, DiskFullError, OSError) as error:
         log.warning("Cannot free storage for now: %s", error)
 
 

@@ -1,16 +1,14 @@
 """Encryption at rest, with AES-256-GCM under the service's secret key."""
 
 import os
-import secrets
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from wvprompt.files import replacing
+from wvprompt.errors import NotFoundError
 from wvprompt.server.settings import ServiceSettings
 
-KEY_FILE = "secret.key"
 _VERSION = b"\x01"
 _NONCE_BYTES = 12
 
@@ -30,11 +28,12 @@ class Vault:
 
 
 def secret_key(settings: ServiceSettings) -> str:
-    """The operator's key, or else one that is made at the first start."""
+    """The operator's key, or else the one that the first start made."""
     if settings.secret_key:
         return settings.secret_key.get_secret_value()
-    path = settings.folder / KEY_FILE
-    if not path.exists():
-        with replacing(path) as file:
-            file.write(secrets.token_urlsafe(32).encode())
-    return path.read_text().strip()
+    if not settings.key_file.exists():
+        raise NotFoundError(
+            f"The {settings.service}'s data is encrypted, and {settings.key_file} is missing. "
+            "Put that file back, or set WVPROMPT_SECRET_KEY to what it held. Each backup has it."
+        )
+    return settings.key_file.read_text("utf-8-sig").strip()

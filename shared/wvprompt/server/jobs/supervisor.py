@@ -1,0 +1,98 @@
+"""The loop that sees to it that every unfinished job is queued, running or failed."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import sqlalchemy as sa
+from dbos import DBOS, SetWorkflowID, WorkflowStatus
+
+from wvprompt.errors import WvpromptError
+from wvprompt.server.jobs.heartbeat import BEAT_SECONDS, Heartbeat
+
+QUEUE = "jobs"
+# How long a job may stand in this worker's name without running here.
+_STALLED_SECONDS = 10
+_GAVE_UP = {
+    "ERROR": "A fault in the service stopped this. Its log has the cause.",
+    "MAX_RECOVERY_ATTEMPTS_EXCEEDED": "This lost its worker too often. It may need more memory.",
+}
+
+log = logging.getLogger(__name__)
+
+
+class Supervisor:
+    def __init__(
+        self,
+        heartbeat: Heartbeat,
+        unfinished: Callable[[], Sequence[str]],
+        fail: Callable[[str, str], None],
+    ) -> None:
+        self._heartbeat, self._unfinished, self._fail = heartbeat, unfinished, fail
+        self._running: list[str] = []
+        self._missing_since: dict[str, float] = {}
+
+    @contextmanager
+    def running(self, job_id: str) -> Iterator[None]:
+        """Notes what really runs here. DBOS drops a job whose start or end it could not record."""
+        self._running.append(job_id)
+        try:
+            yield
+        finally:
+            self._running.remove(job_id)
+
+    @contextmanager
+    def supervising(self, workflow: Callable[[str], None], wake: threading.Event) -> Iterator[None]:
+        stopping = threading.Event()
+
+        def supervise() -> None:
+            while not stopping.is_set():
+                try:
+                    self._take_over()
+                    self._dispatch(workflow)
+                except (WvpromptError, sa.exc.SQLAlchemyError) as error:
+                    log.warning("Cannot supervise jobs for now: %s", error)
+                except Exception:
+                    log.exception("A fault while supervising jobs.")
+                wake.wait(BEAT_SECONDS)
+                wake.clear()
+
+        thread = threading.Thread(target=supervise, name="supervisor", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stopping.set()
+            wake.set()
+            thread.join(5)
+
+    def _take_over(self) -> None:
+        pending = DBOS.list_workflows(status="PENDING", load_input=False, load_output=False)
+        if dead := self._heartbeat.beat(item.executor_id for item in pending if item.executor_id):
+            log.warning("Taking over from silent workers: %s", ", ".join(dead))
+            DBOS.recover_workflows(dead)
+            self._heartbeat.forget(dead)
+        for job_id in self._stalled(pending):
+            log.warning("Queueing job %s again: nothing runs it.", job_id)
+            DBOS.resume_workflow(job_id, queue_name=QUEUE)
+
+    def _stalled(self, pending: Sequence[WorkflowStatus]) -> list[str]:
+        mine = {item.workflow_id for item in pending if item.executor_id == self._heartbeat.id}
+        moment, missing = time.monotonic(), mine.difference(self._running)
+        since = self._missing_since = {job: self._missing_since.get(job, moment) for job in missing}
+        return [job_id for job_id in missing if moment - since[job_id] > _STALLED_SECONDS]
+
+    def _dispatch(self, workflow: Callable[[str], None]) -> None:
+        ids = list(self._unfinished())
+        if not ids:
+            return
+        known = DBOS.list_workflows(workflow_ids=ids, load_input=False, load_output=False)
+        statuses = {item.workflow_id: item.status for item in known}
+        for job_id in ids:
+            if job_id not in statuses:
+                with SetWorkflowID(job_id):
+                    DBOS.enqueue_workflow(QUEUE, workflow, job_id)
+            elif statuses[job_id] in _GAVE_UP:
+                self._fail(job_id, _GAVE_UP[statuses[job_id]])
