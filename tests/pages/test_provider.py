@@ -70,6 +70,27 @@ def test_images_dropped_during_an_upload_each_get_their_own_label(page, client, 
     review(page, task)
 
 
+def test_files_from_the_desktop_are_labelled_and_a_folder_is_refused(page, task, tmp_path):
+    """Through the browser's own drag and drop, since a script cannot make a folder."""
+    paths = [tmp_path / f"{colour}.png" for colour in ("red", "blue")]
+    for path in paths:
+        path.write_bytes(picture(path.stem))
+    session, box = page.context.new_cdp_session(page), page.locator(".drop").first.bounding_box()
+
+    def drag(*files):
+        data = {"items": [], "files": list(map(str, files)), "dragOperationsMask": 1}
+        for kind in ("dragEnter", "dragOver", "drop"):
+            event = {"type": kind, "x": box["x"] + 20, "y": box["y"] + 20, "data": data}
+            session.send("Input.dispatchDragEvent", event)
+
+    drag(tmp_path)
+    expect(page.get_by_role("alert")).to_contain_text("A folder cannot be sent")
+    drag(*paths)
+    expect(results(page).get_by_role("img")).to_have_count(2)
+    expect(results(page)).to_contain_text(["red.png", "blue.png"])
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
 def test_a_failure_can_be_retried_and_a_label_names_the_version_that_gave_it(page, client, task):
     file = {"name": "red.png", "mimeType": "image/png", "buffer": picture("red")}
     chooser = page.get_by_label("Drop images here")

@@ -9,5 +9,6 @@ down_revision = "provider_0001"
 
 def upgrade() -> None:
     for name in ("uncoded", "staged"):
-        column = sa.Column(name, sa.Boolean(), nullable=False, server_default=sa.false())
-        op.add_column("prompts", column)
+        op.add_column(
+            "prompts", sa.Column(name, sa.Boolean(), nullable=False, server_default=sa.false())
+        )

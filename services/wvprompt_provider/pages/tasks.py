@@ -1,6 +1,7 @@
 """A task's name travels in the query, because a browser would rewrite `..` in a path."""
 
 from base64 import b64encode
+from typing import Any
 
 import numpy as np
 from fastapi import APIRouter, Request, Response
@@ -75,7 +76,7 @@ def delete_task(name: TaskName, provider: Provider, caller: Developer) -> Respon
 
 
 def _task_page(
-    request: Request, provider: Parts, caller: Caller, name: str, paging: Paging, **values: object
+    request: Request, provider: Parts, caller: Caller, name: str, paging: Paging, **values: Any
 ) -> Response:
     task, versions = provider.tasks.get(caller, name), provider.tasks.prompts(caller, name, paging)
     return render(request, "task.html", task=task, versions=versions, **values)
