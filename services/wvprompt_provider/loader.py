@@ -18,17 +18,13 @@ from wvprompt.prompting.prompt import Prompt
 from wvprompt.server.store.context import Context
 from wvprompt_provider.runtimes import load_runtime, supports
 from wvprompt_provider.runtimes.base import Runtime
-from wvprompt_provider.settings import Settings
+from wvprompt_provider.settings import Settings, storage_key
 from wvprompt_provider.tables import PromptRow, TaskRow
 
 POLL_SECONDS = 0.5
 _ANSWERING = select(TaskRow.name, PromptRow.id, PromptRow.version).join(TaskRow.active)
 
 log = logging.getLogger(__name__)
-
-
-def storage_key(prompt_id: str) -> str:
-    return f"prompts/{prompt_id}"
 
 
 def no_such_task(name: str) -> NotFoundError:

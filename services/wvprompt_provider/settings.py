@@ -1,7 +1,7 @@
 """The provider's own settings."""
 
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
@@ -11,9 +11,14 @@ from wvprompt.server.settings import CommaList, ServiceSettings
 RuntimeName = Literal["auto", "torch", "openvino", "int8"]
 
 
+def storage_key(prompt_id: str) -> str:
+    return f"prompts/{prompt_id}"
+
+
 class Settings(ServiceSettings):
     service = "provider"
     migrations = Path(__file__).with_name("migrations")
+    stored_files: ClassVar = {"prompts": lambda row: storage_key(row["id"])}
 
     # The only backbones that a prompt may make this provider download and load.
     backbones: CommaList = tuple(SHORT_NAMES.values())

@@ -16,8 +16,8 @@ from wvprompt.server.store import trash
 from wvprompt.server.store.context import Context
 from wvprompt.server.store.keys import Caller
 from wvprompt.server.store.paging import Paging, paginate
-from wvprompt_provider.loader import Loader, no_such_task, storage_key
-from wvprompt_provider.settings import Settings
+from wvprompt_provider.loader import Loader, no_such_task
+from wvprompt_provider.settings import Settings, storage_key
 from wvprompt_provider.tables import PromptRow, TaskRow
 
 _ANSWERING = select(TaskRow).join(TaskRow.active).options(contains_eager(TaskRow.active))
