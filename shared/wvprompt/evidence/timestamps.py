@@ -15,6 +15,7 @@ from rfc3161_client import (
 )
 
 from wvprompt.errors import InvalidInputError, UnavailableError
+from wvprompt.proxies import ProxyTransport
 
 
 def stamp(data: bytes, url: str, roots: bytes) -> bytes:
@@ -22,9 +23,12 @@ def stamp(data: bytes, url: str, roots: bytes) -> bytes:
     request = TimestampRequestBuilder(data, HashAlgorithm.SHA256).build()
     headers = {"Content-Type": "application/timestamp-query"}
     try:
-        reply = httpx.post(url, content=request.as_bytes(), headers=headers, timeout=20)
+        with httpx.Client(transport=ProxyTransport(), timeout=20) as http:
+            reply = http.post(url, content=request.as_bytes(), headers=headers)
         token = reply.raise_for_status().content
         stamped_at(token, hashlib.sha256(data).digest(), roots, request.nonce)
+    except httpx.ProxyError as error:
+        raise UnavailableError(f"The time-stamping authority is out of reach: {error}") from error
     except httpx.HTTPError as error:
         raise UnavailableError("The time-stamping authority did not answer. Try again.") from error
     except InvalidInputError as error:
