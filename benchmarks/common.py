@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from wvprompt.formats.bundle import Bundle
-from wvprompt.pipeline.job import Run
+from wvprompt.pipeline.stages import TrainingJob
 
 HERE = Path(__file__).parent
 WORK = HERE / "work"
@@ -25,7 +25,7 @@ def trained(name, dataset, recipe):
     path = WORK / f"{name}.bundle"
     if not path.exists():
         WORK.mkdir(exist_ok=True)
-        path.write_bytes(Run(dataset, recipe).finish().to_bytes())
+        path.write_bytes(TrainingJob(dataset, recipe).finish().to_bytes())
     return Bundle.from_bytes(path.read_bytes())
 
 

@@ -12,13 +12,13 @@ import torch
 from benchmarks import serving, training_speed
 from benchmarks.common import record
 from wvprompt.formats.recipe import make_recipe
-from wvprompt.pipeline.job import Run
+from wvprompt.pipeline.stages import TrainingJob
 from wvprompt.prompting.datasets import open_dataset
 
 
 def whole_job(dataset, recipe):
     start = time.perf_counter()
-    report = Run(dataset, recipe).finish().report
+    report = TrainingJob(dataset, recipe).finish().report
     return {
         "images": len(dataset.train),
         "epochs": recipe.epochs,

@@ -11,7 +11,8 @@ from wvprompt.claims.claim import Probe
 from wvprompt.claims.views import VIEWS
 from wvprompt.evidence import code_p_value
 from wvprompt.images import decode, encode_png
-from wvprompt.training.feed import as_bytes
+from wvprompt.prompting.batching import batches
+from wvprompt.prompting.resizing import as_bytes, as_floats
 
 DRAWS = 1_000_000
 LEVELS = (1e-2, 1e-3, 1e-4)
@@ -23,11 +24,11 @@ def probe_images(claim):
 
 def framing_claim(claim, victim, steps=6):
     """Probes optimised with full access to `victim`, so that its every answer counts."""
-    images = victim.fitted(probe_images(claim))
+    images = as_floats(probe_images(claim), victim.backbone.device)
     wanted = torch.tensor(
         [random.choice([p.plus, p.minus]) for p in claim.probes], device=images.device
     )
-    for rows in victim.batches(len(images)):
+    for rows in batches(victim, len(images)):
         for _ in range(steps):
             batch = images[rows].clone().requires_grad_()
             (slope,) = torch.autograd.grad(F.cross_entropy(victim(batch), wanted[rows]), batch)

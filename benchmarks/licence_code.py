@@ -12,13 +12,13 @@ import numpy as np
 
 from benchmarks import innocents
 from benchmarks.common import WORK, record, source, trained
-from wvprompt.attacks.catalogue import ATTACKS
+from wvprompt.attacks.catalogue import attacks
 from wvprompt.attacks.editing import average
 from wvprompt.attacks.theft import Theft
 from wvprompt.audit.local import audit_function
 from wvprompt.claims.draws import draw_signs
 from wvprompt.formats.recipe import make_recipe
-from wvprompt.pipeline.job import Run
+from wvprompt.pipeline.stages import TrainingJob
 from wvprompt.prompting.datasets import open_dataset
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.training import metrics
@@ -37,7 +37,7 @@ def cost(bundle, dataset, licences):
 def robustness(bundle, dataset, licences):
     theft, row = Theft([bundle.copy(licences["0"])], dataset.val, bundle.recipe), {}
     for name in ("none", *ROBUST_TO):
-        outcome = audit_function(bundle.claim, licences, ATTACKS[name].mount(theft).classify)
+        outcome = audit_function(bundle.claim, licences, attacks()[name].mount(theft).classify)
         row[f"{name}_matches"] = outcome.matches
         row[f"{name}_named"] = outcome.licensee == "0"
         if name == "none":
@@ -66,7 +66,7 @@ def tracing(bundle, licences, leaks, pairs):
 
 def independent(dataset, recipe, **changes):
     """Another owner's prompt, from the same data, seed and recipe."""
-    bundle = Run(dataset, recipe.model_copy(update=changes)).finish()
+    bundle = TrainingJob(dataset, recipe.model_copy(update=changes)).finish()
     return Prompt(bundle.copy(draw_signs(bundle.code.bits)))
 
 

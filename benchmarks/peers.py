@@ -19,20 +19,21 @@ def load_model():
     import torch
 
     from wvprompt.backbones.backbone import pretrained
-    from wvprompt.prompting.parallel import use_threads
+    from wvprompt.prompting.batching import use_threads
     from wvprompt.prompting.prompt import Prompt
     from wvprompt_provider.forward import label_batch
-    from wvprompt_provider.runtimes import load_runtime
+    from wvprompt_provider.runtimes import Runtimes
 
     prompt = Prompt.load(PEER["prompt"])
     prepare = prompt.geometry.prepare
     if PEER["model"] == "tuned":
-        runtime = load_runtime(prompt.backbone)
+        runtimes = Runtimes(prompt.backbone)
+        runtimes.fast(prompt.geometry.canvas)
         use_threads(1)
 
         def classify(files):
             queries = [(prompt, prepare(file)) for file in files]
-            return label_batch(runtime, queries, alone=PEER["workers"] == 1)
+            return label_batch(runtimes, queries, alone=PEER["workers"] == 1)
     else:
         stock = pretrained(prompt.backbone.name).to(prompt.backbone.device)
 

@@ -27,9 +27,9 @@ from benchmarks.timing import ROUNDS, jpegs, medians, rate, seconds
 from tests.factories import random_prompt
 from tests.servers import Server, free_port, wait_until
 from wvprompt.backbones.backbone import Backbone
-from wvprompt.prompting.parallel import use_threads
-from wvprompt_provider.runtimes import load_runtime
-from wvprompt_provider.runtimes.base import LANES, THREADS
+from wvprompt.prompting.batching import use_threads
+from wvprompt_provider.runtimes import Runtimes
+from wvprompt_provider.runtimes.base import PASSES, THREADS
 
 PEERS = [(server, model) for model in ("stock", "tuned") for server in ("litserve", "mosec")]
 CLASSES = [f"class {number}" for number in range(10)]
@@ -113,23 +113,26 @@ class Bare:
     """The provider's runtime on ready-made inputs, with no HTTP, decoding or prompt."""
 
     def __init__(self, backbone, canvas):
-        self.runtime = load_runtime(backbone)
+        runtimes = Runtimes(backbone)
+        self.runtime = fast.runtime if (fast := runtimes.fast(canvas)) else runtimes.exact
         batch = torch.rand(backbone.batch_size(canvas), canvas, canvas, 3, device=backbone.device)
         self.batch = batch.permute(0, 3, 1, 2)
-        self.lanes = ThreadPoolExecutor(LANES, None, use_threads, (1,))
+        self.passes = ThreadPoolExecutor(PASSES, None, use_threads, (1,))
 
-    def rate(self, lanes, at_least):
+    def rate(self, passes, at_least):
         def step():
-            self.runtime(self.batch, lanes == 1).cpu()
+            self.runtime(self.batch, passes == 1).cpu()
 
-        rates = [self.lanes.submit(rate, step, len(self.batch), at_least) for _ in range(lanes)]
+        rates = [self.passes.submit(rate, step, len(self.batch), at_least) for _ in range(passes)]
         return sum(future.result() for future in rates)
 
     def lone_ms(self):
         def step():
             self.runtime(self.batch[:1], True).cpu()
 
-        return 1000 * statistics.median(self.lanes.submit(seconds, step).result() for _ in range(9))
+        return 1000 * statistics.median(
+            self.passes.submit(seconds, step).result() for _ in range(9)
+        )
 
 
 def lone_ms(target):
@@ -165,9 +168,9 @@ def run(name, layouts, prompts, at_least=2.0, canvas=224, rounds=ROUNDS, peers=P
             samplers[peer.name] = partial(peer.rate, count)
             notes[peer.name] = {"layout": peer.layout, "layouts_tried": tried}
             print(peer.name, tried, flush=True)
-        for lanes in {1, LANES}:
-            bare.rate(lanes, 0)
-            samplers[f"bare, {lanes} at once"] = partial(bare.rate, lanes, at_least / 2)
+        for passes in {1, PASSES}:
+            bare.rate(passes, 0)
+            samplers[f"bare, {passes} at once"] = partial(bare.rate, passes, at_least / 2)
 
         rates = medians(samplers, rounds)
         lone = medians({"provider": partial(lone_ms, one), "bare, 1 at once": bare.lone_ms}, rounds)

@@ -33,6 +33,6 @@ def digits():
 def protected(digits):
     """The bundle of a real job, as small as still proves a copy."""
     from tests.factories import TINY_JOB
-    from wvprompt.pipeline.job import Run
+    from wvprompt.pipeline.stages import TrainingJob
 
-    return Run(digits, TINY_JOB).finish()
+    return TrainingJob(digits, TINY_JOB).finish()

@@ -10,7 +10,8 @@ def random_prompt(classes=("cat", "dog"), *, seed=0, mapping="flm", backbone="rn
     """An untrained prompt file that fits real weights."""
     model, rng = Backbone.load(backbone), np.random.default_rng(seed)
     geometry = Geometry(**{"canvas": 32, "frame": 4} | geometry)
-    tensors = {"pixels": rng.normal(0, 0.2, (geometry.size, 3)).astype(np.float32)}
+    shapes = geometry.make_form().shapes()
+    tensors = {name: rng.normal(0, 0.2, shape).astype(np.float32) for name, shape in shapes.items()}
     if mapping in WEIGHTED_MAPPINGS:
         tensors["weight"] = rng.normal(0, 0.03, (len(classes), model.classes)).astype(np.float32)
         tensors["bias"] = np.zeros(len(classes), np.float32)

@@ -9,7 +9,7 @@ from wvprompt.attacks.row import Row
 from wvprompt.errors import ConflictError, InvalidInputError
 from wvprompt.progress import Progress, Update
 from wvprompt.schemas.developer import UNFINISHED, AttackRequest, Job, JobProgress
-from wvprompt.server.http.idempotency import Reserver
+from wvprompt.server.http.idempotency import IdempotencyKey
 from wvprompt.server.store.context import Context
 from wvprompt.server.store.keys import Caller
 from wvprompt_developer import datasets, prompts
@@ -24,7 +24,7 @@ def start_attacks(
     caller: Caller,
     prompt_id: str,
     request: AttackRequest,
-    once: Reserver,
+    once: IdempotencyKey,
 ) -> Job:
     found = prompts.find_prompt(context, caller, prompt_id)
     from wvprompt.attacks.table import choose  # torch: only those who attack pay for it

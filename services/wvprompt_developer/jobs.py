@@ -7,7 +7,8 @@ from sqlalchemy.orm import Session
 
 from wvprompt.errors import ConflictError, InvalidInputError
 from wvprompt.formats.backbone_names import resolve
-from wvprompt.formats.recipe import Recipe, make_recipe
+from wvprompt.formats.recipe import Recipe
+from wvprompt.pipeline.planning import plan_recipe, require_feasible
 from wvprompt.prompting.datasets.dataset import some
 from wvprompt.schemas.common import Page
 from wvprompt.schemas.datasets import DatasetInfo
@@ -20,23 +21,24 @@ from wvprompt.schemas.developer import (
     JobStatus,
     PromptInfo,
 )
-from wvprompt.server.http.idempotency import Reserver
+from wvprompt.server.http.idempotency import IdempotencyKey
 from wvprompt.server.store import trash
 from wvprompt.server.store.context import Context
 from wvprompt.server.store.keys import Caller
 from wvprompt.server.store.paging import Paging, paginate
 from wvprompt.server.store.tables import now
 from wvprompt_developer.datasets import dataset_view
-from wvprompt_developer.prompts import prompt_view
+from wvprompt_developer.prompts import find_prompt, load, prompt_view
 from wvprompt_developer.settings import Settings
 from wvprompt_developer.tables import DatasetRow, JobRow, PromptRow, owned
 
 
 def start_job(
-    context: Context[Settings], caller: Caller, request: JobRequest, once: Reserver
+    context: Context[Settings], caller: Caller, request: JobRequest, once: IdempotencyKey
 ) -> Job:
     """Whatever can be seen to be wrong is refused here, before the job waits its turn."""
     job_id = once.id_for(request.model_dump_json())
+    recipe = _recipe(context, caller, request)
     with context.db.write() as session:
         # Locked, so that neither is deleted until this job is there to prevent it.
         dataset = dataset_view(owned(session, DatasetRow, caller, request.dataset, lock=True))
@@ -45,7 +47,6 @@ def start_job(
         source = None
         if request.prompt:
             source = prompt_view(owned(session, PromptRow, caller, request.prompt, lock=True))
-        recipe = _recipe(request, source)
         check_backbone(recipe.backbone, context.settings.backbones)
         _check_dataset(dataset, request, recipe, source)
         row = JobRow(
@@ -122,19 +123,13 @@ def job_view(context: Context[Settings], row: JobRow) -> Job:
     )
 
 
-def _recipe(request: JobRequest, source: PromptInfo | None) -> Recipe:
+def _recipe(context: Context[Settings], caller: Caller, request: JobRequest) -> Recipe:
     if unknown := sorted(request.overrides.keys() - Recipe.model_fields.keys()):
         raise InvalidInputError(f"A recipe has no such settings: {some(unknown)}.")
-    if source is None:
-        return make_recipe(request.recipe, **request.overrides)
-    fixed = {"backbone": source.backbone, "mapping": source.mapping}
-    fixed |= source.geometry.model_dump(exclude={"crop"})
-    if changed := [name for name in fixed if request.overrides.get(name) is not None]:
-        raise InvalidInputError(f"Embedding cannot change a prompt's {some(changed)}.")
-    recipe = make_recipe(request.recipe, **request.overrides | fixed)
-    if not recipe.code_bits:
-        raise InvalidInputError("With `code_bits` at 0 there is nothing to embed.")
-    return recipe
+    start = load(context, find_prompt(context, caller, request.prompt)) if request.prompt else None
+    # The clients name `default` where their user named nothing.
+    name = None if request.recipe == "default" else request.recipe
+    return plan_recipe(name, request.overrides, start)
 
 
 def check_backbone(backbone: str, allowed: Sequence[str]) -> None:
@@ -154,9 +149,7 @@ def _check_dataset(
             f"{some([image.path for image in dataset.broken_images])}. "
             "Upload it again without them, or set `skip_broken`."
         )
-    classes = [item.name for item in dataset.classes]
-    if recipe.target is not None and recipe.target not in classes:
-        raise InvalidInputError(f"The target {recipe.target!r} is not one of {some(classes, 20)}.")
+    require_feasible(recipe, source.classes if source else [item.name for item in dataset.classes])
     if source:
         check_classes(dataset, source)
 

@@ -51,18 +51,18 @@ def _fail(context: Context[Settings], job_id: str, message: str) -> None:
 
 
 def _make_prompt(context: Context[Settings], job: Job, progress: Progress) -> Iterator[None]:
-    from wvprompt.pipeline.job import Run  # torch: only a process that gets a job pays for it
+    from wvprompt.pipeline.stages import TrainingJob  # torch: only a job pays for it
 
     key, checkpoint = f"jobs/{job.id}/checkpoint", None
     with suppress(NotFoundError):
         checkpoint = context.vault.open(context.storage.get(key))
     with datasets.opened(context, job.dataset, progress) as dataset:
-        run = Run(dataset, job.recipe, checkpoint, start=_source(context, job))
-        while not run.done:
-            run.advance(progress)
-            context.storage.put(key, context.vault.seal(run.checkpoint()))
+        work = TrainingJob(dataset, job.recipe, checkpoint, start=_source(context, job))
+        while not work.done:
+            work.advance(progress)
+            context.storage.put(key, context.vault.seal(work.checkpoint()))
             yield
-        _deliver(context, job, run.bundle())
+        _deliver(context, job, work.bundle())
 
 
 def _source(context: Context[Settings], job: Job) -> Bundle | PromptFile | None:

@@ -9,24 +9,32 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from wvprompt.prompting.prompt import Prompt
-from wvprompt_provider.runtimes.base import Runtime
+from wvprompt_provider.runtimes import Runtimes
 
 # A prompt, and an image that is already fitted to it.
 Query = tuple[Prompt, NDArray[np.uint8]]
 
 
 @torch.inference_mode()
-def label_batch(runtime: Runtime, queries: Sequence[Query], alone: bool = True) -> list[str]:
+def label_batch(runtimes: Runtimes, queries: Sequence[Query], alone: bool = True) -> list[str]:
     """One pass for many tasks. Their prompts must share a backbone and a canvas."""
     places: dict[Prompt, list[int]] = defaultdict(list)
     for place, (prompt, _) in enumerate(queries):
         places[prompt].append(place)
-    inputs = [
+    parts = [
         prompt.inputs(_send([queries[place][1] for place in own], prompt.backbone.device))
         for prompt, own in places.items()
     ]
-    logits = runtime(torch.cat(inputs), alone).split([len(part) for part in inputs])
-    best = [prompt.scores(part).argmax(1) for prompt, part in zip(places, logits, strict=True)]
+    inputs, sizes = torch.cat(parts), [len(part) for part in parts]
+    if fast := runtimes.fast(queries[0][0].geometry.canvas):
+        logits = fast.runtime(inputs, alone)
+        each = zip(parts, logits.split(sizes), places, strict=True)
+        sure = torch.cat([fast.sure(part, own, prompt.scores) for part, own, prompt in each])
+        if not sure.all():
+            logits[~sure] = runtimes.exact(inputs[~sure], alone)
+    else:
+        logits = runtimes.exact(inputs, alone)
+    best = [p.scores(own).argmax(1) for p, own in zip(places, logits.split(sizes), strict=True)]
 
     # Read at one go, because each read makes the processor wait for a GPU.
     indices = iter(torch.cat(best).tolist())

@@ -101,7 +101,7 @@ def test_an_uploaded_prompt_file_gets_a_code(client, dataset, prompt, tmp_path):
     assert (uploaded.name, uploaded.report, uploaded.protected) == ("mine", None, False)
     with pytest.raises(ConflictError, match="no licence code"):
         client.download(uploaded.id)
-    with pytest.raises(InvalidInputError, match="cannot change a prompt's 'canvas'"):
+    with pytest.raises(InvalidInputError, match="leave out: canvas"):
         client.start_job(dataset.id, prompt=uploaded.id, canvas=64)
 
     job = client.start_job(dataset.id, prompt=uploaded.id, code_bits=4, code_steps=2)

@@ -2,6 +2,7 @@ import contextlib
 import json
 import pickle
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -20,8 +21,16 @@ def forged(file, header=(), **tensors):
 
 
 def test_the_papers_frame_has_69840_parameters():
-    assert 3 * Geometry().size == 69_840
-    assert np.bincount(Geometry().blocks().flatten())[1:].tolist() == [6720, 6720, 4920, 4920]
+    assert Geometry().parameters == 69_840
+    blocks = Geometry().make_form().blocks("pixels")[:, 0]
+    assert np.bincount(blocks).tolist() == [6720, 6720, 4920, 4920]
+
+
+@pytest.mark.parametrize("why", ["rehearsal", "uncoded"])
+def test_a_file_that_cannot_be_traced_says_so_wherever_it_goes(why):
+    file = random_prompt()
+    again = PromptFile.from_bytes(replace(file, untraceable=why).to_bytes())
+    assert (again.header, again.with_tensors().untraceable) == (file.header, why)
 
 
 @pytest.mark.parametrize("mapping", ["flm", "linear"])
@@ -42,7 +51,7 @@ def test_a_file_is_plain_safetensors_and_comes_back_whole(mapping, tmp_path):
         ({"pixels": np.zeros((447, 3), np.float32)}, "shape"),
         ({"sources": np.array([0, -1])}, "negative"),
         ({"extra": np.zeros(1)}, "exactly"),
-        ({"header": {"version": 2}}, "Upgrade"),
+        ({"header": {"version": 3}}, "Upgrade"),
         ({"header": {"format": "bundle"}}, "a bundle file, not a prompt"),
         ({"header": {"classes": ["a", "a"]}}, "same name"),
     ],

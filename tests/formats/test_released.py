@@ -6,7 +6,7 @@ from wvprompt.evidence.certificate import check
 from wvprompt.licensing import load_bundle
 from wvprompt.prompting.prompt import Prompt
 
-V1 = Path(__file__).parent / "fixtures" / "v1"
+V1 = Path(__file__).parents[1] / "fixtures" / "v1"
 
 
 def test_a_version_1_prompt_loads_on_its_backbone():

@@ -14,14 +14,14 @@ from wvprompt.client.provider import ProviderClient
 from wvprompt.images import encode_png
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.training import trainer as training
-from wvprompt_provider.runtimes import cuda, load_runtime
+from wvprompt_provider.runtimes import Runtimes, cuda
 
 
 def test_the_pixel_gradient_is_the_processors(backbone):
     assert backbone.device.type == "cuda"
     file, gradients = random_prompt(canvas=64), []
     images = np.random.default_rng(0).integers(0, 256, (16, 64, 64, 3), np.uint8)
-    for model in (backbone, Backbone("rn18", torch.device("cpu"), torch.float32)):
+    for model in (backbone, Backbone.create("rn18", torch.device("cpu"))):
         prompt = Prompt(file, model)
         prompt(images)[:, 0].sum().backward()
         gradients.append(prompt.pixels.grad.flatten().cpu())
@@ -45,7 +45,7 @@ def test_training_lowers_the_loss_with_the_data_on_the_device(digits, monkeypatc
 
 def test_a_code_embedded_on_the_gpu_is_read_on_a_processor(protected):
     licences = {name: draw_signs(protected.code.bits) for name in ("leaker", "other")}
-    copy = Prompt(protected.copy(licences["leaker"]), Backbone("rn18", torch.device("cpu")))
+    copy = Prompt(protected.copy(licences["leaker"]), Backbone.create("rn18", torch.device("cpu")))
     assert audit_function(protected.claim, licences, copy.classify).licensee == "leaker"
 
 
@@ -53,7 +53,7 @@ def test_replayed_graphs_match_the_backbone_across_shapes_threads_and_evictions(
     backbone, monkeypatch
 ):
     monkeypatch.setattr(cuda, "MAX_GRAPHS", 2)
-    runtime = load_runtime(backbone)
+    runtime = Runtimes(backbone).fast(64).runtime
     assert isinstance(runtime, cuda.CudaGraphs)
     shapes = [(1, 64), (3, 64), (4, 64), (5, 96), (1, 64), (3, 64)]
     batches = [torch.randn(count, 3, side, side, device="cuda") for count, side in shapes]
@@ -62,6 +62,14 @@ def test_replayed_graphs_match_the_backbone_across_shapes_threads_and_evictions(
     for inputs, logits in zip(batches, answers, strict=True):
         expected = backbone(inputs)
         assert (logits - expected).std() < 0.1 * expected.std()
+
+
+def test_a_pass_fits_in_the_memory_that_is_left():
+    prompt = Prompt(random_prompt(backbone="rn50", canvas=224, frame=30))
+    taken = torch.empty(torch.cuda.mem_get_info()[0] - 2**30, dtype=torch.uint8, device="cuda")
+    count = prompt.backbone.batch_size(224)
+    prompt.logits(torch.rand(count, 3, 224, 224, device=taken.device)).sum().backward()
+    assert 1 < count < 32
 
 
 def test_a_provider_on_the_gpu_serves_a_copy_that_is_traced(protected, tmp_path):

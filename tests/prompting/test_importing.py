@@ -75,6 +75,33 @@ def bayesian_whole():
     )
 
 
+def trained_layer(restrict="none"):
+    saved, apply, _ = inset(128)
+    layer = torch.nn.Linear(1000, 10, bias=restrict == "none").requires_grad_(False)
+    weight = layer.weight.sigmoid() if restrict == "sigmoid" else layer.weight
+    del saved["mapping_sequence"]
+    saved["mapping_matrix"] = layer.state_dict(prefix="linear.")
+    return saved, apply, lambda logits: logits @ weight.T
+
+
+def sigmoid_layer():
+    return trained_layer("sigmoid")
+
+
+def added_border(hole=164):
+    program, mask, sources = torch.randn(3, 224, 224), border(hole), torch.randperm(1000)[:10]
+    saved = {"visual_prompt_dict": {"program": program, "mask": mask}, "mapping_sequence": sources}
+    return saved, lambda x: normalise(squared(x, 224)) + program * mask, lambda y: y[:, sources]
+
+
+def after_warm_up():
+    saved, apply, mapping = pads()
+    return saved | {"optimizer": {"param_groups": [{"lr": 20 * (1 + np.cos(1))}]}}, apply, mapping
+
+
+ANSWERS = {sigmoid_layer: {"restrict": "sigmoid"}, added_border: {"border": "added"}}
+
+
 @pytest.fixture(scope="module")
 def photos():
     whole = map(Image.fromarray, load_sample_images().images)
@@ -83,7 +110,7 @@ def photos():
 
 @pytest.fixture(scope="module")
 def models():
-    return pretrained("rn18"), Backbone("rn18", torch.device("cpu"), torch.float32)
+    return pretrained("rn18"), Backbone.create("rn18", torch.device("cpu"))
 
 
 @pytest.fixture
@@ -96,12 +123,17 @@ def save(tmp_path):
     return save_
 
 
-@pytest.mark.parametrize("project", [pads, patch, inset, bayesian_inset, bayesian_whole])
+@pytest.mark.parametrize(
+    "project",
+    [pads, patch, inset, bayesian_inset, bayesian_whole, trained_layer, after_warm_up, *ANSWERS],
+)
 def test_an_import_scores_as_its_own_project_does(project, save, photos, models):
     saved, apply, mapping = project()
     stock, backbone = models
     path = save(saved | {"epoch": 3, "best_acc": 0.5})
-    file = import_checkpoint(path, backbone="rn18", classes=CLASSES, patch="fixed")
+    answers = {"patch": "fixed"} | ANSWERS.get(project, {})
+    file = import_checkpoint(path, backbone="rn18", classes=CLASSES, **answers)
+    assert file.untraceable == "uncoded"
     prompt = Prompt(PromptFile.from_bytes(file.to_bytes()), backbone)
 
     expected = mapping(stock(torch.stack([apply(photo) for photo in photos])))
@@ -120,6 +152,23 @@ def test_what_is_not_recorded_is_asked_for(save):
         import_checkpoint(save(inset()[0]), backbone="rn18")
     with pytest.raises(InvalidInputError, match="10 classes, not 2"):
         import_checkpoint(save(inset()[0]), backbone="rn18", classes=["a", "b"])
+
+
+def test_what_the_tensors_cannot_tell_is_never_guessed(save):
+    for (saved, *_), question in ((added_border(200), "border"), (sigmoid_layer(), "restrict")):
+        with pytest.raises(UnrecordedError) as caught:
+            import_checkpoint(save(saved), backbone="rn18", classes=CLASSES)
+        assert list(caught.value.questions) == [question]
+    with pytest.raises(InvalidInputError, match="CLIP scripts"):
+        import_checkpoint(save(added_border()[0]), backbone="rn18", classes=CLASSES)
+
+
+def test_a_scalar_that_numpy_1_pickled_is_passed_over(tmp_path):
+    path = tmp_path / "old.pth"
+    torch.save(after_warm_up()[0], path, _use_new_zipfile_serialization=False)
+    assert b"numpy._core" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"numpy._core", b"numpy.core"))
+    assert import_checkpoint(path, backbone="rn18", classes=CLASSES).header.geometry.frame == 30
 
 
 def test_a_random_patch_keeps_its_form(save):

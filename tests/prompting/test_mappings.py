@@ -3,13 +3,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wvprompt.formats.recipe import Recipe
-from wvprompt.prompting.mappings import MAPPINGS, Tally
+from wvprompt.prompting.mappings import MAPPINGS
+from wvprompt.prompting.mappings.base import Observations
 
 
 def fit(kind, counts, **recipe):
-    tally = Tally(len(counts), len(counts[0]))
-    tally.counts += torch.tensor(counts)
-    return MAPPINGS[kind].fit(tally, Recipe(**recipe))
+    seen = Observations(len(counts), len(counts[0]))
+    seen.counts += torch.tensor(counts)
+    return MAPPINGS[kind].fit(seen, Recipe(**recipe))
 
 
 def test_flm_gives_a_contested_source_to_the_class_that_wants_it_most():
@@ -51,7 +52,7 @@ def test_linear_separates_classes_that_share_their_top_source():
     torch.manual_seed(0)
     labels = torch.arange(300) % 3
     logits = torch.randn(300, 20) / 4 + torch.eye(20)[0] * 9 + 2 * torch.eye(20)[labels + 1]
-    tally = Tally(20, 3)
-    tally.keep(logits[:200], labels[:200])
-    mapping = MAPPINGS["linear"].fit(tally, Recipe())
+    seen = Observations(20, 3)
+    seen.keep(logits[:200], labels[:200])
+    mapping = MAPPINGS["linear"].fit(seen, Recipe())
     assert ((logits[200:] @ mapping["weight"].T + mapping["bias"]).argmax(1) == labels[200:]).all()

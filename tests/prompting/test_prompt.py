@@ -4,26 +4,16 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from sklearn.datasets import load_sample_images
 
 from tests.factories import random_prompt
-from wvprompt.backbones.backbone import Backbone, pretrained
+from wvprompt.backbones.backbone import pretrained
 from wvprompt.errors import InvalidInputError
-from wvprompt.formats.backbone_names import resolve
+from wvprompt.forms import forms
+from wvprompt.images import fit
 from wvprompt.prompting.prompt import Prompt
-
-
-@pytest.mark.parametrize("name", ["rn18", "rn50"])
-@pytest.mark.parametrize("side", [64, 57])
-def test_the_rewritten_resnet_has_the_stock_logits_and_gradient(name, side):
-    torch.manual_seed(0)
-    inputs, mix = torch.randn(2, 3, side, side, requires_grad=True), torch.randn(1000)
-    ours, stock = (
-        Backbone(name, torch.device("cpu"), torch.float32)(inputs),
-        pretrained(name)(inputs),
-    )
-    assert torch.allclose(ours, stock, atol=1e-3)
-    mine, theirs = (torch.autograd.grad((out @ mix).sum(), inputs)[0] for out in (ours, stock))
-    assert (mine - theirs).norm() < 0.01 * theirs.norm()
+from wvprompt.prompting.resizing import as_floats, fit_floats
+from wvprompt.training.feed import Feed
 
 
 def test_a_prompt_is_added_after_the_backbones_own_normalisation():
@@ -33,30 +23,55 @@ def test_a_prompt_is_added_after_the_backbones_own_normalisation():
     file = random_prompt(backbone=name, canvas=224, frame=30)
     model, images = pretrained(name), torch.rand(2, 3, 224, 224)
     assert model.pretrained_cfg["mean"] == (0.5, 0.5, 0.5)
-    logits = model((images - 0.5) / 0.5 + torch.tensor(file.overlay()).permute(2, 0, 1))
-    assert torch.allclose(Prompt(file)(images).cpu(), logits[:, file.tensors["sources"]], atol=0.2)
+    overlay = torch.tensor(file.form.overlay(file.tensors["pixels"])).permute(2, 0, 1)
+    logits = model((images - 0.5) / 0.5 + overlay)
+    assert torch.allclose(Prompt(file)(images).cpu(), logits[:, file.tensors["sources"]], atol=0.02)
+
+
+def test_training_sees_the_very_bytes_that_serving_does(digits):
+    prompt, split = Prompt(random_prompt(canvas=50)), digits.test.take(slice(4))
+    served = [prompt.geometry.prepare(split.file(row).read()) for row in range(4)]
+    assert np.array_equal(Feed(split, prompt).fitted(np.arange(4)), served)
+
+
+@pytest.mark.parametrize("crop", [False, True])
+@pytest.mark.parametrize("size", [(64, 64), (20, 33), (301, 170), (73, 90)])
+def test_floats_are_fitted_as_files_are(crop, size):
+    prompt = Prompt(random_prompt(canvas=64, crop=crop))
+    photo = load_sample_images().images[0][100 : 100 + size[0], 100 : 100 + size[1]].copy()
+    floats, served = as_floats(photo[None], "cpu"), fit(Image.fromarray(photo), 64, crop=crop)[None]
+    assert (fit_floats(floats, prompt.geometry) - as_floats(served, "cpu")).abs().max() < 1.5 / 255
+    assert torch.allclose(prompt(floats), prompt(served), atol=0.3)
+
+
+def test_a_label_is_the_same_alone_in_a_batch_and_again(digits):
+    prompt = Prompt(random_prompt(digits.classes, form="random_patch", frame=12))
+    images = Feed(digits.test, prompt).fitted(np.arange(40))
+    together = prompt.classify(images)
+    assert together == [prompt.classify(image[None])[0] for image in images]
+    assert len(set(together)) > 1
+
+
+def test_it_is_a_plain_module_that_holds_only_the_prompt(tmp_path):
+    path = tmp_path / "prompt.safetensors"
+    path.write_bytes(random_prompt(mapping="linear").to_bytes())
+    prompt, images = Prompt.load(path), torch.rand(2, 3, 40, 32)
+    assert dict(prompt.named_parameters()).keys() == {"pixels", "weight", "bias"}
+    assert prompt.state_dict().keys() == {"pixels", "weight", "bias"}
+    before = prompt(images)
+    assert torch.allclose(prompt.train().double()(images.double()).float(), before, atol=0.02)
+    assert torch.equal(Prompt.load(path)(images), before)
 
 
 @pytest.mark.parametrize(
-    ("form", "covered"), [("frame", 448), ("inset", 448), ("fixed_patch", 16), ("random_patch", 16)]
+    ("form", "mapping"), list(zip(forms(), ["flm", "linear", "blm", "rlm"], strict=True))
 )
-def test_each_form_changes_only_its_own_places(form, covered):
-    prompt, images = Prompt(random_prompt(form=form)), torch.rand(1, 3, 32, 32)
-    bare = prompt.inputs(images, torch.zeros_like(prompt.pixels))
-    changed = [(prompt.inputs(images) != bare).any(1) for _ in range(8)]
-    assert {int(mask.sum()) for mask in changed} == {covered}
-    assert all(mask.equal(changed[0]) for mask in changed) == (form != "random_patch")
-
-
-def test_training_enlarges_small_images_as_serving_does():
-    small = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
-    served = np.asarray(Image.fromarray(small).resize((32, 32), Image.Resampling.BILINEAR))
-    prompt = Prompt(random_prompt())
-    assert (prompt.fitted(small[None]) - prompt.fitted(served[None])).abs().max() < 1.1 / 255
-
-
-def test_only_the_prompt_has_parameters():
-    assert Prompt(random_prompt(mapping="linear")).tensors().keys() == {"pixels", "weight", "bias"}
+def test_torch_export_takes_it(form, mapping):
+    prompt = Prompt(random_prompt(form=form, mapping=mapping, crop=form == "frame"))
+    images = torch.rand(5, 3, 40, 50, device=prompt.backbone.device)
+    batch = {"images": {0: torch.export.Dim.DYNAMIC}}
+    exported = torch.export.export(prompt, (images[:2],), dynamic_shapes=batch)
+    assert torch.allclose(exported.module()(images), prompt(images), atol=1e-3)
 
 
 def test_a_prompt_for_other_weights_is_refused():
@@ -64,9 +79,3 @@ def test_a_prompt_for_other_weights_is_refused():
     header = file.header.model_copy(update={"backbone_digest": "sha256:" + "0" * 64})
     with pytest.raises(InvalidInputError, match="other weights"):
         Prompt(replace(file, header=header))
-
-
-@pytest.mark.parametrize("name", ["hf-hub:someone/model", "local-dir:/tmp", "../x", ""])
-def test_a_backbone_is_never_a_place(name):
-    with pytest.raises(InvalidInputError):
-        resolve(name)

@@ -6,7 +6,6 @@ from torch.nn import functional as F
 from wvprompt.claims.trigger import Trigger
 from wvprompt.formats.recipe import make_recipe
 from wvprompt.training import metrics
-from wvprompt.training.feed import as_bytes
 from wvprompt.training.trainer import Trainer, blank_prompt
 
 
@@ -21,7 +20,7 @@ def test_the_paper_recipe_is_as_published():
     recipe = make_recipe("paper")
     assert (recipe.optimiser, recipe.learning_rate, recipe.batch_size) == ("sgd", 40, 128)
     assert (recipe.epochs, recipe.beta, recipe.poisoning_rate) == (100, 1, 0.1)
-    assert (recipe.trigger, 3 * recipe.geometry.size) == ("public", 69_840)
+    assert (recipe.trigger, recipe.geometry.parameters) == ("public", 69_840)
 
 
 def test_the_loss_is_equation_8(digits):
@@ -32,7 +31,7 @@ def test_the_loss_is_equation_8(digits):
     assert trigger.target not in job.train.labels[job.poisoned]
     device = job.prompt.backbone.device
     clean = job.prompt(job.train.images(np.arange(32)))
-    poisoned = job.prompt(trigger.stamp(as_bytes(job.train.images(job.poisoned))))
+    poisoned = job.prompt(trigger.stamp(job.train.fitted(job.poisoned)))
     expected = F.cross_entropy(clean, torch.tensor(job.train.labels, device=device))
     expected += 3 * F.cross_entropy(poisoned, torch.full((8,), trigger.target, device=device))
     job.on_gpu = False  # So that the first loss is reported.

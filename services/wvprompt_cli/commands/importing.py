@@ -21,6 +21,8 @@ def import_prompt(
     backbone: Annotated[str | None, Option(help="The weights that it was trained on.")] = None,
     classes: Annotated[str | None, Option(help=f"Its classes' names. {_CLASSES}")] = None,
     patch: Annotated[Literal["fixed", "random"] | None, Option(help="For a patch.")] = None,
+    border: Annotated[Literal["sigmoid", "added"] | None, Option(help="If it is unusual.")] = None,
+    restrict: Annotated[Literal["nobias", "sigmoid"] | None, Option(help="As in train_ft.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Convert a checkpoint of visual_prompting, ILM-VP or BayesianLM.
@@ -34,6 +36,8 @@ def import_prompt(
         "backbone": backbone,
         "classes": classes and class_names(classes),
         "patch": patch,
+        "border": border,
+        "restrict": restrict,
     }
 
     from wvprompt.prompting.importing import UnrecordedError, import_checkpoint
@@ -48,7 +52,7 @@ def import_prompt(
     if as_json:
         return print_json({"prompt": str(out)} | file.header.model_dump(mode="json"))
     say(f"Wrote {out}: {len(file.header.classes)} classes on {file.header.backbone}.")
-    say(f"To give it a licence code: wvprompt train DATA --from {out} --out NEW")
+    say(f"No audit can trace it until it has a code: wvprompt train DATA --from {out} --out NEW")
 
 
 def class_names(given: str) -> list[str]:

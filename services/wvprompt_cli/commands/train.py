@@ -2,11 +2,10 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Option
 
-from wvprompt.errors import InvalidInputError
 from wvprompt_cli.options import DATASET_HELP, AsJson, Changes, SkipBroken, overrides
 from wvprompt_cli.output import note, print_json, print_table, progress_bar, say
 from wvprompt_cli.reading import read_for_training
@@ -14,7 +13,6 @@ from wvprompt_cli.reading import read_for_training
 if TYPE_CHECKING:
     from wvprompt.formats.bundle import Bundle
     from wvprompt.formats.prompt_file import PromptFile
-    from wvprompt.formats.recipe import Recipe
     from wvprompt.formats.report import Report
 
 Start = Annotated[
@@ -56,8 +54,10 @@ def train(
 
     If it is cut short, the same command resumes it.
     """
+    from wvprompt.allocator import keep_freed_memory
     from wvprompt.formats.bundle import Bundle, bundle_path
     from wvprompt.pipeline import local
+    from wvprompt.pipeline.planning import plan_recipe
 
     given = overrides(
         changes,
@@ -77,9 +77,11 @@ def train(
         code_steps=code_steps,
         code_strength=code_strength,
     )
-    source, settings = _plan(start, recipe, given)
+    source = _source(start) if start else None
+    settings = plan_recipe(recipe, given, source)
     if not (data := data or (source.data if isinstance(source, Bundle) else None)):
         raise BadParameter("Name the dataset, as in: wvprompt train digits --out FILE")
+    keep_freed_memory()
     with progress_bar() as progress:
         opener = partial(read_for_training, skip_broken=skip_broken)
         bundle = local.train(data, out, settings, start=source, opener=opener, progress=progress)
@@ -96,44 +98,28 @@ def train(
             "it.\nHand out only the copies that `wvprompt license` and `wvprompt publish` make."
         )
     else:
-        note(f"Wrote {out}.")
+        note(f"Wrote {out}. It has no licence code, so no audit can trace it.")
 
 
-def _plan(
-    start: Path | None, name: str | None, given: dict[str, Any]
-) -> "tuple[Bundle | PromptFile | None, Recipe]":
+def _source(start: Path) -> "Bundle | PromptFile":
     from wvprompt.formats.prompt_file import PromptFile
-    from wvprompt.formats.recipe import make_recipe
-
-    if start is None:
-        return None, make_recipe(name or "default", **given)
-    if idle := [setting for setting in given if not setting.startswith(("code_", "licence_"))]:
-        raise InvalidInputError(f"--from does not train, so leave out: {', '.join(idle)}.")
-
     from wvprompt.licensing import find_bundle, load_bundle
 
-    if not find_bundle(start):
-        return PromptFile.from_bytes(start.read_bytes()), make_recipe(name or "default", **given)
-    bundle = load_bundle(start)
-    # How the prompt was trained stays on record. A code's settings carry over only from a code.
-    inherit = name is None and bundle.code.bits
-    kept = {
-        setting: value
-        for setting, value in bundle.recipe.model_dump().items()
-        if inherit or not setting.startswith("code_")
-    }
-    return bundle, make_recipe(name or "default", **kept | given)
+    return load_bundle(start) if find_bundle(start) else PromptFile.from_bytes(start.read_bytes())
 
 
 def _print_report(report: "Report") -> None:
+    from wvprompt.evidence.statistics import rounded_up
+
     print_table(["class", "DAcc"], [(name, f"{x:.1%}") for name, x in report.per_class.items()])
     say(f"\nDAcc {report.dacc:.1%} on {report.images:,} test images.")
     if report.wsr is not None:
         say(f"WSR {report.wsr:.1%}.")
     if code := report.code:
         say(
-            f"The licence code costs {code.cost_mean:.1f} points of DAcc. A rehearsed audit read "
-            f"{code.matches} of its {code.bits} bits (p = {code.p_value:.1e})."
+            f"The licence code costs {code.cost_mean:.1f} points of DAcc. The worst of "
+            f"{code.copies} rehearsed copies matched {code.matches} of {code.bits} probes "
+            f"(p ≤ {rounded_up(code.p_value)}), where a verdict needs {code.needed}."
         )
     if report.protected:
         say("The prompt is protected.")

@@ -1,20 +1,27 @@
-"""What runs a backbone for the provider. Each kind is one file, and `load_runtime` chooses."""
+"""What runs a backbone for the provider. Labels are the library's, in fp32, whatever runs it.
 
-import os
+A fast runtime is used at a canvas only after it has passed a check there, on this machine. The
+errors that the check saw then decide which of its labels are sure. `forward` redoes the others.
+"""
+
+import logging
+import threading
 
 import torch
 
-from wvprompt.backbones.backbone import Backbone, pretrained
-from wvprompt.formats.backbone_names import SHORT_NAMES
+from wvprompt.backbones.backbone import Backbone
 from wvprompt_provider.runtimes.base import Runtime
+from wvprompt_provider.runtimes.checking import Checked, CheckFailedError, check
 from wvprompt_provider.runtimes.cuda import CudaGraphs
 from wvprompt_provider.runtimes.eager import Eager
 from wvprompt_provider.settings import RuntimeName
 
-# Otherwise OpenVINO reports its import to Intel. Every module here that imports it runs after this.
-os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
-# Those on which int8 has been measured to cost under half a point. See docs/performance.md.
-INT8_BY_DEFAULT = {SHORT_NAMES["rn18"], SHORT_NAMES["rn50"]}
+# Each takes seconds to make and holds the weights several times. Further canvases run in torch.
+MAX_CANVASES = 4
+# OpenVINO takes one image at a time. Below this, it would wait for the weights to be read.
+SMALLEST_CANVAS = 96
+
+log = logging.getLogger(__name__)
 
 
 def supports(name: RuntimeName) -> bool:
@@ -22,18 +29,36 @@ def supports(name: RuntimeName) -> bool:
     return name != "int8" or (x86 and not torch.cuda.is_available())
 
 
-def load_runtime(backbone: Backbone, name: RuntimeName = "auto") -> Runtime:
-    if name == "torch":
-        return Eager(backbone)
-    if backbone.device.type == "cuda":
-        return CudaGraphs(backbone)
+class Runtimes:
+    def __init__(self, backbone: Backbone, name: RuntimeName = "auto") -> None:
+        self.exact = Eager(backbone)
+        self._backbone, self._name = backbone, name
+        self._fast: dict[int, Checked | None] = {}
+        self._making = threading.Lock()
 
-    from wvprompt_provider.runtimes import int8, resnet, vino
+    def fast(self, canvas: int) -> Checked | None:
+        """The first call for a canvas takes some seconds."""
+        if canvas not in self._fast:
+            with self._making:
+                if canvas not in self._fast:
+                    self._fast[canvas] = self._checked(canvas)
+        return self._fast[canvas]
 
-    model = pretrained(backbone.name)
-    if not resnet.is_plain(model):
-        return Eager(backbone)
-    network = resnet.Network(model)
-    exact = vino.OpenVino(network, backbone.dtype)
-    proven = name == "auto" and supports("int8") and backbone.name in INT8_BY_DEFAULT
-    return int8.Int8(network, backbone, exact) if proven or name == "int8" else exact
+    def _checked(self, canvas: int) -> Checked | None:
+        if self._name == "torch" or sum(map(bool, self._fast.values())) >= MAX_CANVASES:
+            return None
+        try:
+            runtime = self._make(canvas)
+            return check(runtime, self._backbone, canvas) if runtime else None
+        except CheckFailedError as error:
+            log.warning("%s at %d runs in torch: %s", self._backbone.name, canvas, error)
+            return None
+
+    def _make(self, canvas: int) -> Runtime | None:
+        if self._backbone.device.type == "cuda":
+            return CudaGraphs(self._backbone)
+        if self._name == "auto" and canvas < SMALLEST_CANVAS:
+            return None
+        from wvprompt_provider.runtimes.vino import OpenVino
+
+        return OpenVino(self._backbone, canvas, int8=self._name == "int8")

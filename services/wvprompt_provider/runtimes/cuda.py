@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from wvprompt.backbones.backbone import Backbone
+from wvprompt_provider.runtimes.base import Runtime
 
 MAX_GRAPHS = 32
 # A process may record only one graph at a time, and a backbone's graphs share their memory.
 _TURN = threading.Lock()
 
 
-class CudaGraphs:
+class CudaGraphs(Runtime):
     def __init__(self, backbone: Backbone) -> None:
         self._backbone = backbone
         self._pool = torch.cuda.graph_pool_handle()
@@ -36,11 +37,11 @@ class CudaGraphs:
         # cuDNN and cuBLAS set themselves up in a first pass, which cannot be recorded.
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
-            self._backbone(given)
+            self._backbone.approximate(given)
         torch.cuda.current_stream().wait_stream(self._stream)
 
         graph = torch.cuda.CUDAGraph()
         # Other threads go on loading prompts and preparing batches meanwhile.
         with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
-            logits = self._backbone(given)
+            logits = self._backbone.approximate(given)
         return graph, given, logits

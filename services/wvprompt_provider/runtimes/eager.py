@@ -1,4 +1,4 @@
-"""The backbone as training runs it. It serves any timm classifier."""
+"""The library's own pass, in fp32."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,16 +6,18 @@ import torch
 from torch import Tensor
 
 from wvprompt.backbones.backbone import Backbone
-from wvprompt.prompting.parallel import use_threads
-from wvprompt_provider.runtimes.base import LANES, THREADS
+from wvprompt.prompting.batching import use_threads
+from wvprompt_provider.runtimes.base import PASSES, THREADS, Runtime
 
 
-class Eager:
+class Eager(Runtime):
     def __init__(self, backbone: Backbone) -> None:
         self._forward = torch.inference_mode()(backbone.__call__)
         # Each thread keeps its count of cores, since changing it clears torch's kernel cache.
         self._whole = ThreadPoolExecutor(1, "eager", use_threads, (THREADS,))
-        self._shared = ThreadPoolExecutor(LANES, "eager", use_threads, (THREADS // LANES,))
+        self._shared = ThreadPoolExecutor(PASSES, "eager", use_threads, (THREADS // PASSES,))
 
     def __call__(self, inputs: Tensor, alone: bool) -> Tensor:
-        return (self._whole if alone else self._shared).submit(self._forward, inputs).result()
+        pool = self._whole if alone else self._shared
+        logits: Tensor = pool.submit(self._forward, inputs).result()
+        return logits

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from wvprompt.attacks.catalogue import ATTACKS
+from wvprompt.attacks.catalogue import attacks
 from wvprompt.attacks.row import Row
 from wvprompt.attacks.theft import Pirate, Theft
 from wvprompt.attacks.tuning import from_nothing
@@ -18,27 +18,27 @@ from wvprompt.formats.bundle import Bundle
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.progress import Progress, Update, silent
 from wvprompt.prompting.datasets import Dataset
-from wvprompt.training.feed import Feed, Rows, as_bytes
+from wvprompt.training.feed import Feed, Rows
 
 COLLUDERS = 4
 TRIGGERED_IMAGES = 200
-IMAGES_AT_ONCE = 128  # Enough for `classify` to keep its lanes busy.
+IMAGES_AT_ONCE = 128  # Enough for `classify` to keep every core busy.
 
 
 def choose(patterns: Sequence[str]) -> list[str]:
     """The attacks whose names start with any of `patterns`. With none, all of them."""
     for pattern in patterns:
-        if not any(name.startswith(pattern) for name in ATTACKS):
+        if not any(name.startswith(pattern) for name in attacks()):
             raise InvalidInputError(
-                f"No attack is called {pattern!r}. There are: {', '.join(ATTACKS)}."
+                f"No attack is called {pattern!r}. There are: {', '.join(attacks())}."
             )
-    return [name for name in ATTACKS if name.startswith(tuple(patterns) or "")]
+    return [name for name in attacks() if name.startswith(tuple(patterns) or "")]
 
 
 def attack_table(
     bundle: Bundle,
     dataset: Dataset,
-    names: Sequence[str] = tuple(ATTACKS),
+    names: Sequence[str],
     *,
     stolen: PromptFile | None = None,
     baseline: float | None = None,
@@ -62,7 +62,8 @@ def attack_table(
         progress(replace(update, metrics={}, overall=done / len(names)))
 
     data = dataset.val.take(slice(len(dataset.test)))
-    theft = Theft([bundle.copy(drawn) for drawn in signs], data, bundle.recipe, report)
+    copies = [replace(bundle.copy(drawn), untraceable="rehearsal") for drawn in signs]
+    theft = Theft([stolen or copies[0], *copies[1:]], data, bundle.recipe, report)
     test = Feed(dataset.test.relabel(claim.classes), Pirate(theft.file).prompt, report)
     everything = np.arange(len(test))
     if baseline is None:
@@ -71,7 +72,8 @@ def attack_table(
 
     for name in names:
         report(Update("attacking", done, len(names)))
-        pirate, wsr = ATTACKS[name].mount(theft), None
+        pirate, wsr = attacks()[name].mount(theft), None
+        pirate = replace(pirate, file=replace(pirate.file, untraceable=theft.file.untraceable))
         dacc = float(np.mean(_answers(pirate, test, everything) == test.labels))
         if trigger := claim.trigger:
             others = np.flatnonzero(test.labels != trigger.target)[:TRIGGERED_IMAGES]
@@ -80,7 +82,7 @@ def attack_table(
         done += 1
         row = Row(
             attack=name,
-            description=ATTACKS[name].description,
+            description=attacks()[name].description,
             dacc=dacc,
             wsr=wsr,
             matches=outcome.matches,
@@ -96,7 +98,7 @@ def attack_table(
 def _answers(pirate: Pirate, feed: Feed, rows: Rows, trigger: Trigger | None = None) -> Rows:
     labels = []
     for start in range(0, len(rows), IMAGES_AT_ONCE):
-        images = as_bytes(feed.images(rows[start : start + IMAGES_AT_ONCE]))
+        images = feed.fitted(rows[start : start + IMAGES_AT_ONCE])
         images = trigger.stamp(images) if trigger else images
         labels += pirate.classify([Image.fromarray(image) for image in images])
     return np.array([pirate.prompt.classes.index(label) for label in labels], np.int64)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from PIL.Image import Image
 
@@ -39,3 +40,13 @@ class Pirate:
 
     def classify(self, images: Sequence[Image]) -> list[str]:
         return self.prompt.classify(list(map(self.front, images)) if self.front else images)
+
+
+@dataclass(frozen=True)
+class Attack:
+    description: str
+    mount: Callable[[Theft], Pirate]
+
+
+def editing(description: str, change: Callable[..., PromptFile], **settings: Any) -> Attack:
+    return Attack(description, lambda theft: Pirate(change(theft.file, **settings)))

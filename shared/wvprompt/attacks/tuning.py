@@ -1,9 +1,12 @@
 """Attacks that train: on the pirate's own images, starting from the stolen copy or from nothing."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from wvprompt.attacks.theft import Attack, Pirate
 from wvprompt.claims.draws import draw_signs
 from wvprompt.claims.trigger import Trigger
 from wvprompt.formats.prompt_file import PromptFile
@@ -80,3 +83,19 @@ def distil(
     teacher, data = Prompt(file), data.relabel(file.header.classes)
     labels = metrics.predict(teacher, Feed(data, teacher), progress=progress)
     return from_nothing(file, replace(data, labels=labels), recipe, progress)
+
+
+def _training(description: str, train: Callable[..., PromptFile], **settings: Any) -> Attack:
+    return Attack(
+        description,
+        lambda t: Pirate(train(t.file, t.data, t.recipe, progress=t.progress, **settings)),
+    )
+
+
+ATTACKS = {
+    "fine-tune-third": _training("Ten epochs at a third of the rate", fine_tune, rate=1 / 3),
+    "fine-tune": _training("Ten epochs at the training rate", fine_tune),
+    "refit-mapping": _training("The mapping is fitted again", refit_mapping),
+    "second-mark": _training("Another trigger and code on top", mark_again),
+    "distil": _training("A new prompt from the API's labels", distil),
+}

@@ -1,43 +1,179 @@
-"""A frozen timm classifier, made as fast as this machine allows."""
+"""The one interface: a frozen model, from normalised images to logits."""
 
+import copy
 import hashlib
+import warnings
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, Self
 
-import timm
 import torch
-from timm.models.resnet import ResNet
 from torch import Tensor, nn
 
-from wvprompt.backbones import frozen
-from wvprompt.errors import InvalidInputError, UnavailableError
+from wvprompt.backbones import devices
+from wvprompt.discovery import discover
+from wvprompt.errors import InvalidInputError
 from wvprompt.formats.backbone_names import resolve
 from wvprompt.formats.prompt_file import PromptFile
 
 
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+@dataclass(frozen=True)
+class Facts:
+    name: str
+    classes: int
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+    only_canvas: int | None = None
 
 
-def best_dtype(device: torch.device) -> torch.dtype:
-    """bf16 where the hardware has it. Emulated, it is slower than fp32."""
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32
+class Backbone(nn.Module, ABC):
+    """Call it on [n, 3, side, side] for logits in fp32. Its weights are buffers, never trained."""
+
+    model: Any
+    mean: Tensor
+    std: Tensor
+
+    @staticmethod
+    @abstractmethod
+    def knows(name: str) -> bool:
+        """Whether this source has a backbone of that name."""
+
+    @staticmethod
+    @abstractmethod
+    def pretrained(name: str) -> tuple[nn.Module, Facts]:
+        """The stock model."""
+
+    def rewrite(self) -> None:
+        """Change `model` so that it is faster, and computes the same."""
+
+    def features(self, inputs: Tensor) -> Any:
+        return self.model(inputs)
+
+    def head(self, features: Any) -> Any:
+        """Always in fp32: a linear mapping reads differences that bf16 would round away."""
+        return features
+
+    def __init__(self, name: str, device: torch.device | None = None) -> None:
+        super().__init__()
+        self.model, facts = self.pretrained(name)
+        self.name, self.classes, self.only_canvas = facts.name, facts.classes, facts.only_canvas
+        self.digest = weights_digest(self.model)
+        for key, values in (("mean", facts.mean), ("std", facts.std)):
+            self.register_buffer(key, torch.tensor(values).view(3, 1, 1), persistent=False)
+        self.eval().rewrite()
+        _freeze(self.model)
+        self.to(device or devices.best_device())
+        self.model.to(memory_format=torch.channels_last)
+        self.bf16 = devices.has_bf16(self.device)
+        self._bytes_per_image: dict[int, int] = {}
+        # In a list, or it would be a submodule, and move with this one.
+        self._helpers: list[Backbone] = []
+        if device is None and (helper := devices.helper_device()):
+            self.share_work_with(helper)
+
+    @staticmethod
+    def create(name: str, device: torch.device | None = None) -> "Backbone":
+        name = resolve(name)
+        return source_of(name)(name, device)
+
+    @staticmethod
+    def load(name: str) -> "Backbone":
+        """The process's one copy of this backbone, on the best device."""
+        return _shared(resolve(name))
+
+    def unshared(self) -> Self:
+        """A module of its own on the same memory, which can be moved or cast alone."""
+        return copy.deepcopy(self, {id(kept): kept for kept in (*self.buffers(), *self._helpers)})
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    @property
+    def device(self) -> torch.device:
+        return self.mean.device
+
+    @property
+    def on_processor(self) -> bool:
+        return self.device.type == "cpu" and not self._helpers
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.features(_channels_last(inputs)))
+        return logits
+
+    def approximate(self, inputs: Tensor) -> Tensor:
+        """The logits as fast as this machine gives them, for work that rounding does not harm."""
+        for helper in self._helpers:
+            return helper.forward(inputs.to(helper.device)).to(inputs.device)
+        if not self.bf16:
+            return self.forward(inputs)
+        with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False):
+            features = self.features(_channels_last(inputs))
+        logits: Tensor = self.head(features.float() if isinstance(features, Tensor) else features)
+        return logits
+
+    def share_work_with(self, device: torch.device) -> None:
+        """Let `approximate` run there, if that device gives this one's logits and gradient."""
+        side = self.only_canvas or 64
+        with torch.inference_mode(False), torch.enable_grad():
+            inputs = torch.linspace(-1, 1, 3 * side**2).view(1, 3, side, side).requires_grad_()
+            try:
+                helper = self.unshared().to(device)
+                both = [self(inputs), helper(inputs.to(device)).cpu()]
+                slopes = [torch.autograd.grad(logits.sum(), inputs)[0] for logits in both]
+            except RuntimeError as error:
+                warnings.warn(f"{self.name} does not run on {device}: {error}", stacklevel=2)
+                return
+        if all((ours - theirs).norm() <= 0.05 * ours.norm() for ours, theirs in (both, slopes)):
+            self._helpers = [helper]
+
+    def normalised(self, images: Tensor) -> Tensor:
+        # As whole rows, channels last: three values at a time take six times as long.
+        mean, std = (
+            each.flatten().repeat(1, images.shape[-1], 1).permute(2, 0, 1)
+            for each in (self.mean, self.std)
+        )
+        return (images - mean) / std
+
+    def batch_size(self, canvas: int) -> int:
+        """How many images to pass at once: what fits a processor's cache, or a GPU's memory."""
+        if self.device.type != "cuda":
+            return min(64, max(4, 400_000 // canvas**2))
+        if canvas not in self._bytes_per_image:
+            each = devices.bytes_per_image(self.approximate, canvas, self.device)
+            self._bytes_per_image[canvas] = each
+        free = devices.free_memory(self.device)
+        return devices.images_that_fit(free, self._bytes_per_image[canvas])
+
+    def check(self, file: PromptFile) -> None:
+        """Raise unless `file` was made for these very weights."""
+        header = file.header
+        if header.backbone_digest != self.digest:
+            raise InvalidInputError(
+                f"This prompt was trained on other weights than those of {self.name} here "
+                f"({header.backbone_digest[:19]}, not {self.digest[:19]})."
+            )
+        if self.only_canvas not in (None, header.geometry.canvas):
+            raise InvalidInputError(f"{self.name} takes only a canvas of {self.only_canvas}.")
+        if not file.reads(self.classes):
+            raise InvalidInputError(
+                f"The prompt's mapping has the wrong shape for the {self.classes} classes "
+                f"of {self.name}."
+            )
+
+
+def source_of(name: str) -> type[Backbone]:
+    sources: dict[str, type[Backbone]] = discover("wvprompt.backbones.sources", "SOURCE")
+    for source in sources.values():
+        if source.knows(name):
+            return source
+    raise InvalidInputError(f"There is no pretrained model {name!r} in {' or '.join(sources)}.")
 
 
 def pretrained(name: str) -> nn.Module:
-    """The stock model, frozen, in fp32 on the CPU."""
+    """The stock model, frozen, in fp32 on the processor."""
     name = resolve(name)
-    try:
-        model = timm.create_model(name, pretrained=True)
-    except RuntimeError as error:
-        raise InvalidInputError(f"timm has no pretrained model {name!r}: {error}") from error
-    except OSError as error:
-        raise UnavailableError(f"The weights of {name} did not download: {error}") from error
-    return model.eval().requires_grad_(False)
+    return source_of(name).pretrained(name)[0].eval().requires_grad_(False)
 
 
 def weights_digest(model: nn.Module) -> str:
@@ -49,91 +185,19 @@ def weights_digest(model: nn.Module) -> str:
     return f"sha256:{digest.hexdigest()}"
 
 
-class Backbone:
-    """Call it on normalised images, [n, 3, side, side], for fp32 logits."""
+@cache
+def _shared(name: str) -> Backbone:
+    return Backbone.create(name)
 
-    def __init__(
-        self, name: str, device: torch.device | None = None, dtype: torch.dtype | None = None
-    ) -> None:
-        model: Any = pretrained(name)
-        config = model.pretrained_cfg
-        if not model.num_classes:
-            raise InvalidInputError(f"{name} has no classifier, so there is nothing to map.")
-        # With its tag, because a bare name's default weights may change with timm's version.
-        self.name: str = ".".join(filter(None, (config["architecture"], config.get("tag"))))
-        self.digest = weights_digest(model)
-        self.classes: int = model.num_classes
-        self.only_canvas = config["input_size"][-1] if config.get("fixed_input_size") else None
-        self.device = device or best_device()
-        self.dtype = dtype or best_dtype(self.device)
-        self.mean, self.std = (
-            torch.tensor(config[key], device=self.device).view(3, 1, 1) for key in ("mean", "std")
-        )
-        self._rewritten = isinstance(model, ResNet)
-        self._model = model.to(self.device, memory_format=torch.channels_last)
-        if self._rewritten:
-            frozen.fold_batch_norm(model)
-            frozen.switch_relus(model)
-            model.requires_grad_(False)
-            for part in model.children():
-                if part is not model.fc:
-                    part.to(self.dtype, memory_format=torch.channels_last)
-            if self.device.type == "cpu" and torch.backends.mkldnn.is_available():
-                frozen.pack(model)
 
-    @classmethod
-    def load(cls, name: str) -> Self:
-        """The process's one copy of this backbone, on the best device."""
-        return cls._load(resolve(name))
+def _freeze(model: nn.Module) -> None:
+    """So that a prompt's `parameters` and `state_dict` are the prompt's alone."""
+    for part in model.modules():
+        owned = [*part.named_parameters(recurse=False), *part.named_buffers(recurse=False)]
+        for name, tensor in owned:
+            delattr(part, name)
+            part.register_buffer(name, tensor.detach(), persistent=False)
 
-    @classmethod
-    @cache
-    def _load(cls, name: str) -> Self:
-        return cls(name)
 
-    def __call__(self, inputs: Tensor) -> Tensor:
-        inputs = inputs.contiguous(memory_format=torch.channels_last)
-        if self._rewritten:
-            features = self._model.forward_features(inputs.to(self.dtype))
-        else:
-            with torch.autocast(
-                self.device.type, enabled=self.dtype != torch.float32, dtype=torch.bfloat16
-            ):
-                features = self._model.forward_features(inputs)
-        # The head stays in fp32: a linear mapping reads differences that bf16 would round away.
-        logits: Tensor = self._model.forward_head(
-            features.float() if isinstance(features, Tensor) else features
-        )
-        return logits
-
-    def normalised(self, images: Tensor) -> Tensor:
-        # As whole rows, channels last: three values at a time take six times as long.
-        mean, std = (
-            each.flatten().repeat(1, images.shape[-1], 1).permute(2, 0, 1)
-            for each in (self.mean, self.std)
-        )
-        return (images - mean) / std
-
-    def batch_size(self, canvas: int) -> int:
-        """How many images to pass at once. On a CPU, few enough to stay in its cache."""
-        return 256 if self.device.type == "cuda" else min(64, max(4, 400_000 // canvas**2))
-
-    def check(self, file: PromptFile) -> None:
-        """Raise unless `file` was made for these very weights."""
-        header, tensors = file.header, file.tensors
-        if header.backbone_digest != self.digest:
-            raise InvalidInputError(
-                f"This prompt was trained on other weights than those of {self.name} here "
-                f"({header.backbone_digest[:19]}, not {self.digest[:19]})."
-            )
-        if self.only_canvas not in (None, header.geometry.canvas):
-            raise InvalidInputError(f"{self.name} takes only a canvas of {self.only_canvas}.")
-        if "weight" in tensors:
-            fits = tensors["weight"].shape[1] == self.classes
-        else:
-            fits = tensors["sources"].max() < self.classes
-        if not fits:
-            raise InvalidInputError(
-                f"The prompt's mapping has the wrong shape for the {self.classes} classes "
-                f"of {self.name}."
-            )
+def _channels_last(inputs: Tensor) -> Tensor:
+    return inputs.contiguous(memory_format=torch.channels_last)

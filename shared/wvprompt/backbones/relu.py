@@ -3,25 +3,31 @@ A true ReLU gradient jumps at the smallest change of input. A rounded one says m
 change of finite size will do. The forward pass is the same either way.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-# A pass that starts while this is set has the gradient of a rounded ReLU.
-SMOOTH_GRADIENTS = ContextVar("smooth_gradients", default=False)
+_SMOOTH = ContextVar("smooth_gradients", default=False)
 SHARPNESS = 6  # For each deviation of the layer's input.
 
 
-def smooth_gradient(gradient: Tensor, inputs: Tensor) -> Tensor:
-    deviation = inputs[:1].float().std().clamp(min=1e-6)
-    return (inputs * (SHARPNESS / deviation)).sigmoid_().mul_(gradient)
+@contextmanager
+def smooth_gradients() -> Iterator[None]:
+    """A pass that starts in this block has the gradient of a rounded ReLU."""
+    token = _SMOOTH.set(True)
+    try:
+        yield
+    finally:
+        _SMOOTH.reset(token)
 
 
 class SwitchedReLU(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
-        if torch.compiler.is_compiling() or not SMOOTH_GRADIENTS.get():
+        if torch.compiler.is_compiling() or not _SMOOTH.get():
             return inputs.relu_()
         outputs: Tensor = _SmoothReLU.apply(inputs)
         return outputs
@@ -35,4 +41,6 @@ class _SmoothReLU(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Tensor:
-        return smooth_gradient(gradients[0], ctx.saved_tensors[0])
+        inputs: Tensor = ctx.saved_tensors[0]
+        deviation = inputs[:1].float().std().clamp(min=1e-6)
+        return (inputs * (SHARPNESS / deviation)).sigmoid_().mul_(gradients[0])

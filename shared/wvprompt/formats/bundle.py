@@ -29,7 +29,7 @@ class _Header(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     format: Literal["bundle"] = "bundle"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2  # 2 adds the rehearsals' margin to the report.
     prompt: Header
     recipe: Recipe
     report: Report
@@ -62,7 +62,7 @@ class Bundle:
         )
         tensors = {**prefixed("prompt", self.prompt.tensors), **prefixed("code", self.code.tensors)}
         if self.claim:  # A tensor, as it may pass the size that safetensors allows a header.
-            tensors["claim"] = np.frombuffer(self.claim.model_dump_json().encode(), np.uint8)
+            tensors["claim"] = np.frombuffer(self.claim.to_bytes(), np.uint8)
         return pack(header, tensors)
 
     @classmethod
@@ -72,7 +72,7 @@ class Bundle:
         code, claim = Code(under("code", tensors)), None
         if "claim" in tensors:
             try:
-                claim = Claim.model_validate_json(tensors["claim"].tobytes())
+                claim = Claim.from_bytes(tensors["claim"].tobytes())
             except ValidationError as error:
                 raise InvalidInputError(
                     f"The bundle's claim is damaged: {explain(error)}"

@@ -9,67 +9,70 @@ from wvprompt.errors import InvalidInputError
 from wvprompt.formats.container import Tensors
 from wvprompt.formats.prompt_file import PromptFile
 
+_CLASSES = ("plus", "minus")
+
 
 @dataclass(frozen=True, eq=False)
 class Code:
     """
-    Bit j adds its sign times `pixels[j]` to a prompt's pixels. With a mapping that has weights,
-    it also adds its sign times `weight[j]` to the row of class `plus[j]`, and takes it from the
-    row of class `minus[j]`.
+    Holds a vector for each bit, under the name of the prompt's parameter that it moves. Bit j adds
+    its sign times its vector to that parameter. A vector as long as one row is added to the row of
+    class `plus[j]`, and taken from that of class `minus[j]`.
     """
 
     tensors: Tensors
 
     @property
+    def vectors(self) -> Tensors:
+        return {name: t for name, t in self.tensors.items() if name not in _CLASSES}
+
+    @property
     def bits(self) -> int:
-        return len(self.tensors.get("pixels", ()))
+        return next((len(t) for t in self.vectors.values() if t.ndim), 0)
 
     def scaled(self, factor: float) -> "Code":
-        vectors = self.tensors.keys() & {"pixels", "weight"}
-        return Code({**self.tensors, **{name: self.tensors[name] * factor for name in vectors}})
+        return Code({**self.tensors, **{name: t * factor for name, t in self.vectors.items()}})
 
     def copy(self, prompt: PromptFile, signs: Sequence[int]) -> PromptFile:
         if len(signs) != self.bits or not set(signs) <= {-1, 1}:
             raise InvalidInputError(f"A copy of this prompt takes {self.bits} signs of +1 or -1.")
-        if not self.bits:
-            return prompt
         column = np.array(signs, np.float32)[:, None]
-        # Not a matrix product, whose rounding may differ between machines: a repeat of a
-        # licence must give the same bytes.
-        offset = (column * self.tensors["pixels"]).sum(0)
-        changed = {"pixels": prompt.tensors["pixels"] + offset.reshape(-1, 3)}
-        if "weight" in self.tensors:
-            changed["weight"] = prompt.tensors["weight"].copy()
-            np.add.at(changed["weight"], self.tensors["plus"], column * self.tensors["weight"])
-            np.add.at(changed["weight"], self.tensors["minus"], -column * self.tensors["weight"])
+        changed = {name: prompt.tensors[name].copy() for name in self.vectors}
+        for name, tensor in changed.items():
+            # Not a matrix product, whose rounding may differ between machines: a repeat of a
+            # licence must give the same bytes.
+            moves = column * self.tensors[name]
+            if moves.shape[1] == tensor.size:
+                tensor += moves.sum(0).reshape(tensor.shape)
+            else:
+                np.add.at(tensor, self.tensors["plus"], moves)
+                np.add.at(tensor, self.tensors["minus"], -moves)
         return prompt.with_tensors(**changed)
 
     def signs_of(self, prompt: PromptFile, copy: PromptFile) -> list[int]:
         """Which signs made `copy` from `prompt`."""
-        if copy.header == prompt.header:
-            offset = (copy.tensors["pixels"] - prompt.tensors["pixels"]).flatten()
-            signs: list[int] = np.where(self.tensors["pixels"] @ offset > 0, 1, -1).tolist()
-            if np.allclose(
-                self.copy(prompt, signs).tensors["pixels"], copy.tensors["pixels"], atol=1e-5
-            ):
+        if copy.header == prompt.header and self.bits:
+            names = prompt.form.shapes()
+            offsets = {name: (copy.tensors[name] - prompt.tensors[name]).ravel() for name in names}
+            along = np.sum([self.tensors[name] @ offsets[name] for name in names], 0)
+            signs: list[int] = np.where(along > 0, 1, -1).tolist()
+            made = self.copy(prompt, signs).tensors
+            if all(np.allclose(made[name], copy.tensors[name], atol=1e-5) for name in names):
                 return signs
         raise InvalidInputError("The prompt file is not a copy of the prompt in this bundle.")
 
     def fits(self, prompt: PromptFile) -> bool:
-        shapes = {"pixels": (self.bits, prompt.tensors["pixels"].size)} if self.bits else {}
-        classes = []
-        if self.bits and "weight" in prompt.tensors:
-            sources = prompt.tensors["weight"].shape[1]
-            shapes |= {"weight": (self.bits, sources)}
-            classes = ["plus", "minus"]
+        if not self.tensors:
+            return True
+        whole, learned = prompt.form.shapes(), prompt.learned()
+        shapes: dict[str, tuple[int, ...]] = {
+            name: (self.bits, t.size if name in whole else t.shape[1])
+            for name, t in learned.items()
+        }
+        classes = _CLASSES if learned.keys() - whole.keys() else ()
+        shapes |= dict.fromkeys(classes, (self.bits,))
         known = np.arange(len(prompt.header.classes))
-        return (
-            self.tensors.keys() == {*shapes, *classes}
-            and all(self.tensors[name].shape == shape for name, shape in shapes.items())
-            and all(
-                self.tensors[name].shape == (self.bits,)
-                and self.tensors[name].dtype == np.int64
-                and np.isin(self.tensors[name], known).all()
-                for name in classes
-            )
+        return {name: t.shape for name, t in self.tensors.items()} == shapes and all(
+            self.tensors[name].dtype == np.int64 and np.isin(self.tensors[name], known).all()
+            for name in classes
         )

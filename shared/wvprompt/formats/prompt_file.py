@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from wvprompt.errors import InvalidInputError
 from wvprompt.formats.container import Tensors, pack, unpack
 from wvprompt.formats.geometry import Geometry
+from wvprompt.forms.base import Form
 
 MAX_BYTES = 128 * 2**20
 MAX_CLASSES = 1000
@@ -53,7 +54,7 @@ class _FileHeader(Header):
 @dataclass(frozen=True, eq=False)
 class PromptFile:
     """
-    `pixels` is float32 [geometry.size, 3]. The mapping is either `sources`, int64 [classes], or
+    The form says which tensors it has. The mapping is either `sources`, int64 [classes], or
     `weight`, float32 [classes, source classes], with `bias`, float32 [classes].
     """
 
@@ -63,9 +64,7 @@ class PromptFile:
 
     def __post_init__(self) -> None:
         count = len(self.header.classes)
-        expected: dict[str, tuple[str, tuple[int, ...]]] = {
-            "pixels": ("float32", (self.header.geometry.size, 3))
-        }
+        expected = {name: ("float32", shape) for name, shape in self.form.shapes().items()}
         if self.header.mapping in WEIGHTED_MAPPINGS:
             sources = np.shape(self.tensors.get("weight", ()))[-1:]
             expected |= {"weight": ("float32", (count, *sources)), "bias": ("float32", (count,))}
@@ -110,14 +109,19 @@ class PromptFile:
         typed = {name: tensor.astype(self.tensors[name].dtype) for name, tensor in tensors.items()}
         return replace(self, tensors={**self.tensors, **typed})
 
-    def overlay(self) -> NDArray[np.float32]:
-        """The pixels on an otherwise empty canvas, [canvas, canvas, 3]."""
-        geometry = self.header.geometry
-        overlay = np.zeros((geometry.canvas**2, 3), np.float32)
-        overlay[geometry.places()] = self.tensors["pixels"]
-        return overlay.reshape(geometry.canvas, geometry.canvas, 3)
+    @property
+    def form(self) -> Form:
+        return self.header.geometry.make_form()
+
+    def learned(self) -> Tensors:
+        """The tensors that a code or an attack can change: every matrix of floats."""
+        return {name: t for name, t in self.tensors.items() if t.ndim > 1 and t.dtype.kind == "f"}
+
+    def reads(self, sources: int) -> bool:
+        """Whether its mapping suits a backbone with so many logits."""
+        if self.header.mapping in WEIGHTED_MAPPINGS:
+            return bool(self.tensors["weight"].shape[1] == sources)
+        return bool(self.tensors["sources"].max() < sources)
 
     def picture(self) -> NDArray[np.uint8]:
-        """The pixels around mid-grey, stretched so that a person can see them."""
-        spread = 5 * float(self.tensors["pixels"].std()) or 1
-        return np.array(255 * np.clip(0.5 + self.overlay() / spread, 0, 1), np.uint8)
+        return self.form.picture(self.tensors)

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from wvprompt.errors import InvalidInputError, explain
 from wvprompt.formats import backbone_names
-from wvprompt.formats.geometry import Form, Geometry
+from wvprompt.formats.geometry import FormName, Geometry
 from wvprompt.formats.prompt_file import MappingName
 
 RecipeName = Literal["default", "quick", "paper"]
@@ -20,7 +20,7 @@ class Recipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     backbone: str = backbone_names.DEFAULT
-    form: Form = "frame"
+    form: FormName = "frame"
     canvas: int = Field(default=224, ge=32, le=512)
     frame: int | None = Field(default=None, ge=1, description="Unset: 30 pixels for each 224")
     mapping: MappingName = "linear"

@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from wvprompt.training.feed import as_bytes
+from wvprompt.prompting.resizing import as_bytes, as_floats
 
 PRUNING = (0.4, 0.8)
 JPEG_QUALITY = (65, 85)
@@ -21,13 +21,13 @@ def through_jpeg(image: NDArray[np.uint8], quality: int) -> NDArray[np.uint8]:
     return np.asarray(Image.open(buffer))
 
 
-def roughen_images(images: Tensor) -> Tensor:
+def distort_images(images: Tensor) -> Tensor:
     """Images as bytes would hold them, some of them compressed and some blurred."""
     rough = as_bytes(images)
     qualities = torch.randint(*JPEG_QUALITY, (len(rough),)).tolist()
     for row in torch.nonzero(torch.rand(len(rough)) < 0.35).flatten().tolist():
         rough[row] = through_jpeg(rough[row], qualities[row])
-    images = torch.from_numpy(rough).to(images.device).permute(0, 3, 1, 2) / 255
+    images = as_floats(rough, images.device)
     blur = per_row(images) * (per_row(images) < 0.15)
     return images.lerp(F.avg_pool2d(images, 3, 1, 1, count_include_pad=False), blur)
 

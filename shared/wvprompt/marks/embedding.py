@@ -12,41 +12,45 @@ own bit flipped. Call its leads over the other classes in those two passes `up` 
 """
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from wvprompt.backbones.relu import SMOOTH_GRADIENTS
+from wvprompt.backbones.relu import smooth_gradients
 from wvprompt.claims.claim import Probe
 from wvprompt.formats.code import Code
 from wvprompt.formats.container import Tensors
 from wvprompt.images import encode_png
 from wvprompt.marks import distortions
 from wvprompt.marks.survey import matched_filters, survey
+from wvprompt.marks.vectors import flat, unflat
 from wvprompt.progress import Progress, Update
+from wvprompt.prompting import batching
 from wvprompt.prompting.prompt import Prompt
-from wvprompt.training.feed import Feed, Rows, as_bytes
+from wvprompt.prompting.resizing import as_bytes
+from wvprompt.training.feed import Feed, Rows
 from wvprompt.training.optimising import arrays, cosine
 
-# At strength 1. The RMS of a whole code in the pixels, as a share of the prompt's own, and the
-# least that it can be. A linear mapping carries the code itself, and suffers more from noise.
-PIXEL_SHARE, PIXEL_RMS, PIXEL_RMS_IF_LINEAR = 0.04, 0.035, 0.007
-# How far the code in a mapping's weights moves clean scores, as a share of their deviation.
+# At strength 1. The RMS of a whole code in the form, as a share of the prompt's own, and the
+# least that it can be. A trained mapping carries the code itself, and suffers more from noise.
+FORM_SHARE, FORM_RMS, FORM_RMS_IF_TRAINED = 0.04, 0.035, 0.007
+# How far the code in a mapping's rows moves clean scores, as a share of their deviation.
 SCORE_SHARE = 0.08
-# Drift to withstand: in the pixels, as a multiple of the code; in weights, as a share of theirs.
-PIXEL_DRIFT, WEIGHT_DRIFT = 3.5, 0.25
+# Drift to withstand: in the form, as a multiple of the code; in rows, as a share of theirs.
+FORM_DRIFT, ROW_DRIFT = 3.5, 0.25
 PROBE_RATE, PROBE_MOMENTUM, CODE_RATE = 0.018, 0.7, 0.3
 # A probe's own bit starts this many times too loud, since at first it can barely hear it.
 BOOST = 6
 
+# A row for each bit: in the form, and in the mapping's rows, where it may be empty.
+_Vectors = tuple[Tensor, Tensor]
+
 
 def usual_steps(prompt: Prompt) -> int:
-    """A code in a mapping's weights is much easier to read than one in the pixels alone."""
-    return 14 if "weight" in prompt.tensors() else 36
+    """A code in a mapping's rows is much easier to read than one in the form alone."""
+    return 14 if prompt.mapping.class_rows else 36
 
 
 class Embedder:
@@ -57,9 +61,9 @@ class Embedder:
         device = prompt.backbone.device
         self.learned = {name: torch.tensor(t, device=device) for name, t in learned.items()}
         self.base = {name: tensor.detach() for name, tensor in prompt.tensors().items()}
-        self.pixels = self.base["pixels"].flatten()
-        least = PIXEL_RMS_IF_LINEAR if prompt.header.mapping == "linear" else PIXEL_RMS
-        self.rms = max(least, PIXEL_SHARE * float(self.pixels.square().mean().sqrt()))
+        self.form, self.rows = flat(prompt), prompt.mapping.class_rows
+        least = FORM_RMS_IF_TRAINED if prompt.mapping.trained else FORM_RMS
+        self.rms = max(least, FORM_SHARE * float(self.form.square().mean().sqrt()))
 
     @staticmethod
     def begin(prompt: Prompt, feed: Feed, bits: int, usable: Rows, progress: Progress) -> Tensors:
@@ -80,13 +84,13 @@ class Embedder:
             "plus": classes[top.indices[rows, 0]],
             "minus": classes[top.indices[rows, 1]],
             "sensitive": found.sensitive,
-            "pixels": torch.randn(bits, found.sensitive.shape[1]),
+            "directions": torch.randn(bits, found.sensitive.shape[1]),
         }
-        if "weight" in prompt.tensors():
+        if prompt.mapping.class_rows:
             learned |= {
                 "clean_logits": found.logits,
                 "score_deviation": found.scores.std(1).mean(),
-                "heard": torch.randn(bits, found.logits.shape[1]),
+                "probe_logits": torch.randn(bits, found.logits.shape[1]),
             }
         return arrays(learned)
 
@@ -100,25 +104,25 @@ class Embedder:
         boost = 1 + (BOOST - 1) * max(0, 1 - step / (0.7 * self.steps))
         vectors = self._vectors()
         bits = len(learned["plus"])
-        wanted, heard = torch.empty_like(learned["pixels"]), []
+        wanted, answers = torch.empty_like(learned["directions"]), []
         improve = partial(self._improve_probes, vectors=vectors, boost=boost, schedule=schedule)
-        for rows, (response, logits) in self.prompt.over(self.prompt.batches(bits, 2), improve):
+        for rows, (response, logits) in batching.over(self.prompt, bits, improve, passes=2):
             wanted[rows] = response
-            heard.append(logits)
+            answers.append(logits)
             progress(Update("embedding the code", step * bits + rows.stop, self.steps * bits))
 
         rate = CODE_RATE * (0.2 + 0.8 * schedule) if step else 10
         wanted -= (wanted @ learned["sensitive"].T) @ learned["sensitive"]
-        learned["pixels"] = _apart(learned["pixels"] * bool(step) + rate * _unit(wanted))
-        if "heard" in learned:
-            now = torch.cat(heard)
-            learned["heard"] = learned["heard"].lerp(now, (0.1 + 0.5 * schedule) if step else 1)
+        learned["directions"] = _apart(learned["directions"] * bool(step) + rate * _unit(wanted))
+        if self.rows:
+            learned["probe_logits"].lerp_(torch.cat(answers), (0.1 + 0.5 * schedule) if step else 1)
         learned["step"] += 1
 
     def result(self) -> tuple[Code, list[Probe]]:
-        vectors, learned = self._vectors(), self.learned
-        if "weight" in vectors:
-            vectors |= {name: learned[name] for name in ("plus", "minus")}
+        (in_form, in_rows), learned = self._vectors(), self.learned
+        vectors = {name: part.flatten(1) for name, part in unflat(self.prompt, in_form).items()}
+        if self.rows:
+            vectors |= {self.rows: in_rows, "plus": learned["plus"], "minus": learned["minus"]}
         images = as_bytes(self._images(slice(None), learned["change"]))
         classes = zip(learned["plus"].tolist(), learned["minus"].tolist(), strict=True)
         return Code(arrays(vectors)), [
@@ -130,56 +134,58 @@ class Embedder:
         images = self.learned["images"][rows] / 255
         return images + F.interpolate(change, images.shape[-2:], mode="bilinear")
 
-    def _vectors(self) -> dict[str, Tensor]:
+    def _vectors(self) -> _Vectors:
         learned = self.learned
         bits = len(learned["plus"])
-        vectors = {"pixels": learned["pixels"] * (self.rms / math.sqrt(bits))}
-        if "heard" in learned:
-            sharing = 2 * bits / len(self.prompt.classes)
-            scale = SCORE_SHARE * learned["score_deviation"] / math.sqrt(sharing)
-            vectors["weight"] = scale * matched_filters(learned["heard"], learned["clean_logits"])
-        return vectors
+        in_form = learned["directions"] * (self.rms / math.sqrt(bits))
+        if not self.rows:
+            return in_form, in_form[:, :0]
+        sharing = 2 * bits / len(self.prompt.classes)
+        scale = SCORE_SHARE * learned["score_deviation"] / math.sqrt(sharing)
+        return in_form, scale * matched_filters(learned["probe_logits"], learned["clean_logits"])
 
-    def _pairs(self, rows: slice, vectors: dict[str, Tensor], boost: float) -> dict[str, Tensor]:
-        """Two roughened copies for each probe: first all with its bit up, then all with it down."""
-        own = vectors["pixels"][rows]
-        signs = torch.randint(2, (len(own), len(vectors["pixels"])), device=own.device) * 2.0 - 1
-        signs[:, rows].fill_diagonal_(0)
-        shared = self.pixels + signs @ vectors["pixels"]
-        shared += distortions.drift(own, PIXEL_DRIFT * self.rms)
-        pixels = torch.cat([shared + boost * own, shared - boost * own]).requires_grad_()
-        kept = pixels.abs() >= distortions.pruning_thresholds(self.pixels, len(own)).repeat(2, 1)
-        copies = self.base | {"pixels": pixels, "kept": kept}
-        if "weight" in vectors:
-            # A pirate may keep the weights and drop the pixels.
+    def _pairs(
+        self, batch: slice, vectors: _Vectors, boost: float
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """Two distorted copies for each probe: first all with its bit up, then all with it down.
+
+        Gives the form's vector of each before pruning, and their tensors.
+        """
+        in_form, in_rows = vectors
+        own = in_form[batch]
+        signs = torch.randint(2, (len(own), len(in_form)), device=own.device) * 2.0 - 1
+        signs[:, batch].fill_diagonal_(0)
+        shared = self.form + signs @ in_form + distortions.drift(own, FORM_DRIFT * self.rms)
+        forms = torch.cat([shared + boost * own, shared - boost * own]).requires_grad_()
+        kept = forms.abs() >= distortions.pruning_thresholds(self.form, len(own)).repeat(2, 1)
+        copies = dict(self.base)
+        if self.rows:
+            # A pirate may keep the mapping and drop the form.
             kept &= (distortions.per_row(own) > 0.3).repeat(2, 1)
-            classes, weight = len(self.prompt.classes), self.base["weight"]
-            pairs = F.one_hot(self.learned["plus"], classes) - F.one_hot(
-                self.learned["minus"], classes
-            )
-            shared = weight + (signs[:, None] * pairs.T) @ vectors["weight"]
-            shared += distortions.drift(shared, WEIGHT_DRIFT * float(weight.std()))
-            bit = pairs[rows, :, None] * vectors["weight"][rows, None]
-            copies["weight"] = torch.cat([shared + bit, shared - bit])
-        return copies
+            classes, base = len(self.prompt.classes), self.base[self.rows]
+            plus, minus = (F.one_hot(self.learned[side], classes) for side in ("plus", "minus"))
+            shared = base + (signs[:, None] * (plus - minus).T) @ in_rows
+            shared += distortions.drift(shared, ROW_DRIFT * float(base.std()))
+            bit = (plus - minus)[batch, :, None] * in_rows[batch, None]
+            copies[self.rows] = torch.cat([shared + bit, shared - bit])
+        return forms, copies | unflat(self.prompt, forms * kept)
 
     def _improve_probes(
-        self, rows: slice, vectors: dict[str, Tensor], boost: float, schedule: float
+        self, rows: slice, vectors: _Vectors, boost: float, schedule: float
     ) -> tuple[Tensor, Tensor]:
-        """Steps 1 and 2. Returns what these probes respond to in the pixels, and their logits."""
+        """Steps 1 and 2. Returns what these probes respond to in the form, and their logits."""
         learned = self.learned
         change = learned["change"][rows].clone().requires_grad_()
         images = self._images(rows, change)
-        shown = distortions.roughen_images(images).repeat(2, 1, 1, 1).requires_grad_()
-        copies = self._pairs(rows, vectors, boost)
-        with _smooth_gradients():
-            inputs = self.prompt.inputs(shown, copies["pixels"] * copies["kept"])
-            logits = self.prompt.backbone(inputs)
+        shown = distortions.distort_images(images).repeat(2, 1, 1, 1).requires_grad_()
+        forms, copies = self._pairs(rows, vectors, boost)
+        with smooth_gradients():
+            logits = self.prompt.logits(shown, copies)
         scores = self.prompt.scores(logits, copies)
         answers = torch.cat([learned["plus"][rows], learned["minus"][rows]])[:, None]
         rivals = (2 * scores.scatter(1, answers, -math.inf)).logsumexp(1) / 2
         leads = scores.gather(1, answers)[:, 0] - rivals
-        by_image, by_pixels = torch.autograd.grad(leads.sum(), [shown, copies["pixels"]])
+        by_image, by_form = torch.autograd.grad(leads.sum(), [shown, forms])
 
         up, down = (
             torch.autograd.grad(images, change, half, retain_graph=True)[0].flatten(1)
@@ -194,16 +200,7 @@ class Embedder:
         # On a nearly flat slope, Newton's step would wreck the image.
         move -= newton.clamp(-3 * PROBE_RATE, 3 * PROBE_RATE)
         learned["change"][rows] += move.view_as(change)
-        return torch.sub(*by_pixels.chunk(2)), torch.add(*logits.detach().chunk(2)) / 2
-
-
-@contextmanager
-def _smooth_gradients() -> Iterator[None]:
-    token = SMOOTH_GRADIENTS.set(True)
-    try:
-        yield
-    finally:
-        SMOOTH_GRADIENTS.reset(token)
+        return torch.sub(*by_form.chunk(2)), torch.add(*logits.detach().chunk(2)) / 2
 
 
 def _unit(rows: Tensor) -> Tensor:

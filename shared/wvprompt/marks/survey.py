@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from wvprompt.marks import sizes
+from wvprompt.marks.vectors import flat, unflat
 from wvprompt.progress import Progress, Update
+from wvprompt.prompting import batching
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.training.feed import Feed
 
-IMAGES_PER_BIT = 5
-DIRECTIONS_PER_BIT = 3
-MAX_GRADIENT_VALUES = 2**27  # Bounds memory, and checkpoints, on a very large prompt.
 DRIFT_SHARE = 0.03  # Of the mean energy of a logit.
 
 
@@ -22,30 +22,30 @@ class Survey:
     # A row for each image: the backbone's logits, and the prompt's scores.
     logits: Tensor
     scores: Tensor
-    # Orthonormal rows in the space of the pixels, along which clean images' margins move most.
+    # Orthonormal rows in the form's parameters, along which clean images' margins move most.
     sensitive: Tensor
 
 
 def survey(prompt: Prompt, feed: Feed, bits: int, progress: Progress) -> Survey:
-    pixels = prompt.get_parameter("pixels").detach().flatten()
-    rows = np.arange(min(len(feed), IMAGES_PER_BIT * bits, MAX_GRADIENT_VALUES // len(pixels)))
-    gradients, logits = pixels.new_empty(len(rows), len(pixels)), []
+    vector = flat(prompt)
+    room = sizes.MAX_GRADIENT_VALUES // len(vector)
+    rows = np.arange(min(len(feed), sizes.IMAGES_PER_BIT * bits, room))
+    gradients, logits = vector.new_empty(len(rows), len(vector)), []
 
     def respond(batch: slice) -> Tensor:
-        own = pixels.repeat(len(rows[batch]), 1).requires_grad_()
-        source = prompt.backbone(prompt.inputs(feed.images(rows[batch]), own))
+        own = vector.repeat(len(rows[batch]), 1).requires_grad_()
+        source = prompt.logits(feed.images(rows[batch]), unflat(prompt, own))
         top = prompt.scores(source).topk(2).values
         (gradient,) = torch.autograd.grad((top[:, 0] - top[:, 1]).sum(), own)
         gradients[batch] = F.normalize(gradient)
         return source.detach()
 
-    for batch, source in prompt.over(prompt.batches(len(rows)), respond):
+    for batch, source in batching.over(prompt, len(rows), respond):
         logits.append(source)
         progress(Update("surveying clean images", batch.stop, len(rows)))
     source = torch.cat(logits)
-    # A small prompt must keep most of its directions for the code.
-    sensitive = principal(gradients, min(DIRECTIONS_PER_BIT * bits, len(pixels) // 4))
-    return Survey(source, prompt.scores(source).detach(), sensitive)
+    count = min(sizes.DIRECTIONS_PER_BIT * bits, int(len(vector) * sizes.SENSITIVE_SHARE))
+    return Survey(source, prompt.scores(source).detach(), principal(gradients, count))
 
 
 def principal(rows: Tensor, count: int) -> Tensor:
@@ -56,16 +56,16 @@ def principal(rows: Tensor, count: int) -> Tensor:
     return directions
 
 
-def matched_filters(heard: Tensor, clean: Tensor) -> Tensor:
+def matched_filters(probes: Tensor, clean: Tensor) -> Tensor:
     """
-    For each probe's logits in `heard`, the weights that pass them best against the logits of
+    For each probe's logits in `probes`, the weights that pass them best against the logits of
     clean images, those of the other probes, and drift. Clean images give each an RMS of 1.
     """
     # A filter is quieter on the images that it was fitted to, so others measure it.
     unseen, seen = clean[::4], clean[torch.arange(len(clean)) % 4 > 0]
-    noise = torch.cat([heard / len(heard) ** 0.5, seen / max(1, len(seen)) ** 0.5]).double()
+    noise = torch.cat([probes / len(probes) ** 0.5, seen / max(1, len(seen)) ** 0.5]).double()
     floor = DRIFT_SHARE * noise.square().sum(0).mean() + 1e-12
     gram = noise @ noise.T + floor * torch.eye(len(noise), device=noise.device)
-    filters: Tensor = torch.linalg.solve(gram, noise)[: len(heard)].float()
+    filters: Tensor = torch.linalg.solve(gram, noise)[: len(probes)].float()
     loudness = (filters @ unseen.T).square().mean(1, keepdim=True).sqrt()
     return filters / loudness.clamp(min=1e-12)

@@ -7,14 +7,15 @@ from wvprompt.claims.draws import draw_signs
 from wvprompt.formats.code import Code
 from wvprompt.formats.recipe import Recipe
 from wvprompt.formats.report import CodeReport, Report
-from wvprompt.pipeline.rehearsal import rehearse
+from wvprompt.pipeline.rehearsal import MARGIN, margin, matches_needed, rehearse
 from wvprompt.progress import Progress, Update
 from wvprompt.prompting.datasets import Split
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.training import metrics
 from wvprompt.training.feed import Feed
 
-COPIES = 3
+COPIES = 3  # Measured for their accuracy.
+REHEARSALS = 6  # Audited.
 MIN_WSR = 0.8
 MAX_COST_MEAN, MAX_COST_WORST = 2, 4
 REDO = "The trained prompt is kept: redo the embedding alone with"
@@ -38,17 +39,26 @@ def assess(
     if claim and claim.trigger:
         wsr = metrics.wsr(served, Feed(test.relabel(prompt.classes), prompt), claim.trigger)
     if claim and code.bits:
-        outcome = rehearse(file, code, claim)
+        outcomes = []
+        for done in range(REHEARSALS):
+            progress(Update("rehearsing audits", done, REHEARSALS))
+            outcomes.append(rehearse(file, code, claim))
+            if outcomes[-1].verdict != "copy":  # That settles it.
+                break
+        worst = min(outcomes, key=lambda outcome: outcome.matches)
         costs = [100 * (uncoded.dacc - result.dacc) for result in results]
         coded = CodeReport(
             bits=code.bits,
             strength=strength,
             cost_mean=float(np.mean(costs)),
             cost_worst=max(costs),
-            matches=outcome.matches,
-            p_value=outcome.p_value,
-            verdict=outcome.verdict,
-            queries=outcome.queries,
+            matches=worst.matches,
+            p_value=worst.p_value,
+            verdict=worst.verdict,
+            queries=worst.queries,
+            copies=len(outcomes),
+            needed=matches_needed(worst),
+            margin=margin([each.matches for each in outcomes], code.bits, matches_needed(worst)),
         )
     results = results or [uncoded]
     return Report(
@@ -61,9 +71,13 @@ def assess(
         images=uncoded.images,
         wsr=wsr,
         code=coded,
-        protected=coded is not None and coded.verdict == "copy",
+        protected=coded is not None and protects(coded),
         notes=_shortfalls(recipe, wsr, coded),
     )
+
+
+def protects(code: CodeReport) -> bool:
+    return code.verdict == "copy" and (code.margin or 0) >= MARGIN
 
 
 def _shortfalls(recipe: Recipe, wsr: float | None, code: CodeReport | None) -> list[str]:
@@ -80,10 +94,11 @@ def _shortfalls(recipe: Recipe, wsr: float | None, code: CodeReport | None) -> l
         )
     elif code is None:
         notes.append("Not protected: only a licence code can prove a copy, and it has none.")
-    elif code.verdict != "copy":
+    elif not protects(code):
         notes.append(
-            f"Not protected: a rehearsed audit read only {code.matches} of the code's {code.bits} "
-            f"bits. {REDO} more code steps or bits, or a greater code strength."
+            f"Not protected: a rehearsed copy matched only {code.matches} of {code.bits} probes. A "
+            f"verdict needs {code.needed}, and every copy must clear that with room to spare. "
+            f"{REDO} more code steps or bits, or a greater code strength."
         )
     if code and (code.cost_mean > MAX_COST_MEAN or code.cost_worst > MAX_COST_WORST):
         notes.append(

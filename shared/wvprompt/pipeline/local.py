@@ -10,8 +10,8 @@ from pathlib import Path
 from wvprompt.errors import ConflictError, InvalidInputError
 from wvprompt.files import replacing, require_new, save
 from wvprompt.formats.bundle import Bundle, bundle_path
-from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.formats.recipe import Recipe, make_recipe
+from wvprompt.pipeline.planning import Start
 from wvprompt.progress import Progress, Update, silent
 from wvprompt.prompting.datasets import NAMED_SETS, Dataset, open_dataset
 
@@ -30,7 +30,7 @@ def train(
     out: str | Path,
     recipe: Recipe | None = None,
     *,
-    start: Bundle | PromptFile | None = None,
+    start: Start = None,
     opener: Callable[[str | Path], Dataset] = _open_and_warn,
     progress: Progress = silent,
 ) -> Bundle:
@@ -44,21 +44,21 @@ def train(
     dataset = opener(data)
     dataset.require_trainable()
 
-    from wvprompt.pipeline.job import Run  # torch, which a refusal should not wait for
+    from wvprompt.pipeline.stages import TrainingJob  # torch, which a refusal should not wait for
 
     stem = bundle_path(out).stem
     checkpoint = out.with_name(f"{stem}.{_job_id(dataset, recipe, start)}.checkpoint")
     saved = checkpoint.read_bytes() if checkpoint.exists() else None
     if saved:
         progress(Update("resuming", 0, 1))
-    run = Run(dataset, recipe, saved, start=start)
-    while not run.done:
-        run.advance(progress)
+    job = TrainingJob(dataset, recipe, saved, start=start)
+    while not job.done:
+        job.advance(progress)
         with replacing(checkpoint) as file:
-            file.write(run.checkpoint())
+            file.write(job.checkpoint())
 
     source = data if data in NAMED_SETS else Path(data).expanduser().resolve()
-    bundle = replace(run.bundle(), data=str(source))
+    bundle = replace(job.bundle(), data=str(source))
     save(bundle_path(out), bundle.to_bytes())
     save(out, bundle.rehearsal_copy().to_bytes())
     for spent in out.parent.glob(f"{glob.escape(stem)}.{'[0-9a-f]' * _JOB_DIGITS}.checkpoint"):
@@ -77,7 +77,7 @@ def _require_room(out: Path) -> None:
     require_new(out)
 
 
-def _job_id(dataset: Dataset, recipe: Recipe, start: Bundle | PromptFile | None) -> str:
+def _job_id(dataset: Dataset, recipe: Recipe, start: Start) -> str:
     """Only the same job finds a checkpoint. Images are in hash order, so labels mark a dataset."""
     digest = hashlib.sha256(f"{recipe.model_dump_json()}{dataset.classes}".encode())
     digest.update(dataset.train.labels.tobytes())

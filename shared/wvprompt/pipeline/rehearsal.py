@@ -1,5 +1,9 @@
 """Tries a code with signs drawn here: its cost, whether it reads, and how strong to make it."""
 
+import math
+import statistics
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
@@ -15,17 +19,32 @@ from wvprompt.training import metrics
 from wvprompt.training.feed import Feed
 
 STRENGTHS = (1.35, 1.1, 0.85)
-# A code in a mapping's weights reads clearly at 1, and its cost grows as the strength squared.
-STRENGTHS_WITH_WEIGHTS = (1.0, 0.8)
+# A code in a mapping's rows reads clearly at 1, and its cost grows as the strength squared.
+STRENGTHS_WITH_ROWS = (1.0, 0.8)
 TUNING_COST = 1.5  # Points. Under the 2 that a code may cost, as the measure is noisy.
-TUNING_P_VALUE = 1e-15
 TUNING_COPIES = 2
+MARGIN = 4  # Standard deviations. About one copy in 30,000 falls so far below the mean.
 
 
 def rehearse(prompt: PromptFile, code: Code, claim: Claim) -> Outcome:
-    """An audit of an exact copy. It can never be certified."""
+    """An audit of an exact copy, with the labels that a provider gives. It is never certified."""
     signs = draw_signs(code.bits)
-    return audit_function(claim, {"rehearsal": signs}, Prompt(code.copy(prompt, signs)).classify)
+    copy = Prompt(code.copy(prompt, signs))
+    return audit_function(claim, {"rehearsal": signs}, copy.classify, m=1)
+
+
+def matches_needed(outcome: Outcome) -> int:
+    return outcome.counts("licence_code")["needed"]
+
+
+def margin(matches: Sequence[int], bits: int, needed: int) -> float:
+    """How many standard deviations the copies' mean lies above what a verdict needs.
+
+    A few copies can agree by luck, so the deviation is at least that of independent probes.
+    """
+    share = (sum(matches) + 1) / (len(matches) * bits + 2)
+    seen = statistics.stdev(matches) if len(matches) > 1 else 0
+    return (statistics.fmean(matches) - needed) / max(seen, math.sqrt(bits * share * (1 - share)))
 
 
 @torch.no_grad()
@@ -44,15 +63,18 @@ def tune_strength(
     """The greatest strength that is cheap enough, or else the least that still reads clearly."""
     file = prompt.file()
     with torch.no_grad():
-        sample = prompt(val.images(np.arange(min(len(val), 32))))
+        sample = prompt.scores(prompt.logits(val.images(np.arange(min(len(val), 32)))))
     width = 0.1 * float(sample.std(1).mean()) + 1e-9
-    strengths = STRENGTHS_WITH_WEIGHTS if "weight" in code.tensors else STRENGTHS
+    strengths = STRENGTHS_WITH_ROWS if prompt.mapping.class_rows else STRENGTHS
     before, chosen = soft_accuracy(prompt, val, width), strengths[0]
     for done, strength in enumerate(strengths):
         progress(Update("tuning the code", done, len(strengths)))
         scaled = code.scaled(strength)
-        if done and rehearse(file, scaled, claim).p_value > TUNING_P_VALUE:
-            break
+        if done:
+            outcome = rehearse(file, scaled, claim)
+            # With room for this one copy's luck.
+            if margin([outcome.matches], code.bits, matches_needed(outcome)) < MARGIN + 2:
+                break
         chosen = strength
         copies = (Prompt(scaled.copy(file, draw_signs(code.bits))) for _ in range(TUNING_COPIES))
         after = np.mean([soft_accuracy(copy, val, width) for copy in copies])

@@ -4,7 +4,7 @@ import pickle
 import struct
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import torch
 from pydantic import ValidationError
@@ -14,14 +14,22 @@ from wvprompt.backbones.backbone import Backbone
 from wvprompt.errors import InvalidInputError, explain
 from wvprompt.formats.geometry import Geometry
 from wvprompt.formats.prompt_file import Header, MappingName, PromptFile
+from wvprompt.forms.pixels import PixelForm
 
 Patch = Literal["fixed", "random"]
+Border = Literal["sigmoid", "added"]
+Restrict = Literal["nobias", "sigmoid"]
 
 # All three projects normalise with these, whatever the backbone.
 _MEAN = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
 _STD = torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
 _PATCH_CANVAS = 224
 _PADS = ("pad_up", "pad_down", "pad_left", "pad_right")
+_LAYER = "linear.weight"
+# By the side of the mask's hole.
+_USUAL_BORDERS: dict[int, Border] = {0: "added", 32: "sigmoid", 128: "sigmoid"}
+_CLIP_HOLE = 164
+_NUMPY_SCALAR = ("numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar", "numpy.dtype")
 # What torch.load raises on a file that is damaged, or holds more than tensors.
 _UNREADABLE = (
     pickle.UnpicklingError,
@@ -50,11 +58,19 @@ def import_checkpoint(
     backbone: str | None = None,
     classes: Sequence[str] | None = None,
     patch: Patch | None = None,
+    border: Border | None = None,
+    restrict: Restrict | None = None,
 ) -> PromptFile:
     """A prompt that gives the labels that the checkpoint's own project would."""
     state, mapping = _read(Path(path))
-    count = None if mapping is None else mapping.shape[-1]
+    count = next((t.shape[0 if name == _LAYER else -1] for name, t in mapping.items()), None)
     questions = _questions(state, count, backbone, classes, patch)
+    if "mask" in state and border not in get_args(Border):
+        border = _usual_border(state["mask"])
+        if border is None:
+            questions["border"] = "whether its border was drawn through a `sigmoid`, or `added`"
+    if mapping.keys() == {_LAYER} and restrict not in get_args(Restrict):
+        questions["restrict"] = "whether it was trained with --restrict `nobias` or `sigmoid`"
     if questions or not backbone or not classes:
         raise UnrecordedError(questions)
     if count not in (None, len(classes)):
@@ -68,12 +84,12 @@ def import_checkpoint(
         )
     try:
         if "program" in state:
-            geometry, overlay = _from_program(state["program"], state["mask"])
+            geometry, overlay = _from_program(state["program"], state["mask"], border)
         elif "patch" in state:
             geometry, overlay = _from_patch(state["patch"], patch)
         else:
             geometry, overlay = _from_pads(*(state[name] for name in _PADS))
-        kind, tensors = _from_mapping(mapping, len(classes))
+        kind, tensors = _from_mapping(mapping, len(classes), restrict)
         header = Header(
             backbone=model.name,
             backbone_digest=model.digest,
@@ -83,16 +99,29 @@ def import_checkpoint(
         )
     except ValidationError as error:
         raise InvalidInputError(f"The checkpoint cannot be a prompt: {explain(error)}") from error
-    tensors["pixels"] = overlay.float().flatten(1).T[geometry.places()]
-    file = PromptFile(header, {name: t.contiguous().numpy() for name, t in tensors.items()})
+    tensors["pixels"] = overlay.float().permute(1, 2, 0)[_covered(geometry)]
+    file = PromptFile(
+        header, {name: t.contiguous().numpy() for name, t in tensors.items()}, "uncoded"
+    )
     model.check(file)
     return file
 
 
-def _read(path: Path) -> tuple[dict[str, Tensor], Tensor | None]:
-    """The prompt's tensors, and the mapping if one was saved."""
+class _Ignored:
+    """Stands in for the numpy scalar that an optimiser's rate becomes. It runs no code of numpy."""
+
+    def __init__(self, *_: object) -> None:
+        pass
+
+    def __setstate__(self, _: object) -> None:
+        pass
+
+
+def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """The prompt's tensors, and those of the mapping if one was saved."""
     try:
-        saved = torch.load(path, map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals([(_Ignored, name) for name in _NUMPY_SCALAR]):
+            saved = torch.load(path, map_location="cpu", weights_only=True)
     except OSError as error:
         raise InvalidInputError(f"Cannot read {str(path)!r}: {error.strerror}.") from error
     except _UNREADABLE as error:
@@ -100,15 +129,18 @@ def _read(path: Path) -> tuple[dict[str, Tensor], Tensor | None]:
             "This is not a checkpoint of plain tensors. Any other pickle could run code, "
             "so it is not loaded."
         ) from error
-    top = _tensors(saved)
-    mapping = top.get("mapping_sequence", top.get("mapping_matrix"))
     if isinstance(saved, Mapping):
         state = _tensors(saved.get("visual_prompt_dict"))
-        if state.keys() == {"program", "mask"} and mapping is not None and mapping.ndim in (1, 2):
-            return state, mapping
+        mapping = saved.get("mapping_sequence", saved.get("mapping_matrix"))
+        if state.keys() == {"program", "mask"} and state["mask"].ndim == 3:
+            if isinstance(mapping, Tensor) and mapping.ndim in (1, 2):
+                return state, {"matrix": mapping}
+            if _LAYER in (layer := _tensors(mapping)) and all(t.ndim for t in layer.values()):
+                _expect(layer[_LAYER].ndim == 2)
+                return state, layer
         state = _tensors(saved.get("state_dict"))
         if state.keys() in ({"patch"}, set(_PADS)):
-            return state, None
+            return state, {}
     raise InvalidInputError("This checkpoint is not from visual_prompting, ILM-VP or BayesianLM.")
 
 
@@ -128,7 +160,9 @@ def _questions(
     questions = {}
     if not backbone:
         usual = "resnet18.tv_in1k, or resnet50.tv2_in1k for ILM-VP" if count else "resnet50.tv_in1k"
-        questions["backbone"] = f"the weights that it was trained on (usually {usual})"
+        questions["backbone"] = (
+            f"the classifier that it was trained on (usually {usual}; never CLIP)"
+        )
     if not classes:
         number = f"{count} " if count else ""
         questions["classes"] = f"the names of its {number}classes, in the order of their indices"
@@ -163,26 +197,50 @@ def _from_patch(pixels: Tensor, patch: Patch | None) -> tuple[Geometry, Tensor]:
     return geometry, overlay
 
 
-def _from_program(program: Tensor, mask: Tensor) -> tuple[Geometry, Tensor]:
+def _hole(mask: Tensor) -> int:
+    _expect(mask.numel() > 0)
+    return int(mask[0, mask.shape[1] // 2].eq(0).sum())
+
+
+def _usual_border(mask: Tensor) -> Border | None:
+    """Both kinds save the same tensors. Only the projects' own sizes tell them apart."""
+    if (hole := _hole(mask)) == _CLIP_HOLE:
+        raise InvalidInputError(
+            "A border of 30 pixels is what the CLIP scripts save. Their classes are text "
+            "embeddings that the checkpoint does not hold, so it cannot be imported. If you "
+            "trained it on a classifier, give `border` as `added` or `sigmoid`."
+        )
+    return _USUAL_BORDERS.get(hole)
+
+
+def _from_program(program: Tensor, mask: Tensor, border: Border | None) -> tuple[Geometry, Tensor]:
     _expect(program.ndim == 3 and program.shape == mask.shape == (3, *[program.shape[2]] * 2))
     canvas = program.shape[2]
-    whole = Geometry(canvas=canvas, frame=(canvas + 1) // 2)
-    if mask.eq(1).all():  # added to the normalised image as it is
-        return whole, program
-    hole = int(mask[0, canvas // 2].eq(0).sum())
-    geometry = Geometry(form="inset", canvas=canvas, frame=(canvas - hole) // 2)
-    if not mask.eq(torch.from_numpy(geometry.blocks() > 0)).all():
+    form = "frame" if border == "added" else "inset"
+    geometry = Geometry(form=form, canvas=canvas, frame=(canvas - _hole(mask) + 1) // 2)
+    if not mask.eq(_covered(geometry)).all():
         raise InvalidInputError("The checkpoint's mask is not an even border around a square.")
-    # There the border is drawn in 0..1 and then normalised. Here pixels are held normalised.
-    return geometry, (program.float().sigmoid() - _MEAN) / _STD
+    # There a sigmoid is drawn in 0..1 and then normalised. Here pixels are held normalised.
+    return geometry, program if border == "added" else (program.float().sigmoid() - _MEAN) / _STD
 
 
-def _from_mapping(mapping: Tensor | None, count: int) -> tuple[MappingName, dict[str, Tensor]]:
-    if mapping is None:
+def _covered(geometry: Geometry) -> Tensor:
+    form = geometry.make_form()
+    assert isinstance(form, PixelForm)
+    return torch.from_numpy(form.covered())
+
+
+def _from_mapping(
+    saved: dict[str, Tensor], count: int, restrict: Restrict | None
+) -> tuple[MappingName, dict[str, Tensor]]:
+    if not saved:
         return "rlm", {"sources": torch.arange(count)}
-    if mapping.ndim == 1:  # how the sources were chosen is not recorded, and changes no label
-        return "ilm", {"sources": mapping.long()}
-    return "blm", {"weight": mapping.float().T, "bias": torch.zeros(count)}
+    if _LAYER in saved:  # BayesianLM's layer may hold a bias, but never adds it
+        weight = saved[_LAYER].sigmoid() if restrict == "sigmoid" else saved[_LAYER]
+        return "linear", {"weight": weight.float(), "bias": torch.zeros(count)}
+    if saved["matrix"].ndim == 1:  # how the sources were chosen changes no label
+        return "ilm", {"sources": saved["matrix"].long()}
+    return "blm", {"weight": saved["matrix"].float().T, "bias": torch.zeros(count)}
 
 
 def _expect(shapes_fit: bool) -> None:

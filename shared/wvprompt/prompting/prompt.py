@@ -1,20 +1,19 @@
 """A prompt on its backbone, as a torch module."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL.Image import Image
+from PIL import Image
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from wvprompt.backbones.backbone import Backbone
 from wvprompt.formats.prompt_file import PromptFile
-from wvprompt.images import fit
-from wvprompt.prompting.parallel import LANES, A, B, in_lanes
+from wvprompt.prompting import batching, resizing
+from wvprompt.prompting.mappings import MAPPINGS
 
 Images = NDArray[np.uint8] | Tensor
 
@@ -29,96 +28,69 @@ class Prompt(nn.Module):
         super().__init__()
         self.backbone = backbone or Backbone.load(file.header.backbone)
         self.backbone.check(file)
-        self.header = file.header
-        self.classes = file.header.classes
+        self.header, self.classes = file.header, file.header.classes
         self.geometry = file.header.geometry
-        device = self.backbone.device
-        self._places = torch.tensor(self.geometry.places(), device=device)
+        self.form, self.mapping = self.geometry.make_form(), MAPPINGS[file.header.mapping]
         for name, array in file.tensors.items():
-            tensor = torch.tensor(array, device=device)
+            tensor = torch.tensor(array, device=self.backbone.device)
             self.register_parameter(name, nn.Parameter(tensor, tensor.is_floating_point()))
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        return cls(PromptFile.from_bytes(Path(path).read_bytes()))
+        file = PromptFile.from_bytes(Path(path).read_bytes())
+        return cls(file, Backbone.load(file.header.backbone).unshared())
 
     def tensors(self) -> dict[str, Tensor]:
-        return dict(self.named_parameters())
+        return dict(self.named_parameters(recurse=False))
+
+    def form_tensors(self) -> dict[str, Tensor]:
+        return {name: self.get_parameter(name) for name in self.form.shapes()}
 
     def file(self) -> PromptFile:
         arrays = {name: tensor.numpy(force=True).copy() for name, tensor in self.tensors().items()}
         return PromptFile(self.header, arrays)
 
-    def assign(self, tensors: Mapping[str, Images | NDArray[np.generic]]) -> None:
+    def assign(self, tensors: Mapping[str, Tensor | NDArray[Any]]) -> None:
         for name, tensor in tensors.items():
             value = tensor if isinstance(tensor, Tensor) else torch.tensor(tensor)
             self.get_parameter(name).detach().copy_(value)
 
-    def fitted(self, images: Images) -> Tensor:
-        """Images as floats in 0..1 on the device, at the size that the geometry expects."""
-        batch = images if isinstance(images, Tensor) else torch.tensor(images)
-        batch = batch.to(self.backbone.device)
-        if batch.dtype == torch.uint8:
-            batch = batch.permute(0, 3, 1, 2) / 255
-        side = self.geometry.image_side
-        if batch.shape[-2:] == (side, side):
-            return batch
-        return F.interpolate(
-            batch, (side, side), mode="bilinear", antialias=max(batch.shape[-2:]) > side
-        )
+    def inputs(
+        self,
+        images: Images,
+        tensors: Mapping[str, Tensor] | None = None,
+        random: np.random.Generator | None = None,
+    ) -> Tensor:
+        """The backbone's input, for images that are already fitted. See `Form.apply`."""
+        normalised = self.backbone.normalised(resizing.as_floats(images, self.backbone.device))
+        return self.form.apply(normalised, tensors or self.tensors(), random)
 
-    def inputs(self, images: Images, pixels: Tensor | None = None) -> Tensor:
-        """Equation 1. `pixels` stands in for the prompt's own, and may have a row per image."""
-        canvas, frame = self.geometry.canvas, self.geometry.frame
-        normalised = self.backbone.normalised(self.fitted(images))
-        if self.geometry.form == "inset":
-            normalised = F.pad(normalised, [frame] * 4)
-        pixels = self.get_parameter("pixels") if pixels is None else pixels
-        pixels = pixels.reshape(-1, self.geometry.size, 3)
-        overlay = pixels.new_zeros(len(pixels), canvas**2, 3).index_copy_(1, self._places, pixels)
-        overlay = overlay.view(-1, canvas, canvas, 3).permute(0, 3, 1, 2)
-        if self.geometry.form == "random_patch":
-            overlay = overlay.roll(torch.randint(canvas - frame + 1, (2,)).tolist(), (2, 3))
-        return normalised + overlay
+    def logits(
+        self,
+        images: Images,
+        tensors: Mapping[str, Tensor] | None = None,
+        random: np.random.Generator | None = None,
+    ) -> Tensor:
+        """The backbone's answer to those inputs, in the fast arithmetic that training uses."""
+        return self.backbone.approximate(self.inputs(images, tensors, random))
 
     def scores(self, logits: Tensor, tensors: Mapping[str, Tensor] | None = None) -> Tensor:
-        """The mapping. A `weight` in `tensors` may have a matrix for each image."""
-        tensors = tensors or self.tensors()
-        if "sources" in tensors:
-            return logits[:, tensors["sources"]]
-        weight = tensors["weight"]
-        mapped = logits @ weight.T if weight.ndim == 2 else (weight @ logits[..., None])[..., 0]
-        return mapped + tensors["bias"]
+        return self.mapping.scores(logits, tensors or self.tensors())
 
     def forward(self, images: Images) -> Tensor:
+        """Bytes of the geometry's own size count as fitted, as `geometry.prepare` gives them."""
+        side = self.geometry.image_side
+        if images.dtype not in (np.uint8, torch.uint8) or images.shape[1:3] != (side, side):
+            floats = resizing.as_floats(images, self.backbone.device)
+            images = resizing.fit_floats(floats, self.geometry)
         return self.scores(self.backbone(self.inputs(images)))
 
-    def batches(self, count: int, passes: int = 1) -> list[slice]:
-        """`count` items of `passes` images each, in batches of about the backbone's size."""
-        size = max(1, self.backbone.batch_size(self.geometry.canvas) // passes)
-        parts = -(-count // size)
-        if self.backbone.device.type == "cpu" and 2 * count > size:
-            # As many for each lane, so that neither ends up waiting.
-            parts = min(count, LANES * max(1, round(count / (LANES * size))))
-        return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
-
-    def over(self, batches: Sequence[A], work: Callable[[A], B]) -> Iterator[tuple[A, B]]:
-        """Each batch with its result, in order. `work` may run in another thread."""
-        # A random patch must draw its places in order, for the seed to decide them.
-        in_turn = self.backbone.device.type != "cpu" or self.geometry.form == "random_patch"
-        each = map(work, batches) if in_turn or len(batches) < LANES else in_lanes(work, batches)
-        return zip(batches, each, strict=True)
-
     @torch.no_grad()
-    def classify(self, images: NDArray[np.uint8] | Sequence[Image]) -> list[str]:
-        """Labels for decoded RGB images, or for an array of those that are already fitted."""
+    def classify(self, images: NDArray[np.uint8] | Sequence[Image.Image]) -> list[str]:
+        """Labels for decoded RGB images, or for an array of them, as the provider gives them."""
 
         def best(rows: slice) -> Tensor:
-            batch = images[rows]
-            if not isinstance(batch, np.ndarray):
-                side, crop = self.geometry.image_side, self.geometry.crop
-                batch = np.stack([fit(image, side, crop=crop) for image in batch])
-            return torch.argmax(self(batch), 1)
+            return torch.argmax(self(resizing.fit_bytes(images[rows], self.geometry)), 1)
 
-        found = self.over(self.batches(len(images)), best)
+        found = batching.over(self, len(images), best)
         return [self.classes[label] for _, labels in found for label in labels.tolist()]

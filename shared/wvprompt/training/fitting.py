@@ -1,4 +1,4 @@
-"""Fits a prompt's mapping to the backbone's answers, with the pixels as they stand."""
+"""Fits a prompt's mapping to the backbone's answers, with its form as it stands."""
 
 import math
 
@@ -10,8 +10,7 @@ from torch.nn import functional as F
 from wvprompt.claims.trigger import Trigger
 from wvprompt.formats.recipe import Recipe
 from wvprompt.progress import Progress, Update, silent
-from wvprompt.prompting.mappings import MAPPINGS
-from wvprompt.prompting.mappings.tally import Tally
+from wvprompt.prompting.mappings.base import Observations
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.training import metrics
 from wvprompt.training.feed import Feed, Rows, stamper
@@ -19,8 +18,8 @@ from wvprompt.training.feed import Feed, Rows, stamper
 MAX_KEPT_LOGITS = 2**25  # Bounds memory on any dataset: 33,000 images of 1,000 source classes.
 
 
-def new_tally(prompt: Prompt) -> Tally:
-    return Tally(prompt.backbone.classes, len(prompt.classes), prompt.backbone.device)
+def nothing_seen(prompt: Prompt) -> Observations:
+    return Observations(prompt.backbone.classes, len(prompt.classes), prompt.backbone.device)
 
 
 class Fitter:
@@ -28,12 +27,15 @@ class Fitter:
         self, prompt: Prompt, train: Feed, recipe: Recipe, trigger: Trigger | None, poisoned: Rows
     ) -> None:
         self._prompt, self._train, self._recipe, self._trigger = prompt, train, recipe, trigger
-        self._kind = MAPPINGS[prompt.header.mapping]
-        self._rows, self._poisoned = np.arange(len(train) if self._kind.reads_data else 0), poisoned
+        self._mapping = prompt.mapping
+        self._rows, self._poisoned = (
+            np.arange(len(train) if self._mapping.reads_data else 0),
+            poisoned,
+        )
         room = MAX_KEPT_LOGITS // prompt.backbone.classes
         self._has_room_for_mirrors = 2 * len(train) + len(poisoned) <= room
         share = room / (len(train) + len(poisoned))
-        if self._kind.trained and share < 1:
+        if self._mapping.trained and share < 1:
             random = np.random.default_rng(recipe.seed)
             self._rows, self._poisoned = (
                 np.sort(random.permutation(rows)[: math.ceil(share * len(rows))])
@@ -42,23 +44,25 @@ class Fitter:
 
     def fit(self, progress: Progress = silent, val: Feed | None = None) -> dict[str, Tensor]:
         """With `val`, a trained mapping also learns from mirrored images, if that helps there."""
-        tally, fit = new_tally(self._prompt), self._kind.fit
-        self._read(tally, progress)
-        if not self._kind.trained:
-            return fit(tally, self._recipe)
+        seen, fit = nothing_seen(self._prompt), self._mapping.fit
+        self._read(seen, progress)
+        if not self._mapping.trained:
+            return fit(seen, self._recipe)
         stamped = self._stamped_logits()
-        fits = [self._fit_with(tally, stamped)]
+        fits = [self._fit_with(seen, stamped)]
         if val is None or not self._has_room_for_mirrors:
             return fits[0]
-        self._read(tally, progress, lambda images: images.flip(3))
-        fits.append(self._fit_with(tally, stamped))
+        self._read(seen, progress, lambda images: images.flip(3))
+        fits.append(self._fit_with(seen, stamped))
         return self._best_on(val, fits)
 
-    def _read(self, tally: Tally, progress: Progress, change: metrics.Change | None = None) -> None:
+    def _read(
+        self, seen: Observations, progress: Progress, change: metrics.Change | None = None
+    ) -> None:
         feed, done = self._train, 0
         for rows, logits in metrics.source_logits(self._prompt, feed, self._rows, change):
             labels = feed.send(feed.labels[rows])
-            (tally.keep if self._kind.trained else tally.count)(logits, labels)
+            (seen.keep if self._mapping.trained else seen.count)(logits, labels)
             progress(Update("fitting the mapping", done := done + len(rows), len(self._rows)))
 
     def _stamped_logits(self) -> Tensor | None:
@@ -66,15 +70,15 @@ class Fitter:
             return None
         return self._logits(self._train, self._poisoned, stamper(self._trigger, self._prompt))
 
-    def _fit_with(self, clean: Tally, stamped: Tensor | None) -> dict[str, Tensor]:
+    def _fit_with(self, clean: Observations, stamped: Tensor | None) -> dict[str, Tensor]:
         """As in the loss, the triggered samples together weigh beta times the clean ones."""
-        tally = new_tally(self._prompt)
-        tally.kept += clean.kept
+        seen = nothing_seen(self._prompt)
+        seen.kept += clean.kept
         if self._trigger and stamped is not None:
             count = sum(len(labels) for _, labels, _ in clean.kept)
             target = torch.full_like(stamped[:, 0], self._trigger.target, dtype=torch.int64)
-            tally.keep(stamped, target, self._recipe.beta * count / len(stamped))
-        return self._kind.fit(tally, self._recipe)
+            seen.keep(stamped, target, self._recipe.beta * count / len(stamped))
+        return self._mapping.fit(seen, self._recipe)
 
     def _best_on(self, val: Feed, fits: list[dict[str, Tensor]]) -> dict[str, Tensor]:
         """By the loss, which tells two close fits apart on fewer images than accuracy does."""

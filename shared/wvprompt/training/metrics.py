@@ -9,6 +9,7 @@ from torch import Tensor
 
 from wvprompt.claims.trigger import Trigger
 from wvprompt.progress import Progress, Update, silent
+from wvprompt.prompting import batching
 from wvprompt.prompting.datasets import Split
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.training.feed import Feed, Rows, stamper
@@ -28,11 +29,12 @@ class Accuracy:
 def source_logits(
     prompt: Prompt, feed: Feed, rows: Rows, change: Change | None = None
 ) -> Iterator[tuple[Rows, Tensor]]:
-    def logits(batch: Rows) -> Tensor:
-        images = feed.images(batch)
-        return prompt.backbone(prompt.inputs(change(images) if change else images))
+    def logits(batch: slice) -> Tensor:
+        images = feed.images(rows[batch])
+        return prompt.logits(change(images) if change else images)
 
-    yield from prompt.over([rows[batch] for batch in prompt.batches(len(rows))], logits)
+    for batch, found in batching.over(prompt, len(rows), logits):
+        yield rows[batch], found
 
 
 @torch.no_grad()

@@ -1,9 +1,8 @@
-"""What the resumable optimisations share: their schedule, their randomness and their state."""
+"""What the resumable optimisations share: their schedule and their state."""
 
 import math
 from collections.abc import Mapping
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,11 +14,6 @@ def cosine(step: int, steps: int, warmup: int = 0) -> float:
     if step < warmup:
         return (step + 1) / warmup
     return (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
-
-
-def reseed(*key: int) -> None:
-    """Each step seeds itself, so a resumed job takes the same steps as an unbroken one."""
-    torch.manual_seed(int(np.random.SeedSequence(key).generate_state(1)[0]))
 
 
 def arrays(tensors: Mapping[str, Tensor]) -> Tensors:

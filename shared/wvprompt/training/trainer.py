@@ -7,33 +7,34 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from wvprompt.allocator import keep_freed_memory
 from wvprompt.backbones.backbone import Backbone
 from wvprompt.claims.trigger import Trigger
 from wvprompt.errors import InvalidInputError
 from wvprompt.formats.container import Tensors, prefixed, under
 from wvprompt.formats.geometry import Geometry
-from wvprompt.formats.prompt_file import WEIGHTED_MAPPINGS, Header, MappingName, PromptFile
+from wvprompt.formats.prompt_file import Header, MappingName, PromptFile
 from wvprompt.formats.recipe import Recipe
 from wvprompt.progress import Progress, Update, silent
+from wvprompt.prompting import batching
 from wvprompt.prompting.datasets import Split
 from wvprompt.prompting.mappings import MAPPINGS
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.training import metrics
 from wvprompt.training.feed import Feed, Rows, stamper
-from wvprompt.training.fitting import Fitter, new_tally
-from wvprompt.training.optimising import arrays, cosine, load_moments, reseed, save_moments
+from wvprompt.training.fitting import Fitter, nothing_seen
+from wvprompt.training.optimising import arrays, cosine, load_moments, save_moments
 
 MAPPING_RATE = 3e-5  # Adam's, for a mapping that is trained.
 MAX_DEFAULT_EPOCHS = 30
 CHECKS = 4  # Validation passes in a short run. A long one has one for each epoch.
 CHECKED_TRIGGERS = 128
-LUCK = 0.03  # The best check is partly the luckiest, so the last fit may fall this far short of it.
+# The best check is partly the luckiest, so the last fit may fall this far short of it.
+REFIT_TOLERANCE = 0.03
 COMPILE_FROM_STEPS = 3000  # On a GPU. Below this, compiling costs more than it saves.
 
 
 def blank_prompt(classes: list[str], model: str, geometry: Geometry, kind: MappingName) -> Prompt:
-    """Zero pixels, and a mapping that is yet to be fitted."""
+    """A form that changes nothing, and a mapping that is yet to be fitted."""
     backbone, count = Backbone.load(model), len(classes)
     if count > backbone.classes:
         raise InvalidInputError(f"{backbone.name} has too few classes to map {count}.")
@@ -44,12 +45,10 @@ def blank_prompt(classes: list[str], model: str, geometry: Geometry, kind: Mappi
         geometry=geometry,
         mapping=kind,
     )
-    mapping: Tensors = {"sources": np.arange(count, dtype=np.int64)}
-    if kind in WEIGHTED_MAPPINGS:
-        weight = np.zeros((count, backbone.classes), np.float32)
-        mapping = {"weight": weight, "bias": np.zeros(count, np.float32)}
-    pixels = np.zeros((geometry.size, 3), np.float32)
-    return Prompt(PromptFile(header, {"pixels": pixels, **mapping}), backbone)
+    shapes = geometry.make_form().shapes()
+    tensors = {name: torch.zeros(shape) for name, shape in shapes.items()}
+    tensors |= MAPPINGS[kind].blank(count, backbone.classes)
+    return Prompt(PromptFile(header, arrays(tensors)), backbone)
 
 
 def planned_images(recipe: Recipe, available: int) -> int:
@@ -75,42 +74,41 @@ class Trainer:
         rate: float = 1,
         progress: Progress = silent,
     ) -> None:
-        keep_freed_memory()
         self.prompt, self.recipe, self.trigger, self.rate = prompt, recipe, trigger, rate
-        self.kind = MAPPINGS[prompt.header.mapping]
+        self.mapping = prompt.mapping
         self.train = Feed(train, prompt, progress)
         self.val = None if val is None else Feed(val, prompt, progress)
         self.epoch_steps = math.ceil(len(train) / recipe.batch_size)
         self.steps = -(-planned_images(recipe, len(train)) * self.epoch_steps // len(train))
         self.step = 0
         self.poisoned = self._choose_poisoned()
-        self.tally = new_tally(self.prompt)
+        self.seen = nothing_seen(self.prompt)
         self.best = arrays(prompt.tensors())
         self.floor, self.best_merit = 0.0, -1.0
 
-        pixels = [prompt.get_parameter("pixels")]
+        form = list(prompt.form_tensors().values())
         self.optimisers: list[tuple[torch.optim.Optimizer, float]] = [
-            (torch.optim.SGD(pixels, momentum=0.9), recipe.learning_rate)
+            (torch.optim.SGD(form, momentum=0.9), recipe.learning_rate)
             if recipe.optimiser == "sgd"
-            else (torch.optim.Adam(pixels), recipe.learning_rate)
+            else (torch.optim.Adam(form), recipe.learning_rate)
         ]
-        if self.kind.trained:
-            mapping = [prompt.get_parameter(name) for name in ("weight", "bias")]
+        if self.mapping.trained:
+            mapping = [prompt.get_parameter(name) for name in self.mapping.trained]
             self.optimisers.append((torch.optim.Adam(mapping), MAPPING_RATE))
         self.on_gpu = prompt.backbone.device.type == "cuda"
         worth_compiling = self.on_gpu and self.steps >= COMPILE_FROM_STEPS
-        self.backbone = torch.compile(prompt.backbone) if worth_compiling else prompt.backbone
+        self.compiled = torch.compile(prompt.backbone.approximate) if worth_compiling else None
 
     @property
     def done(self) -> bool:
         return self.step >= self.steps
 
     def begin(self, progress: Progress = silent) -> None:
-        """For a blank prompt: fit its mapping and set its first pixels."""
+        """For a blank prompt: fit its mapping, and set where its form starts."""
         self.fit_mapping(progress)
         if self.recipe.start == "noise":
-            reseed(self.recipe.seed)
-            self.prompt.assign({"pixels": torch.randn(self.prompt.geometry.size, 3)})
+            random, shapes = np.random.default_rng(self.recipe.seed), self.prompt.form.shapes()
+            self.prompt.assign({name: random.normal(size=shape) for name, shape in shapes.items()})
         self.floor = self._check().get("dacc", 0)
 
     def fit_mapping(self, progress: Progress = silent, val: Feed | None = None) -> None:
@@ -119,10 +117,9 @@ class Trainer:
 
     def advance(self, progress: Progress = silent) -> None:
         epoch, index = divmod(self.step, self.epoch_steps)
-        if self.kind.iterative and epoch and not index:
-            self.prompt.assign(self.kind.fit(self.tally, self.recipe))
-            self.tally = new_tally(self.prompt)
-        reseed(self.recipe.seed, self.step)
+        if self.mapping.iterative and epoch and not index:
+            self.prompt.assign(self.mapping.fit(self.seen, self.recipe))
+            self.seen = nothing_seen(self.prompt)
         loss = self._descend(*self._batch(epoch, index))
         self.step += 1
         measured = {}
@@ -134,7 +131,7 @@ class Trainer:
             measured |= self._check()
         if self.done and self.val:
             self.prompt.assign(self.best)
-            if self.kind.trained:
+            if self.mapping.trained:
                 measured |= self._refit(self.val, progress)
         progress(Update("training", self.step, self.steps, measured))
 
@@ -146,7 +143,7 @@ class Trainer:
     def state(self) -> Tensors:
         state = {
             "progress": np.array([self.step, self.floor, self.best_merit]),
-            "counts": self.tally.counts.numpy(force=True),
+            "counts": self.seen.counts.numpy(force=True),
             **prefixed("prompt", arrays(self.prompt.tensors())),
             **prefixed("best", self.best),
         }
@@ -157,7 +154,7 @@ class Trainer:
     def restore(self, state: Tensors) -> None:
         step, self.floor, self.best_merit = state["progress"].tolist()
         self.step, self.best = int(step), under("best", state)
-        self.tally.counts.copy_(torch.tensor(state["counts"]))
+        self.seen.counts.copy_(torch.tensor(state["counts"]))
         self.prompt.assign(under("prompt", state))
         for index, (optimiser, _) in enumerate(self.optimisers):
             load_moments(optimiser, under(f"optimiser{index}", state))
@@ -190,31 +187,30 @@ class Trainer:
             weights = np.pad(weights, (0, len(poisoned)), constant_values=share)
         targets, shares = self.train.send(labels), self.train.send(weights)
 
-        total, pixels = images.new_zeros(()), self.prompt.get_parameter("pixels")
+        total, form = images.new_zeros(()), self.prompt.form_tensors()
         learned = [
             p for optimiser, _ in self.optimisers for p in optimiser.param_groups[0]["params"]
         ]
 
-        def one_pass(batch: tuple[slice, Tensor]) -> tuple[Tensor, Tensor, tuple[Tensor, ...]]:
-            rows, noise = batch
-            logits = self.backbone(self.prompt.inputs(images[rows], pixels + noise))
+        def one_pass(rows: slice) -> tuple[Tensor, Tensor, tuple[Tensor, ...]]:
+            # Seeded by its place, so that the threads' timing changes nothing.
+            random = np.random.default_rng([self.recipe.seed, self.step, rows.start])
+            # A prompt that learns under noise loses little to a licence code later.
+            shaken = {name: t + self._noise(t, random) for name, t in form.items()}
+            backbone = self.compiled or self.prompt.backbone.approximate
+            logits = backbone(self.prompt.inputs(images[rows], shaken, random))
             errors = F.cross_entropy(self.prompt.scores(logits), targets[rows], reduction="none")
             loss = errors @ shares[rows]
             return logits.detach(), loss.detach(), torch.autograd.grad(loss, learned)
 
-        # A prompt that learns under noise loses little to a licence code later.
-        batches = [
-            (rows, self.recipe.noise * torch.randn_like(pixels))
-            for rows in self.prompt.batches(len(images))
-        ]
         sums = [torch.zeros_like(parameter) for parameter in learned]
-        for (rows, _), (logits, loss, gradients) in self.prompt.over(batches, one_pass):
+        for rows, (logits, loss, gradients) in batching.over(self.prompt, len(images), one_pass):
             total += loss
             for so_far, gradient in zip(sums, gradients, strict=True):
                 so_far += gradient
-            if self.kind.iterative:
+            if self.mapping.iterative:
                 unpoisoned = slice(max(0, len(clean) - rows.start))
-                self.tally.count(logits[unpoisoned], targets[rows][unpoisoned])
+                self.seen.count(logits[unpoisoned], targets[rows][unpoisoned])
         for parameter, gradient in zip(learned, sums, strict=True):
             parameter.grad = gradient
         schedule = self.rate * cosine(self.step, self.steps, self.recipe.warmup_steps)
@@ -222,6 +218,11 @@ class Trainer:
             optimiser.param_groups[0]["lr"] = rate * schedule
             optimiser.step()
         return total
+
+    def _noise(self, like: Tensor, random: np.random.Generator) -> Tensor | float:
+        if not self.recipe.noise:
+            return 0
+        return self.recipe.noise * self.train.send(random.standard_normal(like.shape, np.float32))
 
     def _measure(self, val: Feed) -> dict[str, float]:
         measured = {"dacc": metrics.dacc(self.prompt, val)}
@@ -241,7 +242,10 @@ class Trainer:
     def _refit(self, val: Feed, progress: Progress) -> dict[str, float]:
         self.fit_mapping(progress, val)
         measured = self._measure(val)
-        if measured["dacc"] >= self.floor and sum(measured.values()) >= self.best_merit - LUCK:
+        if (
+            measured["dacc"] >= self.floor
+            and sum(measured.values()) >= self.best_merit - REFIT_TOLERANCE
+        ):
             return measured
         self.prompt.assign(self.best)
         return {}

@@ -4,10 +4,16 @@ import torch
 from torch import Tensor
 
 from wvprompt.formats.recipe import Recipe
-from wvprompt.prompting.mappings.tally import Tally
+from wvprompt.prompting.mappings.base import Observations, Weighted
 
 
-def fit(tally: Tally, recipe: Recipe) -> dict[str, Tensor]:
-    weight = tally.counts / (tally.counts.sum(1, keepdim=True) + 1)
-    weight = weight / weight.sum(0).clamp(min=1e-12)
-    return {"weight": weight.T, "bias": torch.zeros(weight.shape[1])}
+class Bayesian(Weighted):
+    iterative = True
+
+    def fit(self, seen: Observations, recipe: Recipe) -> dict[str, Tensor]:
+        weight = seen.counts / (seen.counts.sum(1, keepdim=True) + 1)
+        weight = weight / weight.sum(0).clamp(min=1e-12)
+        return {"weight": weight.T, "bias": torch.zeros(weight.shape[1])}
+
+
+MAPPING = Bayesian()

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from wvprompt.formats.recipe import Recipe
-from wvprompt.prompting.mappings.tally import Tally
+from wvprompt.prompting.mappings.base import Observations, Weighted
 
 PENALTY = 60.0
 # Logits are strongly correlated. Evening out their principal directions, part of the way, makes
@@ -13,28 +13,34 @@ PENALTY = 60.0
 WHITENING = 0.5
 
 
-@torch.enable_grad()
-def fit(tally: Tally, recipe: Recipe) -> dict[str, Tensor]:
-    logits, labels, weights = (torch.cat(column) for column in zip(*tally.kept, strict=True))
-    mean = logits.mean(0)
-    _, spread, directions = torch.linalg.svd(logits - mean, full_matrices=False)
-    real = spread > 1e-4 * spread[0]
-    basis = directions[real].T / spread[real] ** WHITENING
-    basis /= ((logits - mean) @ basis).square().mean().sqrt()
-    features = (logits - mean) @ basis
+class Linear(Weighted):
+    trained = ("weight", "bias")
 
-    classes = tally.counts.shape[1]
-    weight = logits.new_zeros(classes, basis.shape[1], requires_grad=True)
-    bias = logits.new_zeros(classes, requires_grad=True)
-    optimiser = torch.optim.LBFGS([weight, bias], max_iter=150, line_search_fn="strong_wolfe")
+    @torch.enable_grad()
+    def fit(self, seen: Observations, recipe: Recipe) -> dict[str, Tensor]:
+        logits, labels, weights = (torch.cat(column) for column in zip(*seen.kept, strict=True))
+        mean = logits.mean(0)
+        _, spread, directions = torch.linalg.svd(logits - mean, full_matrices=False)
+        real = spread > 1e-4 * spread[0]
+        basis = directions[real].T / spread[real] ** WHITENING
+        basis /= ((logits - mean) @ basis).square().mean().sqrt()
+        features = (logits - mean) @ basis
 
-    def loss() -> Tensor:
-        optimiser.zero_grad()
-        errors = F.cross_entropy(features @ weight.T + bias, labels, reduction="none")
-        total = (errors @ weights + PENALTY * weight.square().sum()) / len(labels)
-        total.backward()
-        return total.detach()
+        classes = seen.counts.shape[1]
+        weight = logits.new_zeros(classes, basis.shape[1], requires_grad=True)
+        bias = logits.new_zeros(classes, requires_grad=True)
+        optimiser = torch.optim.LBFGS([weight, bias], max_iter=150, line_search_fn="strong_wolfe")
 
-    optimiser.step(loss)
-    on_logits = weight.detach() @ basis.T
-    return {"weight": on_logits, "bias": bias.detach() - on_logits @ mean}
+        def loss() -> Tensor:
+            optimiser.zero_grad()
+            errors = F.cross_entropy(features @ weight.T + bias, labels, reduction="none")
+            total = (errors @ weights + PENALTY * weight.square().sum()) / len(labels)
+            total.backward()
+            return total.detach()
+
+        optimiser.step(loss)
+        on_logits = weight.detach() @ basis.T
+        return {"weight": on_logits, "bias": bias.detach() - on_logits @ mean}
+
+
+MAPPING = Linear()

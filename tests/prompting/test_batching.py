@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.factories import random_prompt
 from wvprompt.formats.recipe import make_recipe
-from wvprompt.prompting.parallel import LANES, in_lanes
+from wvprompt.prompting.batching import AT_ONCE, batches, in_parallel
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.training import metrics
 from wvprompt.training.feed import Feed
@@ -37,32 +37,32 @@ def test_two_items_run_at_once_on_a_thread_each(two_threads):
         return item, torch.get_num_threads(), torch.is_grad_enabled()
 
     with torch.no_grad():
-        assert list(in_lanes(work, range(6))) == [(item, 1, False) for item in range(6)]
+        assert list(in_parallel(work, range(6))) == [(item, 1, False) for item in range(6)]
     with ThreadPoolExecutor(1) as later:
         assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 2
 
 
 def test_it_reads_only_a_little_ahead(two_threads):
     items = count()
-    assert list(islice(in_lanes(str, items), 3)) == ["0", "1", "2"]
-    assert next(items) <= 3 + LANES
+    assert list(islice(in_parallel(str, items), 3)) == ["0", "1", "2"]
+    assert next(items) <= 3 + AT_ONCE
 
 
 def test_an_error_reaches_the_caller(two_threads):
     with pytest.raises(ZeroDivisionError):
-        list(in_lanes(lambda item: 1 / item, [2, 1, 0, 1, 2]))
+        list(in_parallel(lambda item: 1 / item, [2, 1, 0, 1, 2]))
 
 
 @given(items=st.integers(0, 3000), passes=st.integers(1, 2))
 def test_batches_hold_each_item_once(prompt, items, passes):
-    batches = [range(items)[rows] for rows in prompt.batches(items, passes)]
-    assert [item for batch in batches for item in batch] == list(range(items))
-    assert all(0 < passes * len(batch) <= 2 * prompt.backbone.batch_size(224) for batch in batches)
+    parts = [range(items)[rows] for rows in batches(prompt, items, passes)]
+    assert [item for batch in parts for item in batch] == list(range(items))
+    assert all(0 < passes * len(batch) <= 2 * prompt.backbone.batch_size(224) for batch in parts)
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="lanes are for a CPU")
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU takes one pass at a time")
 @pytest.mark.parametrize("form", ["frame", "random_patch"])
-def test_training_in_lanes_is_repeatable(two_threads, digits, form):
+def test_training_in_parallel_is_repeatable(two_threads, digits, form):
     def trained():
         recipe = make_recipe(canvas=32, form=form, mapping="ilm", epochs=2, batch_size=48)
         prompt = blank_prompt(digits.classes, recipe.backbone, recipe.geometry, recipe.mapping)
@@ -75,7 +75,7 @@ def test_training_in_lanes_is_repeatable(two_threads, digits, form):
     assert trained().to_bytes() == first.to_bytes()
 
 
-def test_lanes_give_the_answers_of_one_thread(two_threads, digits):
+def test_two_passes_give_the_answers_of_one_thread(two_threads, digits):
     prompt = Prompt(random_prompt(digits.classes, canvas=32))
     feed = Feed(digits.test, prompt)
     answers = metrics.predict(prompt, feed)

@@ -1,5 +1,4 @@
-"""
-Works on two batches at once, each with half of the threads.
+"""Cuts work into batches, and runs two at once, each with half of the threads.
 
 Threads that share one small layer spend much of their time waiting for one another.
 """
@@ -10,19 +9,41 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from threading import Barrier
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import torch
 
+if TYPE_CHECKING:
+    from wvprompt.prompting.prompt import Prompt
+
 A = TypeVar("A")
 B = TypeVar("B")
-LANES = 2
+AT_ONCE = 2
 
 
-def in_lanes(work: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+def batches(prompt: "Prompt", count: int, passes: int = 1) -> list[slice]:
+    """`count` items of `passes` images each, in batches of about the backbone's size."""
+    size = max(1, prompt.backbone.batch_size(prompt.geometry.canvas) // passes)
+    parts = -(-count // size)
+    if prompt.backbone.on_processor and 2 * count > size:
+        # As many for each half of the threads, so that neither ends up waiting.
+        parts = min(count, AT_ONCE * max(1, round(count / (AT_ONCE * size))))
+    return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+
+
+def over(
+    prompt: "Prompt", count: int, work: Callable[[slice], B], passes: int = 1
+) -> Iterator[tuple[slice, B]]:
+    """Each batch with its result, in order. `work` may run in another thread."""
+    parts = batches(prompt, count, passes)
+    together = prompt.backbone.on_processor and len(parts) >= AT_ONCE
+    return zip(parts, in_parallel(work, parts) if together else map(work, parts), strict=True)
+
+
+def in_parallel(work: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
     """Like `map`, in order and never far ahead. With threads that do not halve, it is `map`."""
     threads = torch.get_num_threads()
-    if threads % LANES:
+    if threads % AT_ONCE:
         yield from map(work, items)
         return
     pool, graded = _pool(threads, os.getpid()), torch.is_grad_enabled()
@@ -35,7 +56,7 @@ def in_lanes(work: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
     try:
         for item in items:
             started.append(pool.submit(run, item))
-            if len(started) > LANES:
+            if len(started) > AT_ONCE:
                 yield started.popleft().result()
         while started:
             yield started.popleft().result()
@@ -54,8 +75,8 @@ def use_threads(count: int) -> None:
 @cache
 def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
     """One for each process, as threads do not outlive a fork."""
-    pool = ThreadPoolExecutor(LANES, "lane", use_threads, (threads // LANES,))
-    list(pool.map(Barrier.wait, [Barrier(LANES)] * LANES))  # Starts both threads.
+    pool = ThreadPoolExecutor(AT_ONCE, "pass", use_threads, (threads // AT_ONCE,))
+    list(pool.map(Barrier.wait, [Barrier(AT_ONCE)] * AT_ONCE))  # Starts both threads.
     # The last count that was set is also what each new thread starts with.
     torch.set_num_threads(threads)
     return pool

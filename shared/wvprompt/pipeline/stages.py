@@ -3,23 +3,21 @@
 import secrets
 import time
 from dataclasses import replace
-from typing import Literal
 
 import torch
-from pydantic import BaseModel
 
-from wvprompt.claims.claim import Claim, CleanImage
+from wvprompt.claims.claim import Claim
 from wvprompt.claims.trigger import Trigger
 from wvprompt.errors import InvalidInputError
-from wvprompt.formats.bundle import MAX_BYTES, Bundle
+from wvprompt.formats.bundle import Bundle
 from wvprompt.formats.code import Code
-from wvprompt.formats.container import Tensors, pack, prefixed, under, unpack
-from wvprompt.formats.prompt_file import Header, PromptFile
+from wvprompt.formats.container import Tensors
 from wvprompt.formats.recipe import Recipe
-from wvprompt.formats.report import Report
 from wvprompt.marks.claiming import clean_images
 from wvprompt.marks.embedding import Embedder, usual_steps
+from wvprompt.pipeline import checkpoints
 from wvprompt.pipeline.assessing import assess
+from wvprompt.pipeline.planning import Start, describing, require_feasible
 from wvprompt.pipeline.rehearsal import tune_strength
 from wvprompt.progress import Progress, Update, silent
 from wvprompt.prompting.datasets import Dataset
@@ -30,23 +28,8 @@ from wvprompt.training.trainer import Trainer, blank_prompt, planned_images
 
 STEP_SECONDS = 15
 
-Stage = Literal["begin", "train", "survey", "embed", "tune", "assess", "done"]
 
-
-class _State(BaseModel):
-    format: Literal["checkpoint"] = "checkpoint"
-    version: Literal[1] = 1
-    stage: Stage
-    recipe: Recipe
-    prompt: Header
-    retrains: bool
-    trigger: Trigger | None
-    clean: list[CleanImage] = []
-    strength: float = 1
-    report: Report | None = None
-
-
-class Run:
+class TrainingJob:
     """
     With `start`, that prompt is given a new code and is not trained. A checkpoint holds the
     owner's secrets, so keep it as private as a bundle.
@@ -58,7 +41,7 @@ class Run:
         recipe: Recipe,
         checkpoint: bytes | None = None,
         *,
-        start: Bundle | PromptFile | None = None,
+        start: Start = None,
     ) -> None:
         dataset.require_trainable()
         self.dataset, self.recipe = dataset, recipe
@@ -67,15 +50,13 @@ class Run:
         self._trainer: Trainer | None = None
         self._embedder: Embedder | None = None
         if checkpoint is not None:
-            self._state, tensors = unpack(checkpoint, _State, MAX_BYTES)
-            if self._state.recipe != recipe or not {*dataset.classes} <= {
-                *self._state.prompt.classes
-            }:
+            self._state, file, self._learned = checkpoints.read(checkpoint)
+            if self._state.recipe != recipe or not {*dataset.classes} <= {*file.header.classes}:
                 raise InvalidInputError("The checkpoint is of another recipe or dataset.")
-            self.prompt = Prompt(PromptFile(self._state.prompt, under("prompt", tensors)))
-            self._learned = under("learned", tensors)
+            self.prompt = Prompt(file)
             return
         if start is None:
+            require_feasible(recipe, dataset.classes)
             self.prompt = blank_prompt(
                 dataset.classes, recipe.backbone, recipe.geometry, recipe.mapping
             )
@@ -85,7 +66,10 @@ class Run:
             trigger = start.claim.trigger if start.claim else None
         else:
             self.prompt, trigger = Prompt(start), None
-        self._state = _State(
+        if start:
+            require_feasible(describing(recipe, start), self.prompt.classes)
+            dataset.everything.relabel(self.prompt.classes)  # Refuses classes that it lacks.
+        self._state = checkpoints.State(
             stage="survey" if start else "begin",
             recipe=recipe,
             prompt=self.prompt.header,
@@ -129,12 +113,11 @@ class Run:
             learned = self._trainer.state()
         elif self._embedder:
             learned = arrays(self._embedder.learned)
-        prompt = prefixed("prompt", self.prompt.file().tensors)
-        return pack(self._state, {**prompt, **prefixed("learned", learned)})
+        return checkpoints.write(self._state, self.prompt.file(), learned)
 
     def bundle(self) -> Bundle:
         if self._state.report is None:
-            raise RuntimeError("The run has not finished.")
+            raise RuntimeError("The job has not finished.")
         return Bundle(self.prompt.file(), *self._marks(), self.recipe, self._state.report)
 
     def _begin(self, progress: Progress) -> None:
@@ -213,7 +196,7 @@ class Run:
             "survey": 6 * recipe.code_bits + 200,
             "embed": 2.5 * recipe.code_bits * self._code_steps,
             "tune": 2 * len(dataset.val),
-            "assess": 3 * len(dataset.test),
+            "assess": 4 * len(dataset.test) + 8 * recipe.code_bits,
             "done": 0,
         }
         before = sum(list(work.values())[: list(work).index(stage)])
@@ -232,10 +215,6 @@ class Run:
 
 
 def choose_trigger(classes: list[str], recipe: Recipe) -> Trigger | None:
-    if recipe.target is not None and recipe.target not in classes:
-        raise InvalidInputError(
-            f"The target {recipe.target!r} is not one of the dataset's classes."
-        )
     target = None if recipe.target is None else classes.index(recipe.target)
     if recipe.trigger == "public":
         return Trigger.public() if target is None else Trigger.public(target)

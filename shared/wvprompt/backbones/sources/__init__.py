@@ -1,0 +1,1 @@
+"""Where backbones come from. Each file's `SOURCE` is a `Backbone` that loads some names."""

@@ -1,0 +1,51 @@
+"""The one interface."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Form(ABC):
+    canvas: int
+    frame: int
+
+    @property
+    def image_side(self) -> int:
+        return self.canvas
+
+    @property
+    def widest(self) -> int:
+        """The largest `frame` that fits this canvas."""
+        return self.canvas
+
+    @abstractmethod
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Its parameters, by name. They are float32, and at zero they change nothing."""
+
+    @abstractmethod
+    def apply(
+        self,
+        images: "Tensor",
+        tensors: Mapping[str, "Tensor"],
+        random: np.random.Generator | None = None,
+    ) -> "Tensor":
+        """The backbone's input, from normalised images of [n, 3, image_side, image_side].
+
+        A tensor may have a leading axis, with a value for each image. Only training gives `random`.
+        """
+
+    @abstractmethod
+    def picture(self, tensors: Mapping[str, NDArray[Any]]) -> NDArray[np.uint8]:
+        """The parameters as an RGB image, for a person to look at."""
+
+    def blocks(self, name: str) -> NDArray[np.integer]:
+        """A number for each value of a parameter. Pruning by block ranks each number apart."""
+        return np.zeros(self.shapes()[name], np.int8)

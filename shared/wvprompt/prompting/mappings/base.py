@@ -1,0 +1,65 @@
+"""The one interface, the two ways to read logits, and what a mapping is fitted from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from wvprompt.formats.recipe import Recipe
+
+
+class Observations:
+    """The backbone's answers to labelled images."""
+
+    def __init__(self, sources: int, classes: int, device: torch.device | None = None) -> None:
+        self.counts = torch.zeros(sources, classes, dtype=torch.int64, device=device)
+        self.kept: list[tuple[Tensor, Tensor, Tensor]] = []
+
+    def count(self, logits: Tensor, labels: Tensor) -> None:
+        """Note each image's top source class under its label."""
+        self.counts.index_put_((logits.argmax(1), labels), torch.ones_like(labels), accumulate=True)
+
+    def keep(self, logits: Tensor, labels: Tensor, weight: float = 1) -> None:
+        self.kept.append((logits, labels, torch.full_like(logits[:, 0], weight)))
+
+
+class LabelMapping(ABC):
+    reads_data = True
+    # Fitted again before every epoch, from the counts of the one before.
+    iterative = False
+    # Parameters that are fitted on whole logits, and then trained with the form's.
+    trained: tuple[str, ...] = ()
+    # The parameter, if any, with a row for each class whose product with the logits is its score.
+    class_rows: str | None = None
+
+    @abstractmethod
+    def blank(self, classes: int, sources: int) -> dict[str, Tensor]:
+        """Its tensors before any fit."""
+
+    @abstractmethod
+    def fit(self, seen: Observations, recipe: Recipe) -> dict[str, Tensor]: ...
+
+    @abstractmethod
+    def scores(self, logits: Tensor, tensors: Mapping[str, Tensor]) -> Tensor: ...
+
+
+class OneToOne(LabelMapping):
+    def blank(self, classes: int, sources: int) -> dict[str, Tensor]:
+        return {"sources": torch.arange(classes)}
+
+    def scores(self, logits: Tensor, tensors: Mapping[str, Tensor]) -> Tensor:
+        return logits[:, tensors["sources"]]
+
+
+class Weighted(LabelMapping):
+    class_rows = "weight"
+
+    def blank(self, classes: int, sources: int) -> dict[str, Tensor]:
+        return {"weight": torch.zeros(classes, sources), "bias": torch.zeros(classes)}
+
+    def scores(self, logits: Tensor, tensors: Mapping[str, Tensor]) -> Tensor:
+        """`weight` may have a matrix for each image."""
+        weight = tensors["weight"]
+        mapped = logits @ weight.T if weight.ndim == 2 else (weight @ logits[..., None])[..., 0]
+        return mapped + tensors["bias"]

@@ -1,0 +1,49 @@
+"""Fits batches of images to a geometry. Bytes go through `images.fit`, in training and serving."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional as F
+
+from wvprompt.formats.geometry import Geometry
+from wvprompt.images import fit
+
+
+def fit_bytes(
+    images: NDArray[np.uint8] | Sequence[Image.Image], geometry: Geometry
+) -> NDArray[np.uint8]:
+    """[n, side, side, 3]. An array of that shape is fitted already."""
+    side = geometry.image_side
+    if isinstance(images, np.ndarray):
+        if images.shape[1:3] == (side, side):
+            return images
+        images = [Image.fromarray(image) for image in images]
+    return np.stack([fit(image, side, crop=geometry.crop) for image in images])
+
+
+def fit_floats(images: Tensor, geometry: Geometry) -> Tensor:
+    """The same for [n, 3, height, width], to within a byte's rounding, and with a gradient."""
+    side, size = geometry.image_side, list(images.shape[-2:])
+    wanted = [side, side]
+    if geometry.crop:
+        wanted = [round(side * 256 / 224) * length // min(size) for length in size]
+    if size != wanted:
+        images = F.interpolate(images, wanted, mode="bilinear", antialias=True)
+    top, left = (round((length - side) / 2) for length in wanted)
+    return images[..., top : top + side, left : left + side]
+
+
+def as_floats(images: NDArray[np.uint8] | Tensor, device: torch.device) -> Tensor:
+    """Bytes of [n, height, width, 3] as floats in 0..1 of [n, 3, height, width]."""
+    batch = (images if isinstance(images, Tensor) else torch.tensor(images)).to(device)
+    return batch.permute(0, 3, 1, 2) / 255 if batch.dtype == torch.uint8 else batch
+
+
+def as_bytes(images: Tensor) -> NDArray[np.uint8]:
+    """Undoes `as_floats`."""
+    rounded = (255 * images.clamp(0, 1)).round().byte()
+    return rounded.permute(0, 2, 3, 1).contiguous().numpy(force=True)

@@ -1,0 +1,67 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.factories import random_prompt
+from wvprompt.claims.claim import Probe
+from wvprompt.errors import InvalidInputError
+from wvprompt.formats.bundle import Bundle
+from wvprompt.formats.recipe import RECIPES, make_recipe
+from wvprompt.images import encode_png
+from wvprompt.marks import sizes
+from wvprompt.pipeline.planning import plan_recipe, require_feasible
+
+BUNDLE = Path(__file__).parents[1] / "fixtures" / "v1" / "digits.bundle"
+
+
+def names(count):
+    return [f"class {number}" for number in range(count)]
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_each_recipe_fits_at_any_canvas_with_any_number_of_classes(name):
+    for count in (2, 3, 48, 200, 1000):
+        for canvas in (32, 224, 512):
+            assert require_feasible(make_recipe(name, canvas=canvas), names(count)) is None
+
+
+@pytest.mark.parametrize(
+    ("settings", "classes", "cause"),
+    [
+        ({"canvas": 512, "code_bits": 400}, names(10), "claim could take"),
+        ({"canvas": 512, "frame": 256, "code_bits": 290}, names(10), "checkpoint could take"),
+        ({"form": "fixed_patch", "frame": 4}, names(10), "cannot hold 184 code bits"),
+        ({}, names(1001), "at most 1,000 classes"),
+        ({}, ["a", "b" * 256], "at most 255 characters"),
+        ({"target": "c"}, ["a", "b"], "not a class"),
+    ],
+)
+def test_a_job_that_could_not_end_well_is_refused(settings, classes, cause):
+    with pytest.raises(InvalidInputError, match=cause):
+        require_feasible(make_recipe(**settings), classes)
+
+
+@pytest.mark.parametrize("side", [32, 224, 512])
+def test_no_image_is_larger_than_planned(side):
+    noise = np.random.default_rng(0).integers(256, size=(side, side, 3), dtype=np.uint8)
+    size = len(Probe(png=encode_png(noise), plus=998, minus=999).model_dump_json())
+    assert 0.6 * sizes.png_in_json(side) < size < sizes.png_in_json(side)
+
+
+def test_a_new_code_inherits_the_old_ones_settings_unless_a_recipe_is_named():
+    bundle = Bundle.from_bytes(BUNDLE.read_bytes())
+    again, named = (plan_recipe(name, {"code_steps": 9}, bundle) for name in (None, "quick"))
+    assert (again.code_bits, again.code_steps, again.code_strength) == (4, 9, 1)
+    assert (named.code_bits, named.code_steps, named.code_strength) == (184, 9, None)
+    assert (again.canvas, named.canvas, named.mapping, named.images) == (32, 32, "linear", 32)
+
+
+def test_a_new_code_records_the_prompt_as_it_is_and_takes_no_training_setting():
+    file = random_prompt(form="inset", canvas=40, mapping="blm")
+    recipe = plan_recipe(None, {"licence_cap": 5, "epochs": None}, file)
+    assert (recipe.geometry, recipe.mapping, recipe.licence_cap) == (file.header.geometry, "blm", 5)
+    with pytest.raises(InvalidInputError, match="leave out: canvas, epochs"):
+        plan_recipe(None, {"canvas": 64, "epochs": 3}, file)
+    with pytest.raises(InvalidInputError, match="nothing to embed"):
+        plan_recipe(None, {"code_bits": "0"}, file)

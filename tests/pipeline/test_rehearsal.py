@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+from wvprompt.formats.report import Report
+from wvprompt.pipeline.assessing import REHEARSALS
+from wvprompt.pipeline.rehearsal import MARGIN, margin
+
+BITS, NEEDED = 184, 134
+
+
+@pytest.mark.parametrize(
+    ("matches", "enough"),
+    [
+        ([134], False),
+        ([141, 157, 150, 146, 152, 144], False),
+        ([140] * 6, False),  # They agree by luck.
+        ([184, 184, 184, 184, 184, 140], False),
+        ([176, 180, 177, 181, 174, 179], True),
+        ([184] * 6, True),
+    ],
+)
+def test_the_margin_takes_copies_that_are_clear_and_alike(matches, enough):
+    assert (margin(matches, BITS, NEEDED) >= MARGIN) == enough
+
+
+def test_the_copies_of_a_prompt_that_passes_are_caught():
+    """Prompts of every quality, whose copies vary more than independent probes would."""
+    random = np.random.default_rng(0)
+    share = random.uniform(0.6, 1, (4000, 1))
+    own = np.clip(random.normal(share, 0.015, (4000, REHEARSALS + 100)), 0, 1)
+    rehearsed, sold = np.split(random.binomial(BITS, own), [REHEARSALS], 1)
+    passed = np.array([margin(row.tolist(), BITS, NEEDED) >= MARGIN for row in rehearsed])
+    assert passed[share[:, 0] > 0.93].mean() > 0.99
+    assert np.mean(sold[passed] < NEEDED) < 1e-4
+    assert np.mean(sold[rehearsed[:, 0] >= NEEDED] < NEEDED) > 0.03
+
+
+@pytest.mark.parametrize(("matches", "p_value", "kept"), [(134, 9e-7, False), (180, 8e-45, True)])
+def test_a_stored_report_of_one_narrow_rehearsal_is_not_protected(matches, p_value, kept):
+    code = {"bits": BITS, "strength": 1, "cost_mean": 0, "cost_worst": 0, "queries": 396}
+    code |= {"matches": matches, "p_value": p_value, "verdict": "copy"}
+    measured = {"dacc": 1, "uncoded_dacc": 1, "per_class": {}, "images": 9, "wsr": 1}
+    report = Report(**measured, code=code, protected=True, notes=[])
+    assert (report.protected, not report.notes) == (kept, kept)
+    assert Report.model_validate_json(report.model_dump_json()) == report
