@@ -5,26 +5,26 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from wvprompt.prompting.parallel import use_threads
+from wvprompt.prompting.batching import use_threads
 from wvprompt_provider.forward import Query
-from wvprompt_provider.runtimes.base import LANES
+from wvprompt_provider.runtimes.base import PASSES
 
 _Waiting = tuple[Query, Future[str]]
 
 
 class Batcher:
-    """Runs up to `lanes` passes at once, and tells `forward` when one has no company."""
+    """Runs up to `passes` at once, and tells `forward` when one has no company."""
 
     def __init__(
-        self, forward: Callable[[Sequence[Query], bool], list[str]], lanes: int = LANES
+        self, forward: Callable[[Sequence[Query], bool], list[str]], passes: int = PASSES
     ) -> None:
         self._forward = forward
-        self._lanes = lanes
+        self._passes = passes
         self._waiting: list[_Waiting] = []
         self._busy = 0
         self._lock = threading.Lock()
         # The cores are the runtime's. Threads of torch's own would only spin against them.
-        self._threads = ThreadPoolExecutor(lanes, "forward", use_threads, (1,))
+        self._threads = ThreadPoolExecutor(passes, "forward", use_threads, (1,))
 
     def submit(self, queries: Sequence[Query]) -> list[Future[str]]:
         waiting: list[_Waiting] = [(query, Future()) for query in queries]
@@ -34,9 +34,9 @@ class Batcher:
         return [future for _, future in waiting]
 
     def _dispatch(self) -> None:
-        # A busy lane gets its share too, as it may be about to finish.
-        share = math.ceil(len(self._waiting) / self._lanes)
-        while self._waiting and self._busy < self._lanes:
+        # A running pass gets its share too, as it may be about to finish.
+        share = math.ceil(len(self._waiting) / self._passes)
+        while self._waiting and self._busy < self._passes:
             if batch := self._take(share):
                 alone = not self._busy and not self._waiting
                 self._busy += 1
@@ -63,7 +63,7 @@ class Batcher:
             try:
                 labels = self._forward([query for query, _ in batch], alone)
             finally:
-                # Before any answer, so that the caller's next request finds this lane free.
+                # Before any answer, so that the caller's next request finds room for a pass.
                 with self._lock:
                     self._busy -= 1
                     self._dispatch()

@@ -16,8 +16,7 @@ from wvprompt.formats.backbone_names import resolve
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.server.store.context import Context
-from wvprompt_provider.runtimes import load_runtime, supports
-from wvprompt_provider.runtimes.base import Runtime
+from wvprompt_provider.runtimes import Runtimes, supports
 from wvprompt_provider.settings import Settings, storage_key
 from wvprompt_provider.tables import PromptRow, TaskRow
 
@@ -45,7 +44,7 @@ class Loader:
                 "WVPROMPT_RUNTIME=int8 needs an x86 processor with AVX2, and no GPU."
             )
         self._context = context
-        self.runtimes: dict[Backbone, Runtime] = {}
+        self.runtimes: dict[Backbone, Runtimes] = {}
         self.allowed = sorted({resolve(name) for name in context.settings.backbones})
         self._backbone_locks = {name: threading.Lock() for name in self.allowed}
         self._active: dict[str, Version] = {}
@@ -92,7 +91,7 @@ class Loader:
         with lock:
             backbone = Backbone.load(name)
             if backbone not in self.runtimes:
-                self.runtimes[backbone] = load_runtime(backbone, self._context.settings.runtime)
+                self.runtimes[backbone] = Runtimes(backbone, self._context.settings.runtime)
             return backbone
 
     @contextmanager
@@ -146,7 +145,9 @@ class Loader:
     def _read(self, prompt_id: str) -> Prompt:
         sealed = self._context.storage.get(storage_key(prompt_id))
         file = PromptFile.from_bytes(self._context.vault.open(sealed))
-        return Prompt(file, self.backbone(file.header.backbone))
+        backbone = self.backbone(file.header.backbone)
+        self.runtimes[backbone].fast(file.header.geometry.canvas)  # Here, where no pass waits.
+        return Prompt(file, backbone)
 
 
 def _size(prompt: Prompt) -> int:

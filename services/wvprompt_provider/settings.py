@@ -22,7 +22,7 @@ class Settings(ServiceSettings):
 
     # The only backbones that a prompt may make this provider download and load.
     backbones: CommaList = tuple(SHORT_NAMES.values())
-    # "auto" is the fastest that is known to keep the accuracy.
+    # Each gives the same labels. See `runtimes`.
     runtime: RuntimeName = "auto"
     # Prompts beyond this much memory are dropped, least used first, and read again when asked for.
     prompt_cache_mb: int = Field(2048, ge=1)

@@ -12,7 +12,7 @@ from wvprompt.prompting.prompt import Prompt
 from wvprompt_provider.batching import Batcher
 from wvprompt_provider.budgets import Allowance, PixelBudget
 from wvprompt_provider.forward import label_batch
-from wvprompt_provider.runtimes.eager import Eager
+from wvprompt_provider.runtimes import Runtimes
 
 CLASSES = [str(index) for index in range(30)]
 
@@ -24,7 +24,7 @@ def query(prompt, seed=0):
 
 @pytest.fixture
 def label(backbone):
-    return partial(label_batch, Eager(backbone))
+    return partial(label_batch, Runtimes(backbone, "torch"))
 
 
 def test_a_mixed_batch_gives_each_image_its_own_prompts_label(label):
@@ -47,7 +47,7 @@ def test_a_lone_query_goes_at_once_and_those_behind_it_share_passes(label):
         proceed.wait()
         return label(queries)
 
-    batcher = Batcher(forward, lanes=1)
+    batcher = Batcher(forward, passes=1)
     futures = batcher.submit([query(small)])
     started.wait()
     for prompt in (small, large, other, large):
@@ -58,7 +58,7 @@ def test_a_lone_query_goes_at_once_and_those_behind_it_share_passes(label):
     assert passes == [[small], [small, other], [large, large]]
 
 
-def test_a_lone_query_gets_every_core_and_several_are_split_between_the_lanes():
+def test_a_lone_query_gets_every_core_and_several_are_split_between_the_passes():
     prompt, passes, together = Prompt(random_prompt()), [], threading.Barrier(2)
 
     def forward(queries, alone):
@@ -67,7 +67,7 @@ def test_a_lone_query_gets_every_core_and_several_are_split_between_the_lanes():
             together.wait(60)
         return ["cat"] * len(queries)
 
-    batcher = Batcher(forward, lanes=2)
+    batcher = Batcher(forward, passes=2)
     for count in (1, 7, 1):
         assert [f.result() for f in batcher.submit([query(prompt)] * count)] == ["cat"] * count
     assert sorted(passes) == [(1, True), (1, True), (3, False), (4, False)]
@@ -75,7 +75,7 @@ def test_a_lone_query_gets_every_core_and_several_are_split_between_the_lanes():
 
 def test_a_failed_pass_does_not_stop_the_next(label):
     prompt = Prompt(random_prompt())
-    batcher = Batcher(label, lanes=1)
+    batcher = Batcher(label, passes=1)
     with pytest.raises(RuntimeError):
         batcher.submit([(prompt, np.zeros((32, 32, 5), np.uint8))])[0].result()
     assert batcher.submit([query(prompt)])[0].result() in ("cat", "dog")
