@@ -6,7 +6,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, TiffImagePlugin
 
 from tests.archives import mutate
 from wvprompt import images
@@ -84,6 +84,112 @@ def test_deep_greys_are_scaled():
     unit = Image.fromarray(np.array([[np.nan, 0.502, 1]], np.float32))
     for data in (saved(sixteen, "PNG"), saved(sixteen, "TIFF"), saved(unit, "TIFF")):
         assert greys(data) == [0, 128, 255]
+
+
+RAMP = np.linspace(40, 228, 48 * 48).round().reshape(48, 48)
+COLOURS = np.dstack([RAMP, RAMP.T, 268 - RAMP])
+
+
+def tiff(pixels, photometric=2, planar=False, **extra):
+    """An uncompressed TIFF of a kind that Pillow cannot write."""
+    height, width, bands = pixels.shape
+    strips = [band.tobytes() for band in (pixels.transpose(2, 0, 1) if planar else [pixels])]
+    tags = TiffImagePlugin.ImageFileDirectory_v2()
+    tags.update({256: width, 257: height, 258: (8 * pixels.itemsize,) * bands, 262: photometric})
+    tags.update({277: bands, 278: height, 279: tuple(map(len, strips)), 284: 1 + planar})
+    tags.update({273: tuple(n * len(strips[0]) for n in range(len(strips)))})
+    tags.update({339: (3 if pixels.dtype.kind == "f" else 1,) * bands})
+    tags.update({338: extra["extra"]} if extra else {})
+    return b"II*\0\x08\0\0\0" + tags.tobytes(8) + b"".join(strips)
+
+
+@pytest.mark.parametrize(
+    ("kind", "white"),
+    [
+        *(("f4", white) for white in (1, 255, 4095, 65535)),
+        *(("u2", white) for white in (255, 1023, 4095, 16383, 65535)),
+        *(("i4", white) for white in (255, 65535, 2**31 - 1)),
+    ],
+)
+def test_deep_greys_are_scaled_by_the_range_that_they_use(kind, white):
+    values = (RAMP * (white / 255)).astype(kind)
+    if kind == "f4":
+        values[0, :3] = 1.02 * white, np.nan, -9999
+    decoded = np.asarray(images.decode(saved(Image.fromarray(values), "TIFF")), float)
+    assert np.abs(decoded[1:, :, 0] - RAMP[1:]).max() <= 1
+
+
+@pytest.mark.parametrize("values", [RAMP / 128 - 1, RAMP * 1e-6, RAMP / 25, 280 + RAMP / 10])
+def test_values_of_no_usual_range_are_stretched(values):
+    decoded = np.asarray(images.decode(saved(Image.fromarray(values.astype("f4")), "TIFF")))
+    assert np.abs(decoded[..., 0] - (RAMP - 40) * 255 / 188).max() < 3
+
+
+def test_a_dark_picture_that_was_widened_stays_dark():
+    assert greys(saved(Image.fromarray(np.array([[0, 257, 9 * 257]], "u2")), "PNG")) == [0, 1, 9]
+
+
+@pytest.mark.parametrize("white", [255, 4095, 65535])
+def test_sixteen_bit_colour_is_scaled_by_the_range_that_it_uses(white):
+    values = (COLOURS * (white / 255)).astype("<u2")
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
+    for data in (
+        tiff(values),
+        tiff(values, planar=True),
+        png(48, 48, 16, 2, IDAT=zlib.compress(rows)),
+    ):
+        assert np.abs(np.asarray(images.decode(data)) - COLOURS).max() <= 1
+
+
+def test_a_fourth_band_is_alpha_only_if_it_says_so():
+    bands = np.dstack([COLOURS, RAMP]).astype("u1")
+    assert np.array_equal(images.decode(tiff(bands)), COLOURS)
+    assert np.asarray(images.decode(tiff(bands, extra=(2,))))[0, 0, 0] > 200
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (tiff(COLOURS.astype("<u2"), 1, extra=(0, 0)), "3 band.* 16-bit data, not marked as RGB"),
+        (tiff(COLOURS.astype("<f4")), "3 band.* 32-bit floating point"),
+        (saved(Image.new("F", (2, 2), np.nan), "TIFF"), "no data"),
+        (saved(Image.new("RGBA", (2, 2)), "PNG"), "wholly transparent"),
+        (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
+        (b"\xff\xd8\xff\xe0", "damaged"),
+    ],
+    ids=range(6),
+)
+def test_a_refusal_gives_the_true_cause(data, cause):
+    with pytest.raises(InvalidInputError, match=cause):
+        images.decode(data)
+
+
+@pytest.mark.parametrize("format", ["PNG", "AVIF"])
+@pytest.mark.parametrize(
+    ("primaries", "curve", "stored", "seen"),
+    [
+        (12, 13, (215, 69, 50), (234, 51, 35)),
+        (9, 16, (148, 148, 148), (255, 255, 255)),  # 203 nits is 58% in PQ,
+        (9, 16, (97, 97, 97), (101, 101, 101)),  # and a grey card's 26 nits are 38%.
+        (9, 18, (191, 191, 191), (255, 255, 255)),
+        (1, 13, (215, 69, 50), (215, 69, 50)),
+    ],
+)
+def test_a_colour_tag_is_applied(format, primaries, curve, stored, seen):
+    if format == "PNG":
+        pixel = zlib.compress(bytes([0, *stored]))
+        data = png(1, 1, 8, 2, cICP=bytes([primaries, curve, 0, 1]), IDAT=pixel)
+    else:
+        data = saved(Image.new("RGB", (8, 8), stored), "AVIF", quality=100)
+        data = data.replace(b"nclx\0\1\0\x0d", b"nclx" + bytes([0, primaries, 0, curve]))
+    assert np.abs(np.subtract(images.decode(data).getpixel((0, 0)), seen)).max() <= 4
+
+
+def test_transparency_never_leaves_a_blank():
+    white_glyph = np.array([[[255, 255, 255, 0], [255, 255, 255, 255]]], np.uint8)
+    unset_alpha = np.array([[[9, 9, 9, 0], [99, 99, 99, 0]]], np.uint8)
+    assert greys(saved(Image.fromarray(white_glyph), "PNG")) == [0, 255]
+    assert greys(saved(Image.fromarray(unset_alpha), "PNG")) == [9, 99]
 
 
 def test_transparency_is_shown_over_white():
