@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import json
 import tarfile
 import zipfile
 
@@ -24,6 +25,29 @@ def class_folders(counts, prefix="", side=4):
         for name, count in counts.items()
         for index in range(count)
     }
+
+
+def tree(*patterns, each=4):
+    """`train/{cat,dog}` gives each of those folders images, and a final `*8` says how many."""
+    files = {}
+    for pattern in patterns:
+        pattern, _, count = pattern.partition("*")
+        levels = [level.strip("{}").split(",") for level in pattern.split("/")]
+        files |= class_folders(
+            {"/".join(p): int(count or each) for p in itertools.product(*levels)}
+        )
+    return files
+
+
+def parquet(columns, names=None):
+    """As Hugging Face's `datasets` writes it, with the `names` of the column `label`."""
+    import pyarrow.parquet
+
+    features = {"label": {"names": names, "_type": "ClassLabel"}} if names else {}
+    about = {"huggingface": json.dumps({"info": {"features": features}})}
+    buffer = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.table(columns, metadata=about), buffer)
+    return buffer.getvalue()
 
 
 def zipped(files, method=zipfile.ZIP_DEFLATED):

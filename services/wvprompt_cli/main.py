@@ -9,6 +9,7 @@ from wvprompt.errors import WvpromptError
 from wvprompt_cli.commands import (
     attack,
     classify,
+    dataset,
     demo,
     evaluate,
     importing,
@@ -23,6 +24,7 @@ from wvprompt_cli.output import note
 COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo.demo,
     "up": operate.up,
+    "dataset": dataset.dataset,
     "train": train.train,
     "evaluate": evaluate.evaluate,
     "import": importing.import_prompt,

@@ -6,8 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
+from wvprompt.formats.dataset_options import Layout
+
 DEFAULT_HOME = Path(".wvprompt")
-DATASET_HELP = "A folder, zip or tar of class folders, a CSV, or digits, cifar10, svhn or eurosat."
+DATASET_HELP = (
+    "A folder, zip or tar of class folders, a table, or digits, cifar10, svhn or eurosat."
+)
 
 Home = Annotated[
     Path, typer.Option(envvar="WVPROMPT_HOME", file_okay=False, help="Where the state is kept.")
@@ -19,6 +23,11 @@ Data = Annotated[str, typer.Argument(help=DATASET_HELP)]
 SkipBroken = Annotated[
     bool, typer.Option("--skip-broken", help="Leave out images that cannot be read.")
 ]
+LayoutOption = Annotated[
+    Layout | None, typer.Option("--layout", help="What gives the labels, if that is in doubt.")
+]
+LabelColumn = Annotated[str | None, typer.Option(help="A table's column of labels.")]
+FileColumn = Annotated[str | None, typer.Option(help="A table's column of images.")]
 Changes = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="Any recipe setting. May be repeated."),

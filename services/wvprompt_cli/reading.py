@@ -1,13 +1,17 @@
 """What a user points a command at: text files and datasets."""
 
 import json
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
+from shlex import quote
 from typing import TYPE_CHECKING
 
 import typer
 
 from wvprompt.errors import InvalidInputError, TooLargeError
-from wvprompt_cli.output import note, progress_bar
+from wvprompt.formats.dataset_options import Layout
+from wvprompt_cli.output import note, print_table, progress_bar, say
 
 if TYPE_CHECKING:
     from wvprompt.prompting.datasets import Dataset
@@ -34,12 +38,28 @@ def read_lines(path: Path) -> list[str]:
     return [line.strip() for line in text.splitlines() if line.strip()]
 
 
-def read_dataset(source: str | Path, skip_broken: bool = False) -> "Dataset":
-    from wvprompt.prompting.datasets import BrokenImagesError, open_dataset
+def read_dataset(
+    source: str | Path,
+    skip_broken: bool = False,
+    layout: Layout | None = None,
+    label_column: str | None = None,
+    file_column: str | None = None,
+) -> "Dataset":
+    from wvprompt.prompting.datasets import AmbiguousDatasetError, BrokenImagesError, open_dataset
 
     try:
         with progress_bar() as progress:
-            dataset = open_dataset(source, skip_broken=skip_broken, progress=progress)
+            dataset = open_dataset(
+                source,
+                layout=layout,
+                label_column=label_column,
+                file_column=file_column,
+                skip_broken=skip_broken,
+                progress=progress,
+            )
+    except AmbiguousDatasetError as error:
+        message = error.explain(lambda name, value: f"--{name.replace('_', '-')} {quote(value)}")
+        raise InvalidInputError(message) from None
     except BrokenImagesError as error:
         error.add_note("To go on without them, add --skip-broken.")
         raise
@@ -48,13 +68,30 @@ def read_dataset(source: str | Path, skip_broken: bool = False) -> "Dataset":
     return dataset
 
 
-def read_for_training(source: str | Path, skip_broken: bool) -> "Dataset":
-    dataset = read_dataset(source, skip_broken)
+def read_for_training(
+    source: str | Path,
+    skip_broken: bool,
+    layout: Layout | None = None,
+    label_column: str | None = None,
+    file_column: str | None = None,
+) -> "Dataset":
+    dataset = read_dataset(source, skip_broken, layout, label_column, file_column)
     dataset.require_trainable()
-    note(
-        f"{dataset.name}: {len(dataset.classes):,} classes, with {len(dataset.train):,} images to "
-        f"train on, {len(dataset.val):,} to validate and {len(dataset.test):,} to test."
-    )
-    for warning in dataset.warnings:
-        note(f"Warning: {warning}")
+    with redirect_stdout(sys.stderr):
+        describe(dataset)
     return dataset
+
+
+def describe(dataset: "Dataset") -> None:
+    splits = (dataset.train, dataset.val, dataset.test)
+    rows = zip(dataset.classes, *(split.counts() for split in splits), strict=True)
+    print_table(["class", "train", "validation", "test"], rows)
+    say(
+        f"\n{dataset.name}: {len(dataset.classes):,} classes, with {len(dataset.train):,} images "
+        f"to train on, {len(dataset.val):,} to validate and {len(dataset.test):,} to test."
+    )
+    say("The test split is its own." if dataset.has_test else "The test split was cut from it.")
+    for origin, count in dataset.origins.items():
+        say(f"Labels from {origin} ({count:,} images).")
+    for warning in dataset.warnings:
+        say(f"Warning: {warning}")

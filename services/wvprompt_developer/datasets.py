@@ -7,49 +7,70 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from wvprompt import images
 from wvprompt.errors import ConflictError, NotFoundError
 from wvprompt.files import scratch
+from wvprompt.formats.dataset_options import DatasetOptions
 from wvprompt.progress import Progress
 from wvprompt.prompting.datasets import Dataset, open_dataset
+from wvprompt.prompting.datasets.dataset import Labels
+from wvprompt.prompting.datasets.files import list_files
+from wvprompt.prompting.datasets.opening import assemble
 from wvprompt.schemas.common import Page
-from wvprompt.schemas.datasets import BrokenImage, DatasetClass, DatasetContents, DatasetInfo
+from wvprompt.schemas.datasets import (
+    BrokenImage,
+    DatasetClass,
+    DatasetContents,
+    DatasetInfo,
+    DatasetNeeds,
+    NeedingPrompt,
+)
 from wvprompt.schemas.developer import UNFINISHED
-from wvprompt.server.http.idempotency import Reserver
+from wvprompt.server.http.idempotency import IdempotencyKey
 from wvprompt.server.store import trash
 from wvprompt.server.store.context import Context
 from wvprompt.server.store.keys import Caller
 from wvprompt.server.store.paging import Paging, paginate
+from wvprompt_developer import datasets_v1
 from wvprompt_developer.settings import Settings
-from wvprompt_developer.tables import DatasetRow, JobRow, SampleRow, owned
+from wvprompt_developer.tables import DatasetRow, JobRow, PromptRow, SampleRow, owned
 
 SAMPLES_PER_CLASS = 4
 SAMPLE_SIDE = 128
 BROKEN_SHOWN = 1000
+# Of the rules by which a stored archive is labelled. One that was stored with none has version 1.
+VERSION = 2
 
 # Each check may hold one image of the largest size allowed.
 _checking = threading.BoundedSemaphore(2)
 
 
 def add_dataset(
-    context: Context[Settings], caller: Caller, name: str, archive: IO[bytes], once: Reserver
+    context: Context[Settings],
+    caller: Caller,
+    name: str,
+    archive: IO[bytes],
+    options: DatasetOptions,
+    once: IdempotencyKey,
 ) -> DatasetInfo:
     with scratch(context.settings.scratch_folder) as (copy, path):
         shutil.copyfileobj(archive, copy)
         copy.seek(0)
         digest = hashlib.file_digest(copy, "sha256").hexdigest()
-        return _add(context, caller, name, path, once.id_for(f"{digest} {name}"))
+        dataset_id = once.id_for(f"{digest} {name} {options.model_dump_json()}")
+        return _add(context, caller, name, path, options, dataset_id)
 
 
 def add_named_dataset(
-    context: Context[Settings], caller: Caller, name: str, once: Reserver
+    context: Context[Settings], caller: Caller, name: str, once: IdempotencyKey
 ) -> DatasetInfo:
-    return _add(context, caller, name, name, once.id_for(name))
+    return _add(context, caller, name, name, DatasetOptions(), once.id_for(name))
 
 
 def get_dataset(context: Context[Settings], caller: Caller, dataset_id: str) -> DatasetInfo:
@@ -72,15 +93,22 @@ def get_sample(context: Context[Settings], caller: Caller, dataset_id: str, numb
     return sample.jpeg
 
 
-def delete_dataset(context: Context[Settings], caller: Caller, dataset_id: str) -> None:
+def get_needs(context: Context[Settings], caller: Caller, dataset_id: str) -> DatasetNeeds:
+    with context.db.read() as session:
+        return _needs(session, owned(session, DatasetRow, caller, dataset_id))
+
+
+def delete_dataset(context: Context[Settings], caller: Caller, dataset_id: str) -> DatasetNeeds:
     users = select(JobRow.id).filter_by(dataset_id=dataset_id).where(JobRow.status.in_(UNFINISHED))
     with context.db.write() as session:
         row = owned(session, DatasetRow, caller, dataset_id, lock=True)
         if job_id := session.scalar(users):
             raise ConflictError(f"Job {job_id} uses this dataset. Cancel it, or let it end.")
+        needs = _needs(session, row)
         session.delete(row)
         trash.discard(session, _folder(dataset_id))
     trash.empty(context)
+    return needs
 
 
 @contextmanager
@@ -94,11 +122,27 @@ def opened(context: Context[Settings], dataset_id: str, progress: Progress) -> I
         yield open_dataset(row.name, progress=progress)
         return
     with context.storage.local(_archive_key(dataset_id)) as path:
-        yield open_dataset(path, skip_broken=True, progress=progress)
+        yield reopen(path, row.contents, progress)
+
+
+def reopen(archive: Path, contents: dict[str, Any], progress: Progress) -> Dataset:
+    """With the labels that it had when it was stored."""
+    if contents.get("version") == VERSION:
+        return open_dataset(archive, skip_broken=True, progress=progress, **contents["options"])
+    broken = {image["path"] for image in contents["broken_images"]}
+    examples = datasets_v1.examples_of(list_files(archive))
+    labels = Labels([example for example in examples if example.file.path not in broken])
+    return assemble(archive.name, labels, True, progress, settled=True)
 
 
 def dataset_view(row: DatasetRow) -> DatasetInfo:
     return DatasetInfo(id=row.id, name=row.name, created_at=row.created_at, **row.contents)
+
+
+def _needs(session: Session, dataset: DatasetRow) -> DatasetNeeds:
+    rows = select(PromptRow.id, PromptRow.name).filter_by(dataset_id=dataset.id)
+    found = session.execute(rows.order_by(PromptRow.id))
+    return DatasetNeeds(prompts=[NeedingPrompt(id=row.id, name=row.name) for row in found])
 
 
 def _folder(dataset_id: str) -> str:
@@ -110,13 +154,18 @@ def _archive_key(dataset_id: str) -> str:
 
 
 def _add(
-    context: Context[Settings], caller: Caller, name: str, source: str | Path, dataset_id: str
+    context: Context[Settings],
+    caller: Caller,
+    name: str,
+    source: str | Path,
+    options: DatasetOptions,
+    dataset_id: str,
 ) -> DatasetInfo:
     with context.db.read() as session:
         if row := session.get(DatasetRow, dataset_id):
             return dataset_view(row)
     with _checking:
-        dataset = open_dataset(source, skip_broken=True)
+        dataset = open_dataset(source, skip_broken=True, **options.model_dump())
         dataset.require_trainable()
         contents, samples = _describe(dataset)
     if isinstance(source, Path):
@@ -128,7 +177,7 @@ def _add(
         account_id=caller.account_id,
         name=name,
         named=isinstance(source, str),
-        contents=contents.model_dump(),
+        contents=contents.model_dump() | {"version": VERSION},
     )
     with context.db.write() as session:
         trash.spare(session, _folder(dataset_id))
@@ -161,6 +210,8 @@ def _describe(dataset: Dataset) -> tuple[DatasetContents, list[bytes]]:
             for item in dataset.skipped[:BROKEN_SHOWN]
         ],
         warnings=dataset.warnings,
+        origins=dataset.origins,
+        options=dataset.options,
     )
     return contents, samples
 

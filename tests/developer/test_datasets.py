@@ -1,11 +1,14 @@
 import pytest
 
-from tests.archives import class_folders, noise_png, write_folder
+from tests.archives import class_folders, labelled_paths, noise_png, tree, write_folder, zipped
 from tests.developer.tiny import TINY, digit_files, upload
-from tests.servers import Server
+from tests.servers import ROOT, Server
 from wvprompt import images
 from wvprompt.errors import InvalidInputError, NotFoundError
+from wvprompt.progress import silent
 from wvprompt.server.store import trash
+from wvprompt_developer.datasets import opened, reopen
+from wvprompt_developer.tables import PromptRow
 
 PETS = class_folders({"cat": 5, "dog": 5})
 
@@ -32,6 +35,55 @@ def test_a_csv_is_sent_with_its_images(client, tmp_path):
     added = client.add_dataset(tmp_path / "pets.csv")
     assert (added.name, [item.name for item in added.classes]) == ("pets", ["a cat", "a dog"])
     assert "too small to give evidence" in added.warnings[0]
+
+
+def test_a_reading_is_picked_once_and_kept(server, client, tmp_path):
+    folds = write_folder(tmp_path, tree("{a,b}/{cat,dog}"))
+    with pytest.raises(InvalidInputError, match="layout 'any/class': 'cat', 'dog'"):
+        client.add_dataset(folds)
+    added = client.add_dataset(folds, layout="any/class")
+    assert ([item.name for item in added.classes], added.origins) == (
+        ["cat", "dog"],
+        {"folders": 16},
+    )
+    with opened(server.context, added.id, silent) as dataset:
+        assert dataset.classes == ["cat", "dog"]
+
+
+IMAGES = {f"img/{n}.png": noise_png() for n in range(4)}
+TWINS = {"a/0.png": IMAGES["img/0.png"], "b/0.png": IMAGES["img/0.png"]}
+
+
+@pytest.mark.parametrize(
+    ("files", "labels"),
+    [
+        (tree("{eval,train}/{cat,dog}", each=1), "eval eval train train"),
+        (tree("{test,train}/{a,b}", ".22", each=1), "a:test b:test a b"),
+        (TWINS | {"c/broken then.png": noise_png()}, "a b"),
+        (IMAGES | {"l.csv": b",id,label\n0,3,1\n1,2,1.0\n2,1,NaN\n3,0,0"}, "1 1.0 NaN 0"),
+        (IMAGES | {"test.csv": b"0.png;a", "l.tsv": b"f\tlabel\tset\n2\tb\tDev"}, "a:test b:val"),
+        (tree("{a,b}", each=1) | {"m.jsonl": b'{"file": "a/0.png", "label": "c"}'}, "a b"),
+    ],
+    ids=range(6),
+)
+def test_a_dataset_stored_under_version_1_keeps_its_labels(tmp_path, files, labels):
+    (tmp_path / "archive").write_bytes(zipped(files))
+    contents = {"broken_images": [{"path": "c/broken then.png"}]}
+    dataset = reopen(tmp_path / "archive", contents, silent)
+    parts = dict.fromkeys(labelled_paths(dataset.val), ":val")
+    parts |= dict.fromkeys(labelled_paths(dataset.test), ":test")
+    found = sorted(labelled_paths(dataset.everything).items())
+    assert " ".join(label + parts.get(path, "") for path, label in found) == labels
+
+
+def test_deleting_names_the_prompts_that_need_it(server, client):
+    dataset_id = upload(server, PETS).json()["id"]
+    prompt = client.add_prompt(ROOT / "tests/fixtures/v1/digits.bundle", "pets")
+    with server.context.db.write() as session:
+        session.get_one(PromptRow, prompt.id).dataset_id = dataset_id
+    needs = client.dataset_needs(dataset_id)
+    assert [(item.id, item.name) for item in needs.prompts] == [(prompt.id, "pets")]
+    assert client.delete_dataset(dataset_id) == needs
 
 
 def test_broken_images_are_named_and_skipped_only_on_request(server, client):
@@ -65,7 +117,7 @@ def test_a_repeated_upload_makes_one_dataset(server):
 def test_deleting_frees_the_storage(server, client):
     dataset_id = upload(server, PETS).json()["id"]
     assert server.context.storage.keys(f"datasets/{dataset_id}")
-    client.delete_dataset(dataset_id)
+    assert client.delete_dataset(dataset_id).prompts == []
     assert not server.context.storage.keys(f"datasets/{dataset_id}")
     with pytest.raises(NotFoundError):
         client.sample(dataset_id, 0)

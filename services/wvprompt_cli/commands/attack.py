@@ -5,7 +5,15 @@ from typing import Annotated
 
 from typer import BadParameter, Option
 
-from wvprompt_cli.options import DATASET_HELP, AsJson, PromptPath, SkipBroken
+from wvprompt_cli.options import (
+    DATASET_HELP,
+    AsJson,
+    FileColumn,
+    LabelColumn,
+    LayoutOption,
+    PromptPath,
+    SkipBroken,
+)
 from wvprompt_cli.output import note, print_json, print_table, progress_bar, say
 from wvprompt_cli.reading import read_dataset
 
@@ -24,11 +32,15 @@ def attack(
     out: Annotated[
         Path | None, Option(file_okay=False, help="For the attacked files. Unset: FILE.attacks")
     ] = None,
+    layout: LayoutOption = None,
+    label_column: LabelColumn = None,
+    file_column: FileColumn = None,
     skip_broken: SkipBroken = False,
     as_json: AsJson = False,
 ) -> None:
     """Attack a copy of your prompt, audit each result, and write the attacked prompt files."""
     from wvprompt.attacks.table import attack_table, choose
+    from wvprompt.evidence import rounded_up
     from wvprompt.files import require_writable
     from wvprompt.formats.prompt_file import PromptFile
     from wvprompt.licensing import load_bundle
@@ -39,7 +51,11 @@ def attack(
     stolen = None if file.suffix == ".bundle" else PromptFile.from_bytes(file.read_bytes())
     folder = out or file.with_suffix(".attacks")
     require_writable(folder / "any")
-    dataset, rows, files = read_dataset(data, skip_broken), [], {}
+    dataset, rows, files = (
+        read_dataset(data, skip_broken, layout, label_column, file_column),
+        [],
+        {},
+    )
     with progress_bar() as progress:
         for row, pirate in attack_table(secrets, dataset, names, stolen=stolen, progress=progress):
             rows.append(row)
@@ -59,7 +75,7 @@ def attack(
                 f"{row.dacc:.1%}",
                 f"{row.from_nothing:.1%}",
                 "" if row.wsr is None else f"{row.wsr:.1%}",
-                f"{row.p_value:.1e}",
+                rounded_up(row.p_value),
                 row.verdict,
                 "yes" if row.matters else "",
             )

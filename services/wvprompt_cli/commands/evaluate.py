@@ -6,8 +6,16 @@ from typing import Annotated
 import typer
 
 from wvprompt.errors import InvalidInputError
-from wvprompt_cli.options import AsJson, Data, PromptPath, SkipBroken
-from wvprompt_cli.output import print_json, print_table, progress_bar, say
+from wvprompt_cli.options import (
+    AsJson,
+    Data,
+    FileColumn,
+    LabelColumn,
+    LayoutOption,
+    PromptPath,
+    SkipBroken,
+)
+from wvprompt_cli.output import note, print_json, print_table, progress_bar, say
 from wvprompt_cli.reading import read_bytes, read_dataset
 
 HeldOut = Annotated[
@@ -19,6 +27,9 @@ def evaluate(
     file: PromptPath,
     data: Data,
     held_out: HeldOut = False,
+    layout: LayoutOption = None,
+    label_column: LabelColumn = None,
+    file_column: FileColumn = None,
     skip_broken: SkipBroken = False,
     as_json: AsJson = False,
 ) -> None:
@@ -26,7 +37,9 @@ def evaluate(
     from wvprompt.formats.prompt_file import MAX_BYTES, PromptFile
 
     prompt = PromptFile.from_bytes(read_bytes(file, MAX_BYTES))
-    dataset = read_dataset(data, skip_broken)
+    dataset = read_dataset(data, skip_broken, layout, label_column, file_column)
+    for warning in dataset.warnings:
+        note(f"Warning: {warning}")
     only_test = held_out or dataset.has_test
     split = (dataset.test if only_test else dataset.everything).relabel(prompt.header.classes)
     if not len(split):

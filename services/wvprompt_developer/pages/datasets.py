@@ -1,10 +1,11 @@
-from fastapi import APIRouter, Request, Response, UploadFile
+from fastapi import APIRouter, Request, Response
 
+from wvprompt.formats.dataset_options import LAYOUTS, DatasetOptions
 from wvprompt.schemas.datasets import NamedDatasetRequest
 from wvprompt.server.http.access import Developer
 from wvprompt.server.http.idempotency import Idempotency
 from wvprompt.server.store.paging import PagingQuery
-from wvprompt.server.web.forms import Fields, parse
+from wvprompt.server.web.forms import Fields, OneFile, parse
 from wvprompt.server.web.rendering import go_to, render
 from wvprompt_developer import datasets
 from wvprompt_developer.routes.common import Ctx, name_of
@@ -19,12 +20,15 @@ def list_datasets(
     request: Request, context: Ctx, caller: Developer, paging: PagingQuery
 ) -> Response:
     mine, limit = datasets.list_datasets(context, caller, paging), context.settings.max_upload_bytes
-    return render(request, "datasets.html", datasets=mine, limit=limit)
+    return render(request, "datasets.html", datasets=mine, limit=limit, layouts=LAYOUTS)
 
 
 @router.post("")
-def upload(file: UploadFile, context: Ctx, caller: Developer, once: Idempotency) -> Response:
-    dataset = datasets.add_dataset(context, caller, name_of(file), file.file, once)
+def upload(
+    file: OneFile, fields: Fields, context: Ctx, caller: Developer, once: Idempotency
+) -> Response:
+    options = parse(DatasetOptions, {k: fields.get(k) for k in DatasetOptions.model_fields})
+    dataset = datasets.add_dataset(context, caller, name_of(file), file.file, options, once)
     return go_to(f"/ui/datasets/{dataset.id}")
 
 
@@ -38,7 +42,8 @@ def add_named(fields: Fields, context: Ctx, caller: Developer, once: Idempotency
 def show_dataset(dataset_id: str, request: Request, context: Ctx, caller: Developer) -> Response:
     dataset = datasets.get_dataset(context, caller, dataset_id)
     backbones = [(name, name) for name in context.settings.backbones]
-    return render(request, "dataset.html", dataset=dataset, backbones=backbones)
+    needs = datasets.get_needs(context, caller, dataset_id)
+    return render(request, "dataset.html", dataset=dataset, needs=needs, backbones=backbones)
 
 
 @router.post("/{dataset_id}/delete")

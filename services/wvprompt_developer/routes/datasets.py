@@ -1,12 +1,14 @@
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Response, UploadFile
+from fastapi import APIRouter, Form, Path, Response
 
+from wvprompt.formats.dataset_options import Column, DatasetOptions, Layout
 from wvprompt.schemas.common import Page
-from wvprompt.schemas.datasets import DatasetInfo, NamedDatasetRequest
+from wvprompt.schemas.datasets import DatasetInfo, DatasetNeeds, NamedDatasetRequest
 from wvprompt.server.http.access import Developer
 from wvprompt.server.http.idempotency import Idempotency
 from wvprompt.server.store.paging import PagingQuery
+from wvprompt.server.web.forms import OneFile
 from wvprompt_developer import datasets
 from wvprompt_developer.routes.common import Ctx, UploadName, gives, name_of
 
@@ -15,10 +17,22 @@ router = APIRouter(prefix="/datasets", tags=["datasets"])
 
 @router.post("", status_code=201)
 def add_dataset(
-    file: UploadFile, context: Ctx, caller: Developer, once: Idempotency, name: UploadName = None
+    file: OneFile,
+    context: Ctx,
+    caller: Developer,
+    once: Idempotency,
+    name: UploadName = None,
+    layout: Annotated[Layout | None, Form(description="What gives the labels.")] = None,
+    label_column: Annotated[Column | None, Form(description="A table's column of labels.")] = None,
+    file_column: Annotated[Column | None, Form(description="A table's column of images.")] = None,
 ) -> DatasetInfo:
-    """Upload a zip or tar of class folders, or of images and a CSV. Every image is checked."""
-    return datasets.add_dataset(context, caller, name or name_of(file), file.file, once)
+    """Upload a zip or tar of class folders or of images and tables, or a Parquet file.
+
+    Every image is checked. If the labels can be read in two ways, the refusal shows both, with
+    the field that picks each.
+    """
+    options = DatasetOptions(layout=layout, label_column=label_column, file_column=file_column)
+    return datasets.add_dataset(context, caller, name or name_of(file), file.file, options, once)
 
 
 @router.post("/named", status_code=201)
@@ -50,7 +64,14 @@ def get_sample(
     return Response(jpeg, media_type="image/jpeg")
 
 
-@router.delete("/{dataset_id}", status_code=204)
-def delete_dataset(dataset_id: str, context: Ctx, caller: Developer) -> None:
-    """Free its storage. Prompts that were trained on it stay."""
-    datasets.delete_dataset(context, caller, dataset_id)
+@router.get("/{dataset_id}/needs")
+def get_needs(dataset_id: str, context: Ctx, caller: Developer) -> DatasetNeeds:
+    """What needs this dataset, to be read before deleting it."""
+    return datasets.get_needs(context, caller, dataset_id)
+
+
+@router.delete("/{dataset_id}", response_model=DatasetNeeds, responses={204: {}})
+def delete_dataset(dataset_id: str, context: Ctx, caller: Developer) -> DatasetNeeds | Response:
+    """Free its storage. The reply names the prompts that needed it, if any did."""
+    needs = datasets.delete_dataset(context, caller, dataset_id)
+    return needs if needs.prompts else Response(status_code=204)

@@ -10,9 +10,10 @@ import httpx
 from wvprompt.attacks.row import Row
 from wvprompt.client.base import BaseClient, segment
 from wvprompt.errors import InvalidInputError, WvpromptError
+from wvprompt.formats.dataset_options import Layout
 from wvprompt.formats.recipe import RecipeName
 from wvprompt.schemas.common import Page
-from wvprompt.schemas.datasets import DatasetInfo
+from wvprompt.schemas.datasets import DatasetInfo, DatasetNeeds
 from wvprompt.schemas.developer import (
     UNFINISHED,
     Connection,
@@ -29,6 +30,10 @@ from wvprompt.schemas.developer import (
 _PATIENT = httpx.Timeout(3600, connect=10)
 
 
+def _raised(**flags: bool) -> dict[str, bool]:
+    return {name: True for name, raised in flags.items() if raised}
+
+
 class DeveloperClient(BaseClient):
     def connect(self, service: Peer, url: str, key: str) -> Connection:
         """Tell the service where this account registers claims, or publishes."""
@@ -41,20 +46,30 @@ class DeveloperClient(BaseClient):
     def disconnect(self, service: Peer) -> None:
         self.send("DELETE", f"/connections/{segment(service)}")
 
-    def add_dataset(self, source: str | Path, name: str | None = None) -> DatasetInfo:
-        """`source` is whatever `open_dataset` takes. A folder is sent as a zip."""
-        from wvprompt.prompting.datasets.sources import NAMED_SETS, packed
+    def add_dataset(
+        self,
+        source: str | Path,
+        name: str | None = None,
+        *,
+        layout: Layout | None = None,
+        label_column: str | None = None,
+        file_column: str | None = None,
+    ) -> DatasetInfo:
+        """`source` and the options are those of `open_dataset`. A folder is sent as a zip."""
+        from wvprompt.prompting.datasets.sources import NAMED_SETS, is_text_table, packed
 
         if source in NAMED_SETS:
             body = {"name": source}
             return self.call(DatasetInfo, "POST", "/datasets/named", json=body, timeout=_PATIENT)
+        layout = layout or ("table" if is_text_table(source) else None)
+        options = {"layout": layout, "label_column": label_column, "file_column": file_column}
         with packed(source) as (own_name, archive):
             return self.call(
                 DatasetInfo,
                 "POST",
                 "/datasets",
                 files={"file": ("dataset", archive)},
-                data={"name": name or own_name},
+                data={"name": name or own_name} | {k: v for k, v in options.items() if v},
                 timeout=_PATIENT,
             )
 
@@ -68,8 +83,13 @@ class DeveloperClient(BaseClient):
         """A thumbnail, as JPEG."""
         return self.send("GET", f"/datasets/{segment(dataset)}/samples/{number}").content
 
-    def delete_dataset(self, dataset: str) -> None:
-        self.send("DELETE", f"/datasets/{segment(dataset)}")
+    def dataset_needs(self, dataset: str) -> DatasetNeeds:
+        return self.call(DatasetNeeds, "GET", f"/datasets/{segment(dataset)}/needs")
+
+    def delete_dataset(self, dataset: str) -> DatasetNeeds:
+        """Returns the prompts that needed it."""
+        reply = self.send("DELETE", f"/datasets/{segment(dataset)}")
+        return DatasetNeeds.model_validate_json(reply.content or '{"prompts": []}')
 
     def start_job(
         self,
@@ -161,19 +181,34 @@ class DeveloperClient(BaseClient):
         return self.call(PromptInfo, "POST", f"/prompts/{segment(prompt)}/claim")
 
     def license(
-        self, prompt: str, licensee: str | None = None, urls: Sequence[str] = ()
+        self,
+        prompt: str,
+        licensee: str | None = None,
+        urls: Sequence[str] = (),
+        *,
+        distinct: bool = False,
     ) -> LicenceInfo:
-        body = {"licensee": licensee, "urls": list(urls)}
+        """`distinct` insists on a new licensee whose name is much like one that exists."""
+        body = {"licensee": licensee, "urls": list(urls), **_raised(distinct=distinct)}
         return self.call(LicenceInfo, "POST", f"/prompts/{segment(prompt)}/licences", json=body)
 
     def licences(self, prompt: str) -> Iterator[LicenceInfo]:
         return self.pages(LicenceInfo, f"/prompts/{segment(prompt)}/licences")
 
     def download(self, prompt: str, licensee: str | None = None) -> bytes:
-        """The licensee's copy, as a prompt file. The licence is issued if it is new."""
+        """The copy of a licensee that exists, or your own, as a prompt file."""
         params = {} if licensee is None else {"licensee": licensee}
         return self.send("GET", f"/prompts/{segment(prompt)}/download", params=params).content
 
-    def publish(self, prompt: str, task: str, licensee: str | None = None) -> Publication:
-        body = {"task": task, "licensee": licensee}
+    def publish(
+        self,
+        prompt: str,
+        task: str,
+        licensee: str | None = None,
+        *,
+        distinct: bool = False,
+        change_classes: bool = False,
+    ) -> Publication:
+        flags = _raised(distinct=distinct, change_classes=change_classes)
+        body = {"task": task, "licensee": licensee, **flags}
         return self.call(Publication, "POST", f"/prompts/{segment(prompt)}/publish", json=body)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from wvprompt.formats.dataset_options import DatasetOptions
 from wvprompt.schemas.common import Request
 
 
@@ -31,9 +32,25 @@ class DatasetContents(BaseModel):
     broken: int = Field(description="A job refuses these, unless it has `skip_broken`.")
     broken_images: list[BrokenImage] = Field(description="The first 1,000.")
     warnings: list[str]
+    origins: dict[str, int] = Field(
+        default={}, description="How many labels the folders gave, and each table's column."
+    )
+    options: DatasetOptions = DatasetOptions()
 
 
 class DatasetInfo(DatasetContents):
     id: str
     name: str = Field(examples=["eurosat-train"])
     created_at: datetime
+
+
+class NeedingPrompt(BaseModel):
+    id: str
+    name: str
+
+
+class DatasetNeeds(BaseModel):
+    prompts: list[NeedingPrompt] = Field(
+        description="Trained on it. They stay, and can be licensed, but need the same images for "
+        "an attack table or a new licence code."
+    )

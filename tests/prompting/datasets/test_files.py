@@ -51,6 +51,36 @@ def test_a_link_loop_in_a_folder_ends(tmp_path):
     assert len(open_dataset(tmp_path).everything) == 6
 
 
+def test_a_link_to_itself_is_named(tmp_path):
+    link = write_folder(tmp_path / "pets", PETS) / "cat" / "self.png"
+    link.symlink_to(link)
+    (link.parent / "up").symlink_to(tmp_path)
+    write_folder(tmp_path, {"private/0.png": noise_png()})
+    with pytest.raises(InvalidInputError, match=r"cat/self\.png.*cannot be read"):
+        open_dataset(tmp_path / "pets")
+    assert len(open_dataset(tmp_path / "pets", skip_broken=True).everything) == 6
+    with pytest.raises(InvalidInputError, match="no dataset at"):
+        open_dataset(link)
+
+
+@pytest.mark.parametrize(
+    ("names", "page"),
+    [(("ソファ", "ソケット", "机"), "cp932"), (("кот", "пёс"), "cp866"), (("Äpfel", "B"), "cp850")],
+)
+def test_class_names_in_an_unnamed_code_page_are_refused(open_bytes, names, page):
+    stored = {"XYZ"[n] * len(name.encode(page)) + "/": name for n, name in enumerate(names)}
+    archive = zipped(class_folders({stand_in[:-1]: 3 for stand_in in stored}))
+    for stand_in, name in stored.items():
+        archive = archive.replace(stand_in.encode(), f"{name}/".encode(page))
+    with pytest.raises(InvalidInputError, match="UTF-8"):
+        open_bytes(archive)
+
+
+def test_only_class_names_need_a_known_code_page(open_bytes):
+    archive = zipped(class_folders({"cat": 3, "dog": 3}, "XXXX/"))
+    assert open_bytes(archive.replace(b"XXXX", "写真".encode("cp932"))).classes == ["cat", "dog"]
+
+
 def test_the_expanded_size_is_refused_from_the_headers(open_bytes):
     for data in (with_stated_size(zipped(PETS), 2**32 - 2), tar_header(tarfile.REGTYPE, 2**40)):
         with pytest.raises(TooLargeError, match="expands past"):

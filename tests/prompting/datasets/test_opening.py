@@ -53,11 +53,6 @@ def test_a_missing_validation_split_is_cut_from_train(open_bytes):
     assert (len(dataset.train), len(dataset.val), len(dataset.test)) == (34, 6, 40)
 
 
-def test_train_can_be_a_class(open_bytes):
-    for folders in ({"train": 3, "bus": 3}, {"train/red": 3, "bus/red": 3}):
-        assert open_bytes(zipped(class_folders(folders))).classes == ["bus", "train"]
-
-
 @pytest.mark.parametrize("stray", ["test/7.png", "figures/7.png", "7.png"])
 def test_unlabelled_images_are_named_and_left_out(open_bytes, stray):
     dataset = open_bytes(zipped(class_folders(PETS, "train/") | {stray: noise_png()}))
@@ -72,7 +67,10 @@ def test_unlabelled_images_are_named_and_left_out(open_bytes, stray):
         ({}, "no labelled images"),
         (class_folders({"Cat": 3, "cat": 3}), "differ only in case"),
         (class_folders({"a\x1b[2J": 3, "b": 3}), "control character"),
-        (class_folders(PETS, "train/") | class_folders({"owl": 1}, "test/"), "no training.*owl"),
+        (
+            class_folders(PETS, "train/") | class_folders({"cat": 1, "owl": 1}, "test/"),
+            "no training.*owl",
+        ),
     ],
 )
 def test_a_faulty_layout_is_explained(open_bytes, files, cause):
@@ -107,6 +105,17 @@ def test_a_repeated_file_is_never_both_trained_on_and_held_out(open_bytes):
     dataset = open_bytes(zipped(files | {f"{path} copy.png": data for path, data in files.items()}))
     assert not set(contents(dataset.train)) & set(contents(dataset.val) + contents(dataset.test))
     assert len(dataset.everything) == 80
+
+
+def test_a_file_with_two_labels_is_named_or_left_out_of_both(open_bytes):
+    files = class_folders(PETS)
+    archive = zipped(files | {"dog/copy.png": files["cat/0.png"], "owl/0.png": files["cat/0.png"]})
+    with pytest.raises(BrokenImagesError, match=r"dog/copy\.png.*conflict.*cat/0\.png"):
+        open_bytes(archive)
+    dataset = open_bytes(archive, skip_broken=True)
+    assert {item.path for item in dataset.skipped} == {"cat/0.png", "dog/copy.png", "owl/0.png"}
+    assert dataset.everything.counts() == [19, 20]
+    assert "'owl'" in dataset.warnings[-1]
 
 
 def test_a_small_dataset_says_so(open_bytes):

@@ -1,17 +1,18 @@
 """Labelled images, from a folder, an archive or a named set.
 
-`open_dataset` lists the files (`files`), labels them by their folders (`layout`) or by a CSV
-(`table`), decodes each once to check it, and splits them (`splitting`). A `Split` holds only
-positions and labels; its pixels stay on disk (`pixels`).
+`open_dataset` lists the files (`files`), labels them (`labelling`) by their folders (`layout`) and
+by tables (`records`, `sheet`, `columns`, `table`), decodes each once to check it, and splits them
+(`splitting`). A `Split` holds only positions and labels; its pixels stay on disk (`pixels`).
 """
 
-from wvprompt.prompting.datasets.dataset import Dataset, Skipped, Split
+from wvprompt.prompting.datasets.dataset import AmbiguousDatasetError, Dataset, Skipped, Split
 from wvprompt.prompting.datasets.opening import BrokenImagesError, open_dataset
 from wvprompt.prompting.datasets.pixels import Pixels
 from wvprompt.prompting.datasets.sources import NAMED_SETS, archive_name, packed
 
 __all__ = [
     "NAMED_SETS",
+    "AmbiguousDatasetError",
     "BrokenImagesError",
     "Dataset",
     "Pixels",

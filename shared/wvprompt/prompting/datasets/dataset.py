@@ -1,21 +1,54 @@
 """A checked dataset and its splits."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wvprompt.errors import InvalidInputError
+from wvprompt.formats.dataset_options import DatasetOptions
 from wvprompt.progress import Progress, silent
 from wvprompt.prompting.datasets.files import File
+from wvprompt.prompting.datasets.names import Part
 from wvprompt.prompting.datasets.pixels import Indices, PixelCache, Pixels, select
 
 
-def some(names: Sequence[str], shown: int = 5) -> str:
+def some(names: Iterable[str], shown: int = 5) -> str:
     """A list of any length, short enough for a message."""
+    names = list(names)
     rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
     return ", ".join(map(repr, names[:shown])) + rest
+
+
+class AmbiguousDatasetError(InvalidInputError):
+    """Each of the `readings` is an option, the value that picks it, and what would be read."""
+
+    def __init__(self, why: str, readings: Iterable[tuple[str, str, Iterable[str]]]) -> None:
+        self.why = why
+        self.readings = [(name, value, some(sorted(set(read)))) for name, value, read in readings]
+        super().__init__(self.explain(lambda name, value: f"{name} {value!r}"))
+
+    def explain(self, spell: Callable[[str, str], str]) -> str:
+        lines = [f"With {spell(*option)}: {read}." for *option, read in self.readings[:12]]
+        return "\n".join([self.why, *lines])
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    file: File
+    label: str
+    part: Part = "train"
+    origin: str = "folders"
+
+
+@dataclass
+class Labels:
+    examples: list[Example]
+    warnings: list[str] = field(default_factory=list)
+    layout: str = "table"
+    # To be raised if any of these examples is used.
+    doubt: AmbiguousDatasetError | None = None
 
 
 @dataclass(frozen=True)
@@ -75,13 +108,16 @@ class Dataset:
     has_test: bool
     skipped: list[Skipped]
     warnings: list[str]
+    # How many labels the folders gave, and each table's column.
+    origins: dict[str, int]
+    options: DatasetOptions = field(default_factory=DatasetOptions)
 
     def require_trainable(self) -> None:
         """A dataset too small to train on still opens, since a prompt can be evaluated on it."""
         if len(self.classes) < 2:
             raise InvalidInputError(
                 f"Training needs two classes or more, and the only one is {some(self.classes)}. "
-                "Put each class in its own folder, or list the labels in a CSV."
+                "Put each class in its own folder, list the labels in a CSV, or choose a layout."
             )
         if not (len(self.val) and len(self.test)):
             raise InvalidInputError(

@@ -10,8 +10,7 @@ import unicodedata
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -23,10 +22,15 @@ from wvprompt.prompting.datasets.scratch import Scratch
 MAX_ENTRIES = 500_000
 MAX_EXPANDED_BYTES = 16 * 2**30
 MAX_PATH_LENGTH = 1024
+MAX_PARQUET_BYTES = 2**30
 
 _MAX_ZIP_INDEX_BYTES = 200 * MAX_ENTRIES
 _MAX_TAR_HEADER_BYTES = 2**20
-_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r"}
+_CLUTTER = re.compile(
+    r"(^|/)(__macosx|@eadir|thumbs\.db|desktop\.ini|icon\r|\._[^/]*"
+    r"|\.(ds_store|git[a-z]*|venv|cache|ipynb_checkpoints))(/|$)",
+    re.IGNORECASE,
+)
 # What zipfile, tarfile and their decompressors raise on a damaged archive.
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -43,20 +47,38 @@ _DAMAGE = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class File:
+    """A folder is listed too, with a final `/`, so that an empty one can be named."""
+
     path: str
-    read: Callable[[], bytes] = field(compare=False)
+    read: Callable[[], bytes] = bytes
+    # Whether the path is in a code page that its zip does not name.
+    garbled: bool = False
+
+    @property
+    def folder(self) -> str:
+        return self.path.rpartition("/")[0]
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def stem(self) -> str:
+        return self.name.rpartition(".")[0] or self.name
 
 
 def list_files(source: Path) -> list[File]:
     """Every file but clutter, in the order of their paths. An archive's kind is in its content."""
     if source.is_dir():
-        files = list(_walk(source, "", (), _Budget(expanded=False)))
+        files = list(_walk(source, "", (), Budget(expanded=False)))
     else:
         with source.open("rb") as stream:
-            is_zip = stream.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
-        files = _list_zip(source) if is_zip else _list_tar(source)
+            magic = stream.read(4)
+        if magic == b"PAR1":
+            return [File("data.parquet", partial(_read_file, str(source), "data.parquet"))]
+        files = _list_zip(source) if magic in (b"PK\x03\x04", b"PK\x05\x06") else _list_tar(source)
     return sorted(files, key=lambda file: file.path)
 
 
@@ -68,7 +90,7 @@ def tidy(name: str) -> str:
 
 
 @dataclass
-class _Budget:
+class Budget:
     # A folder is on disk already, so only its number of files is limited.
     expanded: bool = True
     entries: int = 0
@@ -83,45 +105,50 @@ class _Budget:
             raise TooLargeError(f"The archive expands past {MAX_EXPANDED_BYTES // 2**30} GiB.")
 
 
-def _is_clutter(path: str) -> bool:
-    return any(part.startswith(".") or part.lower() in _CLUTTER for part in path.split("/"))
+def _limit(path: str) -> int:
+    return MAX_PARQUET_BYTES if path.lower().endswith(".parquet") else MAX_IMAGE_BYTES
 
 
-def _too_large() -> bytes:
-    raise TooLargeError(f"The file is larger than {MAX_IMAGE_BYTES // 2**20} MiB.")
+def _too_large(path: str) -> bytes:
+    raise TooLargeError(f"The file is larger than {_limit(path) // 2**20:,} MiB.")
 
 
 def _entry_path(name: str, *, link: bool) -> str:
+    """Empty for an entry that is not listed."""
     path = tidy(name)
     if len(path) > MAX_PATH_LENGTH:
         raise TooLargeError(f"An entry's path is longer than {MAX_PATH_LENGTH:,} characters.")
     if re.match(r"[/\\]|[A-Za-z]:[/\\]", name) or ".." in path.split("/"):
         raise InvalidInputError(f"The entry {name!r} points outside the archive.")
-    if link and not _is_clutter(path):
+    if _CLUTTER.search(path) or (link and "/." in f"/{path}"):
+        return ""
+    if link:
         raise InvalidInputError(f"The entry {name!r} is a link. Archive the file itself.")
     return path
 
 
-def _walk(folder: Path, prefix: str, above: tuple[Path, ...], budget: _Budget) -> Iterator[File]:
+def _walk(folder: Path, prefix: str, above: tuple[Path, ...], budget: Budget) -> Iterator[File]:
     real = folder.resolve()
-    if real in above:  # a link back to a parent
+    if any(parent.is_relative_to(real) for parent in above):  # a link back up
         return
     with os.scandir(folder) as entries:
         for entry in entries:
             budget.spend(0)
-            if _is_clutter(entry.name):
+            if _CLUTTER.search(entry.name):
                 continue
             path = prefix + tidy(entry.name)
-            if entry.is_dir():
+            # A link that leads nowhere, or to itself, is listed, and named when it is read.
+            if Path(entry).is_dir() if entry.is_symlink() else entry.is_dir():
+                yield File(f"{path}/")
                 yield from _walk(Path(entry), f"{path}/", (*above, real), budget)
-            elif entry.is_file() or entry.is_symlink():
-                yield File(path, partial(_read_file, entry.path))
+            elif entry.is_symlink() or entry.is_file():
+                yield File(path, partial(_read_file, entry.path, path))
 
 
-def _read_file(location: str) -> bytes:
-    path = Path(location)
+def _read_file(location: str, path: str) -> bytes:
+    file = Path(location)
     try:
-        return _too_large() if path.stat().st_size > MAX_IMAGE_BYTES else path.read_bytes()
+        return _too_large(path) if file.stat().st_size > _limit(path) else file.read_bytes()
     except OSError as error:
         raise InvalidInputError(f"The file cannot be read: {error.strerror}.") from error
 
@@ -133,23 +160,26 @@ def _list_zip(source: Path) -> list[File]:
     except _DAMAGE as error:
         raise InvalidInputError(f"The zip is damaged or incomplete: {error}") from error
     entries = archive.infolist()
-    _Budget().spend(sum(entry.file_size for entry in entries), len(entries))
+    Budget().spend(sum(entry.file_size for entry in entries), len(entries))
     files = []
     for entry in entries:
-        name = entry.filename
+        name, garbled = entry.filename, False
         if not entry.flag_bits & 0x800:
             # macOS and Info-ZIP write UTF-8 names without setting the flag that says so.
-            with suppress(UnicodeError):
+            try:
                 name = name.encode("cp437").decode()
+            except UnicodeError as error:  # Only on encoding, if zipfile found a Unicode name.
+                garbled = isinstance(error, UnicodeDecodeError)
         path = _entry_path(name, link=stat.S_ISLNK(entry.external_attr >> 16))
-        if not path or name.endswith(("/", "\\")) or _is_clutter(path):
+        if not path or name.endswith(("/", "\\")):
+            files += [File(f"{path}/")] if path else []
             continue
         if entry.flag_bits & 1:
             raise InvalidInputError("The zip has a password. Make it again without one.")
         # zipfile puts no bound on what one read of the other methods expands to.
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise InvalidInputError("The zip is not compressed with Deflate. Make it again so.")
-        files.append(File(path, partial(_read_entry, archive, entry)))
+        files.append(File(path, partial(_read_entry, archive, entry), garbled))
     return files
 
 
@@ -159,14 +189,14 @@ def _check_zip_index(source: Path) -> None:
         end = zipfile._EndRecData(stream)  # type: ignore[attr-defined]
     if end:
         entries, index_bytes = end[4:6]
-        _Budget().spend(0, entries)
+        Budget().spend(0, entries)
         if index_bytes > _MAX_ZIP_INDEX_BYTES:
             raise TooLargeError(f"The zip's index is too large for {MAX_ENTRIES:,} entries.")
 
 
 def _read_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
-    if entry.file_size > MAX_IMAGE_BYTES:
-        return _too_large()
+    if entry.file_size > _limit(entry.filename):
+        return _too_large(entry.filename)
     try:
         with archive.open(entry) as stream:
             # Asking for the stated size bounds an entry that understates it.
@@ -179,13 +209,13 @@ def _list_tar(source: Path) -> list[File]:
     """A compressed tar reads only forwards, so its files are copied to a scratch file."""
     scratch = Scratch()
     return [
-        File(path, _too_large if data is None else scratch.keep(data))
+        File(path, partial(_too_large, path) if data is None else scratch.keep(data))
         for path, data in _read_tar(source)
     ]
 
 
 def _read_tar(source: Path) -> Iterator[tuple[str, bytes | None]]:
-    budget = _Budget()
+    budget = Budget()
 
     class Header(tarfile.TarInfo):
         """Charges each header before tarfile acts on it: it reads long names whole, unasked."""
@@ -202,8 +232,10 @@ def _read_tar(source: Path) -> Iterator[tuple[str, bytes | None]]:
                 archive.members.clear()  # type: ignore[attr-defined]
                 budget.spend(max(entry.size, 0))
                 path = _entry_path(entry.name, link=entry.issym() or entry.islnk())
-                if path and not _is_clutter(path) and (stream := archive.extractfile(entry)):
-                    yield path, None if entry.size > MAX_IMAGE_BYTES else stream.read()
+                if path and entry.isdir():
+                    yield f"{path}/", b""
+                elif path and (stream := archive.extractfile(entry)):
+                    yield path, None if entry.size > _limit(path) else stream.read()
             # tarfile takes a cut or damaged header for the end, which is really a block of zeros.
             archive.fileobj.seek(archive.offset)
             if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):

@@ -1,56 +1,65 @@
-"""Which image a cell of a CSV means."""
+"""Which image a cell of a table means."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
-from pathlib import PurePosixPath
+from functools import cached_property
+from urllib.parse import unquote
 
 from wvprompt.prompting.datasets.files import File, tidy
-from wvprompt.prompting.datasets.layout import part_named
+from wvprompt.prompting.datasets.names import fold
 
 _DEPTH = 4
+_ADDRESS = re.compile(r"(?:.*/data/local-files/\?d=|[a-z0-9]+://)([^?]+)")
+_LABEL_STUDIO_UPLOAD = re.compile(r"(?:.*/)?upload/\d+/[0-9a-f]{8}-(.+)")
 
 
 def has_extension(cell: str) -> bool:
     return bool(re.search(r"\.[A-Za-z][A-Za-z0-9]{1,3}$", cell))
 
 
-def fold(text: str) -> str:
-    """Erase what a reader overlooks: case, a letter's width and the kind of a space."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-
-
 class Finder:
     """Matches the end of a path, in any letter case, with or without its extension."""
 
     def __init__(self, images: Sequence[File]) -> None:
-        self._by_path = {file.path: file for file in images}
-        self._by_ending: dict[str, list[File]] = {}
-        for file in images:
-            *folders, name = fold(file.path).split("/")[-_DEPTH:]
-            stem = PurePosixPath(name).stem
-            # A spreadsheet takes the name 007 for a number, and saves 7.
-            for last in {name, stem, (stem.lstrip("0") or "0") if stem.isdigit() else stem}:
-                for start in range(len(folders) + 1):
-                    self._by_ending.setdefault("/".join([*folders[start:], last]), []).append(file)
+        self._images = images
+        self.by_path = {file.path: file for file in images}
+        self._folders = {
+            fold(n) for folder in {f.folder for f in images} for n in folder.split("/")
+        }
 
     def find(self, cell: str, table: File) -> list[File]:
         """The images that the cell may mean. More than one makes it ambiguous."""
-        parts = tidy(cell).split("/")
-        home = table.path.split("/")[:-1]
-        if exact := self._by_path.get("/".join(home + parts)):
-            return [exact]
-        if found := self._by_ending.get(fold("/".join(parts[-_DEPTH:]))):
-            return _in_split(found, table) if 1 < len(found) <= 3 else found
-        # A path on the author's own machine ends with the path from the CSV.
-        for start in range(max(1, len(parts) - _DEPTH), len(parts)):
-            if exact := self._by_path.get("/".join(home + parts[start:])):
+        if found := self._find(cell, table):
+            return found
+        if upload := _LABEL_STUDIO_UPLOAD.match(cell):
+            return self._find(unquote(upload[1]), table)
+        address = _ADDRESS.match(cell)
+        return self._find(unquote(address[1]), table) if address else []
+
+    def _find(self, cell: str, table: File) -> list[File]:
+        parts, home = tidy(cell).split("/"), table.path.split("/")[:-1]
+        # A path on the author's own machine ends with a path in the dataset.
+        for start in (0, *range(max(1, len(parts) - _DEPTH), len(parts))):
+            whole = "/".join(home + parts[start:])
+            # But a missing `cat/1.png` is not `dog/1.png`.
+            if start == len(parts) - 1 > 0 and fold(parts[-2]) in self._folders:
+                break
+            if exact := self.by_path.get(whole):
                 return [exact]
+            for ending in (whole, "/".join(parts[start:])):
+                if found := self._by_ending.get(fold(ending).removesuffix(".0")):
+                    return found
         return []
 
-
-def _in_split(found: list[File], table: File) -> list[File]:
-    """`1.png` in `test.csv` means `test/1.png`, not `train/1.png`."""
-    part = part_named(PurePosixPath(table.path).stem)
-    inside = [file for file in found if part and part in map(part_named, file.path.split("/")[:-1])]
-    return inside or found
+    @cached_property
+    def _by_ending(self) -> dict[str, list[File]]:
+        index: dict[str, list[File]] = {}
+        for file in self._images:
+            *folders, name = fold(file.path).split("/")[-_DEPTH:]
+            stem = fold(file.stem)
+            # A spreadsheet saves the name 007 as 7, and Label Studio `a (1).png` as `a_1.png`.
+            number = (stem.lstrip("0") or "0") if stem.isdigit() else stem
+            for last in {name, stem, number, re.sub(r"[^-\w.]", "", name.replace(" ", "_"))}:
+                for start in range(len(folders) + 1):
+                    index.setdefault("/".join([*folders[start:], last]), []).append(file)
+        return index

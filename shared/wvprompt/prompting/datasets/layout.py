@@ -1,74 +1,176 @@
-"""Labels and splits from the names of folders."""
+"""Labels and splits from the structure of the folders."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
+from wvprompt.formats.dataset_options import Layout
+from wvprompt.prompting.datasets.dataset import AmbiguousDatasetError, Example, Labels, some
 from wvprompt.prompting.datasets.files import File
+from wvprompt.prompting.datasets.names import Part, fold, only_a_part, part_finder, part_named
 
-Part = Literal["train", "val", "test"]
-
-_PARTS: dict[str, Part] = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "dev": "val",
-    "test": "test",
-    "testing": "test",
-}
-# Notes and annotations travel with images. Any other file is taken for one, and checked.
-_NOT_AN_IMAGE = re.compile(
-    r"\.(txt|md|rst|csv|tsv|json|jsonl|xml|ya?ml|html?|pdf|xlsx?|docx?|py|ipynb|log|xmp|aae)$"
-    r"|(^|/)(readme|licen[cs]e|notice|copying)$",
-    re.IGNORECASE,
-)
+# Each image, with the folders above it that are still to be explained.
+Placed = list[tuple[list[str], File]]
 
 
-@dataclass(frozen=True, slots=True)
-class Example:
-    file: File
-    label: str
-    part: Part = "train"
+def label_by_folder(images: Sequence[File], layout: Layout | None) -> Labels:
+    """With no `layout`, a structure that fits several gives the first, and the doubt."""
+    placed = _unwrap([(file.folder.split("/") if file.folder else [], file) for file in images])
+    if layout == "file-name":
+        placed = [([], file) for file in images]
+    why, layouts = ("", [layout]) if layout else _layouts_that_fit(placed)
+    labels = Labels([], layout=layouts[0])
+    labels.examples += _READERS[layouts[0]](placed, labels.warnings)
+    if why:
+        found = {name: {each.label for each in _READERS[name](placed, [])} for name in layouts}
+        readings = [("layout", name, found[name]) for name in layouts if len(found[name]) > 1]
+        labels.doubt = AmbiguousDatasetError(why, readings)
+    return labels
 
 
-def may_be_image(file: File) -> bool:
-    return not _NOT_AN_IMAGE.search(file.path)
+def _layouts_that_fit(placed: Placed) -> tuple[str, list[Layout]]:
+    """The layouts that the structure allows, and why there are several, if there are."""
+    tops = _descend(placed)
+    inner = {top: _names(_unwrap(below)) for top, below in tops.items()}
+    named = [top for top in tops if part_named(top)]
+    others, parts = [top for top in tops if top not in named], set(map(part_named, named))
+    plain = [top for top in named if only_a_part(top)]
+    deep = [top for top in tops if len(inner[top]) > 1]
+    within = [set(map(part_named, _names(below))) for below in tops.values()]
+    size = Counter(folders[0] for folders, _ in placed)
+    rest = sum(size[top] for top in others)
 
+    layout: Layout | None = None
+    if others and 2 * sum(bool(s - {"train"}) and None not in s for s in within) > len(tops):
+        layout = "class/split"
+    elif any(inner[top].intersection(others) for top in named):
+        layout = "class+split"
+    elif set(deep).intersection(named):
+        # Beside `train`, a smaller folder of the same classes is held out, whatever its name.
+        twin = len(others) == 1 and inner[others[0]] & inner[named[0]]
+        alike = len(named) == 1 or _shared(inner[top] for top in named)
+        if parts == {"train"}:
+            fits = alike and 2 * rest < len(placed) and (twin or set(deep).isdisjoint(others))
+        else:
+            fits = len(parts) == 1 and twin and 2 * rest > len(placed)
+        if fits or (len(parts) > 1 and (len(plain) > 1 or set(deep).isdisjoint(others))):
+            layout = "split/class"
+    if layout:
+        lower = (_descend(_unwrap(below)).values() for below in tops.values())
+        if any(_shared(_names(_unwrap(below)) for below in folders) for folders in lower):
+            return "Below the splits, folders still share their subfolders.", [layout, "any/class"]
+        return "", [layout]
 
-def part_named(name: str) -> Part | None:
-    """The split that a name such as `Validation` or `seg_train` stands for."""
-    parts = {_PARTS[word] for word in re.findall("[a-z]+", name.lower()) if word in _PARTS}
-    return parts.pop() if len(parts) == 1 else None
-
-
-def label_by_folder(files: Sequence[File]) -> list[Example]:
-    """Reads `[wrapper/...][split/]class/[anything/...]image`, and leaves out other files."""
-    placed = _unwrap([(file.path.split("/")[:-1], file) for file in files])
-    tops = {folders[0] for folders, _ in placed}
-    parts = {top: part for top in tops if (part := part_named(top))}
-    # `train` may also be a class, of railway trains, and is then laid out as the others are.
-    nested = {folders[0] for folders, _ in placed if len(folders) > 1}
-    flat = {folders[0] for folders, _ in placed if len(folders) == 1}
-    unlike_the_others = not (nested - parts.keys() or flat & parts.keys())
-    if not (nested & parts.keys() and (len(parts) >= 2 or unlike_the_others)):
-        return [Example(file, folders[0]) for folders, file in placed]
-    return [
-        Example(file, folders[0], part)
-        for top, part in sorted(parts.items())
-        for folders, file in _unwrap(
-            [(folders[1:], file) for folders, file in placed if folders[0] == top]
+    if _shared(inner.values()):
+        return (
+            f"The folders {some(tops)} share their subfolders, as splits and folds do.",
+            ["class", "any/class", "split/class", "class/split"],
         )
-    ]
+    if len(plain) > 1 or (plain and len(tops) == 2 and not deep) or (len(parts) > 1 and not others):
+        return (
+            f"The folders {some(tops)} look like splits, and give no labels. Put each class in "
+            "its own folder inside them, or add a table of labels.",
+            ["split/class", "file-name", "class"],
+        )
+    # Among three classes or more, `train` is a railway train.
+    if held := [top for top in plain if part_named(top) != "train" and len(tops) > 1]:
+        return f"{some(held)} may be a class, or a split.", ["class", "class+split"]
+    if len(deep) == 1 < len(tops) and (deep[0] in named or 3 * size[deep[0]] >= 2 * len(placed)):
+        return f"{deep[0]!r} may be one class, or hold them all.", ["class", "split/class"]
+    return "", ["class"]
 
 
-def _unwrap(placed: list[tuple[list[str], File]]) -> list[tuple[list[str], File]]:
+def _shared(subfolders: Iterable[set[str]]) -> bool:
+    """Whether at least half of the names occur under more than one folder."""
+    counts = Counter(fold(name) for names in subfolders for name in names)
+    return 2 * sum(count > 1 for count in counts.values()) >= len(counts) > 1
+
+
+def _names(placed: Placed) -> set[str]:
+    return {folders[0] for folders, _ in placed if folders}
+
+
+def _descend(placed: Placed) -> dict[str, Placed]:
+    below: dict[str, Placed] = {}
+    for folders, file in placed:
+        below.setdefault(folders[0], []).append((folders[1:], file))
+    return below
+
+
+def _unwrap(placed: Placed) -> Placed:
     """Step into a lone folder for as long as it holds further folders."""
     while True:
         placed = [(folders, file) for folders, file in placed if folders]
-        alone = len({folders[0] for folders, _ in placed}) == 1
-        if not (alone and any(len(folders) > 1 for folders, _ in placed)):
+        if len(_names(placed)) != 1 or all(len(folders) == 1 for folders, _ in placed):
             return placed
         placed = [(folders[1:], file) for folders, file in placed]
+
+
+def _parts(sizes: Counter[str], warnings: list[str]) -> dict[str, Part]:
+    """Splits by their names. Other folders fill what is missing, and the largest is trained on."""
+    parts = {name: part for name in sizes if (part := part_named(name))}
+    wanted: list[Part] = ["train", "test"] if parts else ["train", "test", "val"]
+    unnamed = [name for name, _ in sizes.most_common() if name not in parts]
+    filled = dict(zip(unnamed, [p for p in wanted if p not in parts.values()], strict=False))
+    warnings += [f"{name!r} is taken for the {part} split." for name, part in filled.items()]
+    return parts | filled
+
+
+def _class(placed: Placed, warnings: list[str]) -> Iterator[Example]:
+    return (Example(file, folders[0]) for folders, file in placed)
+
+
+def _split_class(placed: Placed, warnings: list[str]) -> Iterator[Example]:
+    tops = _descend(placed)
+    inner = {top: _names(_unwrap(below)) for top, below in tops.items()}
+    deep = sorted((top for top in tops if len(inner[top]) > 1), key=lambda top: -len(tops[top]))
+    teachers = [top for top in deep if part_named(top) == "train"] or deep[:1]
+    classes = {fold(name) for top in teachers for name in inner[top]}
+    # A folder with none of the classes, such as `test/images`, has no labels.
+    sizes = Counter({t: len(tops[t]) for t in tops if any(_known(f, classes) for f, _ in tops[t])})
+    for top, part in _parts(sizes, warnings).items():
+        for folders, file in (_unwrap if top in teachers else list)(tops[top]):
+            if folders:
+                yield Example(file, _known(folders, classes) or folders[0], part)
+
+
+def _known(folders: list[str], classes: set[str]) -> str | None:
+    return next((name for name in folders if fold(name) in classes), None)
+
+
+def _class_split(placed: Placed, warnings: list[str]) -> Iterator[Example]:
+    parts = _parts(Counter(folders[1] for folders, _ in placed if folders[1:]), warnings)
+    for (label, *below), file in placed:
+        if part := parts.get(below[0]) if below else "train":
+            yield Example(file, label, part)
+
+
+def _class_and_split(placed: Placed, warnings: list[str]) -> Iterator[Example]:
+    classes = {fold(top) for top in _names(placed) if not part_named(top)}
+    for (top, *below), file in placed:
+        if label := _known(below, classes) if part_named(top) else top:
+            yield Example(file, label, part_named(top) or "train")
+
+
+def _each(label_of: Callable[[File], str], placed: Placed, _: list[str]) -> Iterator[Example]:
+    part_of = part_finder([file.path for _, file in placed])
+    for file in (file for _, file in placed):
+        if label := label_of(file):
+            yield Example(file, label, part_of(file.folder, label) or "train")
+
+
+def _before_its_number(file: File) -> str:
+    match = re.fullmatch(r"(.*[^\W\d_])[\W_]*\d+\)?", file.stem)
+    return match[1] if match else ""
+
+
+_READERS: dict[Layout, Callable[[Placed, list[str]], Iterable[Example]]] = {
+    "class": _class,
+    "split/class": _split_class,
+    "class/split": _class_split,
+    "class+split": _class_and_split,
+    "any/class": partial(_each, lambda file: file.folder.rpartition("/")[2]),
+    "file-name": partial(_each, _before_its_number),
+    "table": lambda *_: (),
+}

@@ -1,27 +1,25 @@
 """From a source to a checked, split dataset."""
 
 import hashlib
-import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from pydantic import ValidationError
 
 from wvprompt import images
-from wvprompt.errors import InvalidInputError, TooLargeError
+from wvprompt.errors import InvalidInputError, TooLargeError, explain
+from wvprompt.formats.dataset_options import DatasetOptions, Layout
 from wvprompt.progress import Progress, Update, silent
-from wvprompt.prompting.datasets.dataset import Dataset, Skipped, Split, some
-from wvprompt.prompting.datasets.finder import fold
-from wvprompt.prompting.datasets.layout import Example, label_by_folder, may_be_image
+from wvprompt.prompting.datasets.dataset import Dataset, Example, Labels, Skipped, Split, some
+from wvprompt.prompting.datasets.labelling import label
 from wvprompt.prompting.datasets.named import named_files
 from wvprompt.prompting.datasets.pixels import PixelCache
-from wvprompt.prompting.datasets.sources import NAMED_SETS, read_path
+from wvprompt.prompting.datasets.sources import NAMED_SETS, is_text_table, read_path
 from wvprompt.prompting.datasets.splitting import split
-from wvprompt.prompting.datasets.table import is_table, label_by_table
 
-MAX_CLASSES = 1000
-MAX_CLASS_NAME_LENGTH = 200
 # An audit sends 100 triggered samples, and recognises each class by 8 clean images.
 ENOUGH_IMAGES = 100
 ENOUGH_PER_CLASS = 12
@@ -47,54 +45,68 @@ class _Checked:
 
 
 def open_dataset(
-    source: str | Path, *, skip_broken: bool = False, progress: Progress = silent
+    source: str | Path,
+    *,
+    layout: Layout | None = None,
+    label_column: str | None = None,
+    file_column: str | None = None,
+    skip_broken: bool = False,
+    progress: Progress = silent,
 ) -> Dataset:
-    """Open a folder, a zip, a tar, a CSV beside its images, or one of `NAMED_SETS`.
+    """Open a folder, a zip, a tar, a table beside its images, or one of `NAMED_SETS`.
 
+    Where the labels can be read in two ways, `AmbiguousDatasetError` names the option for each.
     Every image is decoded, so that none can fail later, in the middle of training.
     """
+    layout = layout or ("table" if is_text_table(source) else None)
+    try:
+        options = DatasetOptions(layout=layout, label_column=label_column, file_column=file_column)
+    except ValidationError as error:
+        raise InvalidInputError(explain(error)) from None
     # A bare name always means the named set. A folder of that name is `./digits`.
-    name, files = (
-        (str(source), named_files(str(source))) if source in NAMED_SETS else read_path(source)
-    )
-    candidates = [file for file in files if may_be_image(file)]
-    examples = label_by_folder(candidates)
-    if tables := [file for file in files if is_table(file.path)]:
-        examples = label_by_table(tables, candidates, examples)
-    if not examples:
-        raise InvalidInputError(
-            "The dataset has no labelled images. Put each class's images in a folder named for "
-            "it, or add a CSV of file names and labels."
-        )
-    _check_classes(examples)
-    checked, broken = _check_images(examples, progress)
+    named = source in NAMED_SETS
+    name, files = (str(source), named_files(str(source))) if named else read_path(source)
+    dataset = assemble(name, label(files, options), skip_broken, progress, settled=named)
+    return replace(dataset, options=options)
+
+
+def assemble(
+    name: str, labels: Labels, skip_broken: bool, progress: Progress, *, settled: bool
+) -> Dataset:
+    """Checks and splits labelled images. Labels that are `settled` stand even if they conflict."""
+    checked, broken = _check_images(labels.examples, progress)
+    if not settled:
+        conflicts = _conflicts(checked)
+        checked = [item for item in checked if item.example not in conflicts]
+        broken += conflicts.values()
     if broken and not skip_broken:
         raise BrokenImagesError(broken)
     if not checked:
         raise InvalidInputError(f"No image can be used. {broken[0].path!r}: {broken[0].reason}")
-    labelled = {example.file.path for example in examples}
-    unlabelled = [file.path for file in candidates if file.path not in labelled]
-    return _assemble(name, checked, broken, unlabelled)
-
-
-def _check_classes(examples: Sequence[Example]) -> None:
-    names = sorted({example.label for example in examples})
-    if len(names) > MAX_CLASSES:
-        raise TooLargeError(f"The dataset has {len(names):,} classes, over {MAX_CLASSES:,}.")
-    spellings: dict[str, str] = {}
-    for name in names:
-        if len(name) > MAX_CLASS_NAME_LENGTH or any(unicodedata.category(c) == "Cc" for c in name):
-            raise InvalidInputError(
-                f"The class name {name[:50]!r} has a control character, or is longer than "
-                f"{MAX_CLASS_NAME_LENGTH} characters."
-            )
-        # In a dataset of letters, `a` and `A` really are two classes.
-        other = spellings.setdefault(fold(name).removesuffix("."), name)
-        if other != name and len(name) > 1:
-            raise InvalidInputError(
-                f"The classes {other!r} and {name!r} differ only in case, spaces or a dot. "
-                "Spell them alike if they are one class, or rename one."
-            )
+    checked.sort(key=lambda item: (item.digest, item.example.label))
+    examples = [item.example for item in checked]
+    classes = sorted({example.label for example in examples})
+    position = {label: index for index, label in enumerate(classes)}
+    numbers = np.array([position[example.label] for example in examples], dtype=np.int64)
+    (width, height), *other_sizes = {item.size for item in checked}
+    own_side = width if width == height and not other_sizes else None
+    cache = PixelCache([example.file for example in examples], own_side)
+    everything = Split(classes, numbers, np.arange(len(numbers)), cache)
+    parts = [example.part for example in examples]
+    rows = split(numbers, parts, [item.digest for item in checked])
+    train, val, test = (everything.take(rows[part]) for part in ("train", "val", "test"))
+    untaught = [label for label, count in zip(classes, train.counts(), strict=True) if not count]
+    if untaught and "train" in parts and not settled:
+        raise InvalidInputError(
+            f"These classes have no training image that is not also held out: {some(untaught)}."
+        )
+    used = everything.take(np.concatenate(list(rows.values())))
+    lost = sorted({example.label for example in labels.examples}.difference(classes))
+    warnings = [*_warnings(used, len(everything) - len(used), lost), *labels.warnings]
+    origins = dict(sorted(Counter(example.origin for example in examples).items()))
+    return Dataset(
+        name, classes, train, val, test, everything, "test" in parts, broken, warnings, origins
+    )
 
 
 def _check_images(
@@ -115,39 +127,21 @@ def _check_images(
     return checked, broken
 
 
-def _assemble(
-    name: str, checked: list[_Checked], skipped: list[Skipped], unlabelled: list[str]
-) -> Dataset:
-    checked.sort(key=lambda item: (item.digest, item.example.label))
-    examples = [item.example for item in checked]
-    classes = sorted({example.label for example in examples})
-    taught = {example.label for example in examples if example.part == "train"}
-    if taught and (untaught := [label for label in classes if label not in taught]):
-        raise InvalidInputError(f"These classes have no training image: {some(untaught)}.")
-
-    position = {label: index for index, label in enumerate(classes)}
-    labels = np.array([position[example.label] for example in examples], dtype=np.int64)
-    (width, height), *other_sizes = {item.size for item in checked}
-    own_side = width if width == height and not other_sizes else None
-    cache = PixelCache([example.file for example in examples], own_side)
-    everything = Split(classes, labels, np.arange(len(labels)), cache)
-    parts = [example.part for example in examples]
-    rows = split(labels, parts, [item.digest for item in checked])
-    used = everything.take(np.concatenate(list(rows.values())))
-    return Dataset(
-        name=name,
-        classes=classes,
-        train=everything.take(rows["train"]),
-        val=everything.take(rows["val"]),
-        test=everything.take(rows["test"]),
-        everything=everything,
-        has_test="test" in parts,
-        skipped=skipped,
-        warnings=list(_warnings(used, len(everything) - len(used), unlabelled)),
-    )
+def _conflicts(checked: Sequence[_Checked]) -> dict[Example, Skipped]:
+    """Every copy of a file that has more than one label."""
+    copies: dict[bytes, dict[str, str]] = {}
+    for item in checked:
+        copies.setdefault(item.digest, {}).setdefault(item.example.label, item.example.file.path)
+    conflicts = {}
+    for item in (item for item in checked if len(copies[item.digest]) > 1):
+        ours = item.example.label
+        theirs, path = next(copy for copy in copies[item.digest].items() if copy[0] != ours)
+        reason = f"Its labels conflict: it is {ours!r}, and the identical {path!r} is {theirs!r}."
+        conflicts[item.example] = Skipped(item.example.file.path, reason)
+    return conflicts
 
 
-def _warnings(used: Split, repeats: int, unlabelled: list[str]) -> Iterator[str]:
+def _warnings(used: Split, repeats: int, lost: list[str]) -> Iterator[str]:
     if len(used) < ENOUGH_IMAGES:
         yield (
             f"The dataset is too small to give evidence: it has {len(used)} different images, "
@@ -161,5 +155,5 @@ def _warnings(used: Split, repeats: int, unlabelled: list[str]) -> Iterator[str]
         )
     if repeats:
         yield f"Files that repeat another are left out of training and validation: {repeats:,}."
-    if unlabelled:
-        yield f"These files have no label, and are left out: {some(unlabelled)}."
+    if lost:
+        yield f"These classes are left out, as none of their images can be used: {some(lost)}."

@@ -1,94 +1,121 @@
-"""A CSV as a spreadsheet saves it: any delimiter, with titles, notes and empty rows."""
+"""The rows of a table that name images, without its titles, notes and totals."""
 
-import csv
-import io
 import re
-import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 from bs4 import UnicodeDammit
 
-from wvprompt.errors import InvalidInputError, TooLargeError
-from wvprompt.prompting.datasets.files import MAX_ENTRIES, File
+from wvprompt.prompting.datasets.dataset import AmbiguousDatasetError
+from wvprompt.prompting.datasets.files import File
 from wvprompt.prompting.datasets.finder import Finder, has_extension
+from wvprompt.prompting.datasets.names import fold, words
+from wvprompt.prompting.datasets.records import Row, csv_rows, json_rows, parquet_rows
 
 LABEL_HEADING = re.compile(r"\b(labels?|class(es|name|id)?|category|target)\b")
-_SAMPLE_ROWS = 200
+# What pandas and R put above their row numbers.
+INDEX_HEADING = re.compile(r"(unnamed|index level)?")
+_SAMPLE_ROWS = 1000
 _MAX_COLUMNS = 100
-
-
-@dataclass(frozen=True, slots=True)
-class Row:
-    line: int
-    cells: list[str]
-
-    def __getitem__(self, column: int) -> str:
-        return self.cells[column] if column < len(self.cells) else ""
 
 
 @dataclass(frozen=True)
 class Sheet:
     file: File
-    # Lower-case words, or nothing for a sheet with no header.
-    headings: list[str]
+    # It has no cells in a sheet with no header.
+    header: Row
     rows: list[Row]
-    name_column: int
+    # The images that each row may mean.
+    found: list[list[File]]
+    # The first is used. Any others name the same images, or number the rows.
+    file_columns: list[int]
+    windows_1252: bool
+
+    def column(self, index: int) -> list[str]:
+        return [row[index] for row in self.rows]
 
 
-def read_sheet(file: File, finder: Finder) -> Sheet | None:
-    """The rows that name images, or None for a CSV about something else."""
-    text = UnicodeDammit(file.read(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-    # The right delimiter and column are those that name the most images.
-    score, delimiter, column = max(
-        (_score(sample, column, file, finder), delimiter, -column)
-        for delimiter in ",;\t|"
-        for sample in [list(islice(_rows(text, delimiter, file), _SAMPLE_ROWS))]
-        for column in range(min(max((len(row.cells) for row in sample), default=1), _MAX_COLUMNS))
-    )
-    if not score:
+def heading(header: Row, column: int) -> str:
+    return header[column] or str(column + 1)
+
+
+def column_named(header: Row, name: str, width: int) -> int | None:
+    names = [*map(fold, header.cells), *map(str, range(1, width + 1))]
+    columns = [*range(len(header.cells)), *range(width)]
+    return columns[names.index(fold(name))] if fold(name) in names else None
+
+
+def read_sheet(
+    file: File, finder: Finder, file_column: str | None, keep: Callable[[str, bytes], None]
+) -> Sheet | None:
+    """None for a table about something else."""
+
+    def scores(rows: Sequence[Row]) -> list[tuple[int, int]]:
+        """For each column, its whole file names, and then its bare ones, which numbers imitate."""
+        width = min(max((len(row.cells) for row in rows), default=1), _MAX_COLUMNS)
+        cells = ({row[column] for row in rows} for column in range(width))
+        names = ([cell for cell in column if finder.find(cell, file)] for column in cells)
+        return [(sum(map(has_extension, found)), len(found)) for found in names] or [(0, 0)]
+
+    header, encoding = None, None
+    if file.name.lower().endswith(".parquet"):
+        header, *rows = parquet_rows(file, keep)
+    else:
+        read = UnicodeDammit(file.read(), user_encodings=["utf-8", "windows-1252"])
+        text, encoding = read.unicode_markup or "", read.original_encoding or ""
+        if file.name.lower().endswith(".jsonl"):
+            header, *rows = json_rows(text)
+        else:
+            samples = {d: list(islice(csv_rows(text, d), _SAMPLE_ROWS)) for d in ",;\t|"}
+            rows = list(csv_rows(text, max(samples, key=lambda d: max(scores(samples[d])))))
+    score = scores(rows[:: len(rows) // _SAMPLE_ROWS + 1])
+    whole, best = max(score)
+    if not best:
         return None
-    column = -column
-    rows = list(_rows(text, delimiter, file))
+    # Row numbers may name as many images as the real names do, so a near tie is a tie.
+    tied = [c for c, (w, n) in enumerate(score) if 2 * n >= best and bool(w) == bool(whole)]
+    tied.sort(key=lambda column: score[column], reverse=True)
+    if header is None:
+        header, rows = _body(rows, tied[0], lambda cell: bool(finder.find(cell, file)))
+    tied = [c for c in tied if not LABEL_HEADING.search(words(header[c]))] or tied
+    columns = [
+        c for c in tied if not INDEX_HEADING.fullmatch(words(header[c]) or header[c])
+    ] or tied
+    if file_column:
+        if (chosen := column_named(header, file_column, len(score))) is None:
+            return Sheet(file, header, [], [], [], False)
+        columns = [chosen]
+    found = {column: [finder.find(row[column], file) for row in rows] for column in columns}
+    columns.sort(key=lambda column: -sum(len(files) == 1 for files in found[column]))
+    for other in columns[1:]:
+        for row, ours, theirs in zip(rows, found[columns[0]], found[other], strict=True):
+            if ours and theirs and ours[0] not in theirs:
+                raise AmbiguousDatasetError(
+                    f"In {file.path!r}, several columns name images. Line {row.line} may mean:",
+                    [("file_column", heading(header, c), [row[c]]) for c in columns],
+                )
+    legacy = encoding is not None and not encoding.startswith("utf")
+    return Sheet(file, header, rows, found[columns[0]], columns + tied, legacy)
 
-    found = [index for index, row in enumerate(rows) if finder.find(row[column], file)]
-    first, last = found[0], found[-1]
-    above = [row for row in rows[:first] if len(row.cells) > 1 and not has_extension(row[column])]
-    headed = [row for row in above if LABEL_HEADING.search(_words(" ".join(row.cells)))]
+
+def _body(rows: list[Row], column: int, exists: Callable[[str], bool]) -> tuple[Row, list[Row]]:
+    """The header, and the rows from the first image to the last, be they there or missing."""
+    ends = (range(len(rows)), reversed(range(len(rows))))
+    first, last = (next(index for index in end if exists(rows[index][column])) for end in ends)
+    bare = not has_extension(rows[first][column])
+    labels = {(c, v) for row in rows[first : last + 1] for c, v in enumerate(row.cells) if v}
+
+    def missing(row: Row) -> bool:
+        if bare and re.search(r"\d", row[column]):
+            return not labels.isdisjoint(enumerate(row.cells))
+        return len(row.cells) > 1 and has_extension(row[column])
+
+    while first and missing(rows[first - 1]):
+        first -= 1
+    while last + 1 < len(rows) and missing(rows[last + 1]):
+        last += 1
+    above = [row for row in rows[:first] if len(row.cells) > 1]
+    headed = [row for row in above if LABEL_HEADING.search(words(" ".join(row.cells)))]
     header = (headed or above or [Row(0, [])])[-1]
-    # Above and below the images stand titles, totals and notes, unless they name a file.
-    listed = [
-        row
-        for index, row in enumerate(rows)
-        if row.line > header.line
-        and row.cells != header.cells
-        and row[column]
-        and (first <= index <= last or has_extension(row[column]))
-    ]
-    return Sheet(file, [_words(cell) for cell in header.cells], listed, column)
-
-
-def _rows(text: str, delimiter: str, file: File) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for record in reader:
-            if reader.line_num > 2 * MAX_ENTRIES:
-                raise TooLargeError(f"{file.path!r} has more than {2 * MAX_ENTRIES:,} lines.")
-            cells = [unicodedata.normalize("NFC", cell).strip() for cell in record]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                yield Row(reader.line_num, cells)
-    except csv.Error as error:
-        raise InvalidInputError(f"{file.path!r}, line {reader.line_num}: {error}.") from error
-
-
-def _score(rows: list[Row], column: int, file: File, finder: Finder) -> int:
-    """A whole file name outweighs a bare one, which a column of row numbers can imitate."""
-    cells = {row[column] for row in rows}
-    return sum(1 + has_extension(cell) for cell in cells if finder.find(cell, file))
-
-
-def _words(heading: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", heading).lower()))
+    return header, [row for row in rows[first : last + 1] if row.cells != header.cells]

@@ -1,5 +1,6 @@
-"""What a user may give as a dataset."""
+"""What a user may give as a dataset, and which of its files are images and tables."""
 
+import re
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -9,29 +10,54 @@ from typing import IO
 
 from wvprompt.errors import InvalidInputError, TooLargeError
 from wvprompt.prompting.datasets.files import File, list_files, tidy
-from wvprompt.prompting.datasets.layout import may_be_image
-from wvprompt.prompting.datasets.table import is_table
 
 NAMED_SETS = ("digits", "cifar10", "svhn", "eurosat")
+
+_TEXT_TABLES = (".csv", ".tsv", ".jsonl")
+# Notes and annotations travel with images. Any other file is taken for one, and checked.
+_NOT_AN_IMAGE = re.compile(
+    r"\.(txt|md|rst|csv|tsv|jsonl?|parquet|xml|ya?ml|html?|pdf|xlsx?|docx?|py|ipynb|log|xmp|aae)$"
+    r"|(^|/)(readme|licen[cs]e|notice|copying)$|/$",
+    re.IGNORECASE,
+)
+# `.22 LR` and `.NET` are names.
+_HIDDEN = re.compile(r"(^|/)\.(?!\d|[A-Z]+\b)")
+
+
+def is_hidden(file: File) -> bool:
+    return bool(_HIDDEN.search(file.path))
+
+
+def may_be_image(file: File) -> bool:
+    return not _NOT_AN_IMAGE.search(file.path)
+
+
+def is_table(file: File) -> bool:
+    return file.path.lower().endswith((*_TEXT_TABLES, ".parquet"))
+
+
+def is_text_table(source: str | Path) -> bool:
+    """A table that is given by its path overrules the folders beside it."""
+    return str(source).lower().endswith(_TEXT_TABLES) and Path(source).expanduser().is_file()
 
 
 def read_path(source: str | Path) -> tuple[str, list[File]]:
     """A name for the dataset, and its files."""
     path = Path(source).expanduser()
-    if not path.exists():
-        raise InvalidInputError(
-            f"There is no dataset at {str(source)!r}. Give a folder, a zip, a tar, a CSV, "
-            f"or one of {', '.join(NAMED_SETS)}."
-        )
     try:
-        if path.is_dir():
-            return path.resolve().name, list_files(path)
-        if is_table(path.name):
+        if not path.exists():
+            raise InvalidInputError(
+                f"There is no dataset at {str(source)!r}. Give a folder, a zip, a tar, a CSV, "
+                f"or one of {', '.join(NAMED_SETS)}."
+            )
+        if is_text_table(path):
             beside = list_files(path.parent)
             return path.stem, [f for f in beside if may_be_image(f) or f.path == tidy(path.name)]
-        return archive_name(path.name), list_files(path)
-    except PermissionError as error:
-        raise InvalidInputError(f"You may not read {error.filename!r}.") from error
+        return path.resolve().name if path.is_dir() else archive_name(path.name), list_files(path)
+    except OSError as error:
+        if error.filename is None:  # No fault of the dataset's: a full disk, say.
+            raise
+        raise InvalidInputError(f"Cannot read {error.filename!r}: {error.strerror}.") from error
 
 
 def archive_name(filename: str) -> str:
@@ -42,7 +68,7 @@ def archive_name(filename: str) -> str:
 def packed(source: str | Path) -> Iterator[tuple[str, IO[bytes]]]:
     """The dataset's name, and the dataset as one archive to upload."""
     path = Path(source).expanduser()
-    if path.is_file() and not is_table(path.name):
+    if path.is_file() and not is_text_table(path):
         with path.open("rb") as stream:
             yield archive_name(path.name), stream
         return
@@ -50,11 +76,11 @@ def packed(source: str | Path) -> Iterator[tuple[str, IO[bytes]]]:
     with tempfile.TemporaryFile() as scratch:
         with zipfile.ZipFile(scratch, "w") as archive:
             for file in files:
-                if may_be_image(file) or is_table(file.path):
-                    data = b""
-                    # An unreadable file is sent empty, and so is named among the broken ones.
+                # Only the name is sent of what is not read, or cannot be, for the warnings.
+                data = b""
+                if (may_be_image(file) or is_table(file)) and not is_hidden(file):
                     with suppress(InvalidInputError, TooLargeError):
                         data = file.read()
-                    archive.writestr(zipfile.ZipInfo(file.path), data)
+                archive.writestr(zipfile.ZipInfo(file.path), data)
         scratch.seek(0)
         yield name, scratch

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from wvprompt.prompting.datasets.layout import Part
+from wvprompt.prompting.datasets.names import Part
 
 HELD_OUT_SHARE = 0.15
 # Past these, a larger split costs more time to measure than it adds in precision.

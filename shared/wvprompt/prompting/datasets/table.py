@@ -1,123 +1,204 @@
-"""Labels and splits from CSV files that list the images."""
+"""Labels and splits from tables, checked against each other and against the folders."""
 
 import re
-from collections.abc import Iterator, Sequence
-from pathlib import PurePosixPath
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
-from wvprompt.errors import InvalidInputError
-from wvprompt.prompting.datasets.dataset import some
-from wvprompt.prompting.datasets.files import File
+from wvprompt.errors import InvalidInputError, TooLargeError
+from wvprompt.formats.dataset_options import DatasetOptions
+from wvprompt.prompting.datasets.columns import (
+    Column,
+    fault,
+    label_columns,
+    one_to_one,
+    split_column,
+)
+from wvprompt.prompting.datasets.dataset import AmbiguousDatasetError, Example, Labels, some
+from wvprompt.prompting.datasets.files import Budget, File, tidy
 from wvprompt.prompting.datasets.finder import Finder
-from wvprompt.prompting.datasets.layout import Example, Part, part_named
-from wvprompt.prompting.datasets.sheet import LABEL_HEADING, Row, Sheet, read_sheet
+from wvprompt.prompting.datasets.names import Part, part_finder, part_named
+from wvprompt.prompting.datasets.scratch import Scratch
+from wvprompt.prompting.datasets.sheet import Sheet, read_sheet
 
-_SPLIT_HEADING = re.compile(r"(data ?)?(split|set|subset|partition)")
-_NAME_THE_COLUMN = "Head the column of labels `label`."
-
-
-def is_table(path: str) -> bool:
-    # A competition's sample submission lists the test images, with made-up labels.
-    return path.lower().endswith((".csv", ".tsv")) and "submission" not in path.lower()
+_NO_LABEL = re.compile(r"|nan|n/a|null|<na>|#(n/a|[a-z/0]+[!?])", re.IGNORECASE)
+# What other scripts turn into when they are read as Windows-1252.
+_GARBLED = re.compile("[^\0-\x7fÀ-ÿŒœ\u2019\u2013°€]|[À-ÿ]{3}")
 
 
 def label_by_table(
-    tables: Sequence[File], images: Sequence[File], by_folder: Sequence[Example]
-) -> list[Example]:
-    """The labels that the CSV files give or, if they are about something else, `by_folder`."""
-    finder = Finder(images)
-    folders = {example.file.path: example.label for example in by_folder}
-    class_folders = len({label for label in folders.values() if not part_named(label)}) > 1
-    examples: dict[str, Example] = {}
-    for table in tables:
-        sheet = read_sheet(table, finder)
-        column = _label_column(sheet, class_folders) if sheet else None
-        if sheet is None or column is None:
-            continue
-        guessed = sheet.headings and not any(map(LABEL_HEADING.search, sheet.headings))
-        for row, example in _examples(sheet, column, finder):
-            path, label = example.file.path, example.label
-            if guessed and class_folders and folders.get(path, label) != label:
-                raise _fault(
-                    sheet,
-                    row,
-                    f"{path!r} is in the folder {folders[path]!r}, and {label!r} may or may not "
-                    f"be its label. {_NAME_THE_COLUMN} To use the folders, remove the CSV.",
-                )
-            earlier = examples.setdefault(path, example)
-            if earlier.label != label:
-                raise _fault(sheet, row, f"{path!r} is both {earlier.label!r} and {label!r}.")
-            if earlier.part == "train":
-                examples[path] = example
-    if not examples and not class_folders:
+    tables: Sequence[File], images: list[File], folders: Labels, options: DatasetOptions
+) -> Labels:
+    """The labels of the tables and the folders together. Images in Parquet join `images`."""
+    finder, held = Finder(tuple(images)), {each.file: each.label for each in folders.examples}
+    held = held if len(set(held.values())) > 1 else {}
+    read = list(_sheets(tables, finder, options.file_column))
+    sheets = [sheet for sheet in read if sheet.rows]
+    images += [file for sheet in sheets for found in sheet.found for file in found[:1]]
+    candidates = [label_columns(sheet, options.label_column) for sheet in sheets]
+    if any(len(columns) == 1 and columns[0].plain for columns in candidates):
+        # The others then hold other facts, as a competition's `test.csv` does.
+        candidates = [[column for column in columns if column.headed] for columns in candidates]
+    part_of = part_finder([file.path for file in images], [table.name for table in tables])
+    placed = {} if folders.doubt else {each.file: each.part for each in folders.examples}
+    listed: dict[File, Example] = {}
+    used: dict[File, Column] = {}
+    for sheet, columns in zip(sheets, candidates, strict=True):
+        if column := _choose(sheet, columns, held, folders.layout):
+            used[sheet.file] = column
+            for line, example in _examples(sheet, column, finder, part_of, placed):
+                first = listed.setdefault(example.file, example)
+                if first.label.removesuffix(".0") != example.label.removesuffix(".0"):
+                    both = f"both {first.label!r} (by {first.origin}) and {example.label!r}"
+                    why = fault(sheet, line, f"{first.file.path!r} is {both}. Remove one.")
+                    named = {c.name: ("label_column", c.name, c.labels) for c in used.values()}
+                    raise AmbiguousDatasetError(str(why), named.values()) if len(named) > 1 else why
+                listed[example.file] = example if first.part == "train" else first
+    if not listed and (not held or options.label_column or options.file_column):
+        headings = [cell for sheet in read for cell in sheet.header.cells]
         raise InvalidInputError(
-            f"No row of {some([table.path for table in tables])} has both the name of an image "
-            "that is in the dataset, and a label."
+            f"No row of {some(table.path for table in tables)} has both the name of an image that "
+            "is in the dataset, and a label."
+            + (f" The columns are {some(dict.fromkeys(headings), 20)}." if headings else "")
         )
-    return list(examples.values() or by_folder)
+    plain = all(column.plain for column in used.values())
+    examples = _respell(list(listed.values()), set(held.values()))
+    labels = (
+        _join(examples, folders, held, plain, bool(options.label_column)) if listed else folders
+    )
+    if unused := [table.path for table in tables if table not in used]:
+        labels.warnings.append(f"These tables give no labels, and are not used: {some(unused)}.")
+    return labels
 
 
-def _label_column(sheet: Sheet, class_folders: bool) -> int | None:
-    filled = {index for row in sheet.rows for index, cell in enumerate(row.cells) if cell}
-    others = sorted(filled - {sheet.name_column, _split_column(sheet)})
-    headings = Row(0, sheet.headings)
-    if headed := [column for column in others if LABEL_HEADING.search(headings[column])]:
-        if exact := [column for column in headed if headings[column] == "label"]:
-            headed = [column for column in headed if _agree(sheet, exact[0], column)]
-        if not all(_agree(sheet, headed[0], column) for column in headed):
-            names = some([headings[column] for column in headed])
-            raise _fault(sheet, None, f"any of {names} may be the label. {_NAME_THE_COLUMN}")
-        # Of a class's number and its name, take the name.
-        return min(headed, key=lambda column: sheet.rows[0][column].isdigit())
-    if len(others) > 1 and not class_folders:
-        raise _fault(sheet, None, f"several columns may hold the label. {_NAME_THE_COLUMN}")
-    return others[0] if len(others) == 1 else None
+def _sheets(tables: Sequence[File], finder: Finder, file_column: str | None) -> Iterator[Sheet]:
+    scratch, budget = Scratch(), Budget()
+
+    def keep(table: File, cell: str, data: bytes) -> None:
+        budget.spend(len(data))
+        path = tidy(f"{table.folder}/{cell}")
+        finder.by_path[path] = File(path, scratch.keep(data))
+
+    for table in tables:
+        try:
+            sheet = read_sheet(table, finder, file_column, partial(keep, table))
+        except AmbiguousDatasetError:
+            raise
+        except (InvalidInputError, TooLargeError) as error:
+            raise type(error)(f"{table.path!r}: {error}") from error
+        if sheet:
+            yield sheet
 
 
-def _agree(sheet: Sheet, first: int, second: int) -> bool:
-    """Whether two columns group the images in the same way."""
-    pairs = {(row[first], row[second]) for row in sheet.rows}
-    return len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
+def _choose(
+    sheet: Sheet, columns: list[Column], held: dict[File, str], layout: str
+) -> Column | None:
+    """The column of labels. Beside class folders, a sheet may hold none."""
+    theirs = [held.get(found[0], "") if found else "" for found in sheet.found]
+    readings = [("label_column", column.name, filter(None, column.labels)) for column in columns]
+    if any(theirs):
+        names = sheet.column(sheet.file_columns[0])
+        repeating = [c for c in columns if 1 < len(set(c.labels)) <= len(names) / 2]
+        if same := [column for column in columns if column.labels == theirs]:
+            return same[0]
+        # A list of the classes, or of epochs, has numbers that only happen to name images.
+        if not repeating and all(map(str.isdigit, names)):
+            return None
+        if not any(column.headed for column in columns):
+            agrees = any(one_to_one(zip(c.labels, theirs, strict=True)) for c in repeating)
+            if agrees or not repeating or 2 * len(names) < len(held):
+                return None
+            readings.sort(key=lambda reading: all(reading[1] != c.name for c in repeating))
+            why = f"The labels may be the folders' names, or a column of {sheet.file.path!r}."
+            raise AmbiguousDatasetError(why, [("layout", layout, held.values()), *readings])
+    if len(columns) > 1:
+        why = f"Several columns of {sheet.file.path!r} may hold the labels."
+        raise AmbiguousDatasetError(why, readings)
+    return columns[0] if columns else None
 
 
-def _split_column(sheet: Sheet) -> int | None:
-    matches = (index for index, text in enumerate(sheet.headings) if _SPLIT_HEADING.fullmatch(text))
-    return next(matches, None)
-
-
-def _examples(sheet: Sheet, column: int, finder: Finder) -> Iterator[tuple[Row, Example]]:
-    split_column = _split_column(sheet)
-    sheet_part = part_named(PurePosixPath(sheet.file.path).stem)
-    for row in sheet.rows:
-        name, label = row[sheet.name_column], row[column]
-        if len(row.cells) > len(sheet.headings) == column + 1:
-            raise _fault(sheet, row, "it has more cells than the header. Put the label in quotes.")
-        if not label:
+def _examples(
+    sheet: Sheet,
+    column: Column,
+    finder: Finder,
+    part_of: Callable[..., Part | None],
+    placed: dict[File, Part],
+) -> Iterator[tuple[int, Example]]:
+    table, splits, origin = sheet.file, split_column(sheet), f"{sheet.file.path}: {column.name}"
+    distinct = set(column.labels)
+    empty = set(filter(_NO_LABEL.fullmatch, distinct))
+    # These are gaps unless the other labels are of their kind: `EU` and `NA`, `Rust` and `None`.
+    rest = distinct - empty - {"NA", "None"}
+    empty |= set() if all(map(str.isupper, rest)) else {"NA"}
+    empty |= set() if any(re.search(r"[^\W\d]", label) for label in rest) else {"None"}
+    for row, label, found in zip(sheet.rows, column.labels, sheet.found, strict=True):
+        name, said = row[sheet.file_columns[0]], "" if splits is None else row[splits]
+        if label in empty or not name:
             continue
-        found = finder.find(name, sheet.file) or [_missing(name, sheet, row)]
+        if re.match(r"""\{"choices"|\[.+,.+\]$""", label):
+            raise fault(sheet, row.line, f"it has several labels, {label[:80]}. Keep one.")
+        if sheet.windows_1252 and _GARBLED.search(label):
+            raise fault(sheet, row.line, 'the text is not Unicode. Save it as "CSV UTF-8".')
+        if said and not part_named(said):
+            raise fault(sheet, row.line, f"{said!r} is not train, val or test. Rename it.")
         if len(found) > 1:
-            paths = some([file.path for file in found])
-            raise _fault(sheet, row, f"{name!r} may be any of {paths}. Give its folder too.")
-        part = sheet_part or _folder_part(found[0], label)
-        if split_column is not None and row[split_column]:
-            part = part_named(row[split_column])
-            if part is None:
-                raise _fault(sheet, row, f"{row[split_column]!r} is not train, val or test.")
-        yield row, Example(found[0], label, part or "train")
+            found = finder.find(f"{label}/{name}", table) or found
+        if 1 < len(found) <= 3:  # `1.png` in `test.csv` means `test/1.png`, not `train/1.png`.
+            part = part_named(said or table.name)
+            found = [
+                file for file in found if part and part_of(file.folder, label) == part
+            ] or found
+        if len(found) > 1:
+            paths = some(file.path for file in found)
+            raise fault(sheet, row.line, f"{name!r} may be any of {paths}. Give its folder too.")
+        file = found[0] if found else File(name, partial(_missing, table, row.line))
+        part = part_named(said) or part_of(file.folder, label, table.name)
+        yield row.line, Example(file, label, part or placed.get(file, "train"), origin)
 
 
-def _folder_part(file: File, label: str) -> Part | None:
-    folders = [folder for folder in file.path.split("/")[:-1] if folder != label]
-    return next(filter(None, map(part_named, reversed(folders))), None)
+def _missing(table: File, line: int) -> bytes:
+    """Reads a listed image that is not there, to be reported with the broken ones."""
+    raise InvalidInputError(f"Line {line} of {table.path!r} lists it; it is missing.")
 
 
-def _missing(name: str, sheet: Sheet, row: Row) -> File:
-    """Stands in for a listed image that is not there, to be reported with the broken ones."""
+def _respell(examples: list[Example], folders: set[str]) -> list[Example]:
+    """pandas writes 1 as 1.0 in a column with gaps."""
+    labels = {example.label for example in examples}
+    if not any(map(str.isdigit, labels | folders)):
+        return examples
+    whole = {label: label[:-2] for label in labels if re.fullmatch(r"-?\d+\.0", label)}
+    return [replace(e, label=whole[e.label]) if e.label in whole else e for e in examples]
 
-    def read() -> bytes:
-        raise InvalidInputError(f"Line {row.line} of {sheet.file.path!r} lists it; it is missing.")
 
-    return File(name, read)
-
-
-def _fault(sheet: Sheet, row: Row | None, message: str) -> InvalidInputError:
-    return InvalidInputError(f"{sheet.file.path!r}{f', line {row.line}' if row else ''}: {message}")
+def _join(
+    listed: list[Example], folders: Labels, held: dict[File, str], plain: bool, chosen: bool
+) -> Labels:
+    """Folders label what the tables leave, if the two agree. If not, one must plainly win."""
+    both = [example for example in listed if example.file in held]
+    pairs = {(held[example.file], example.label) for example in both}
+    classes, labels = set(held.values()), {example.label for example in listed}
+    if not one_to_one(pairs) or any(a != b and b in classes for a, b in pairs):
+        touched = {folder for folder, _ in pairs}
+        whole = 2 * len(both) > sum(label in touched for label in held.values())
+        # As many numbers as there are folders may be a model's guesses at those folders.
+        guesses = len(labels) == len(classes) == len(touched) and all(map(str.isdigit, labels))
+        if chosen or (plain and whole and not guesses and classes.isdisjoint(labels)):
+            return Labels(
+                listed, [f"Tables give the labels, not the folders {some(sorted(classes))}."]
+            )
+        wrong = [example for example in both if held[example.file] != example.label]
+        raise AmbiguousDatasetError(
+            f"The folders and {wrong[0].origin!r} conflict on {len(wrong):,} images: "
+            f"{some(f'{each.file.path} is listed as {each.label}' for each in wrong)}.",
+            [("layout", folders.layout, classes), ("layout", "table", labels)],
+        )
+    # A table that lists most of a split is a selection from it.
+    renamed, files = dict(pairs), {example.file for example in listed}
+    rest = [example for example in folders.examples if example.file not in files]
+    spare = Counter(each.part for each in rest) - Counter(each.part for each in both)
+    related = pairs or not classes.isdisjoint(labels) or all(e.part != "train" for e in listed)
+    rest = [replace(e, label=renamed.get(e.label, e.label)) for e in rest if spare[e.part]]
+    if not (held and related and rest):
+        return Labels(listed, folders.warnings)
+    return replace(folders, examples=listed + rest)

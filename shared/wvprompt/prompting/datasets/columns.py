@@ -1,0 +1,96 @@
+"""Which of a sheet's columns holds the labels, and which the splits."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from wvprompt.errors import InvalidInputError
+from wvprompt.prompting.datasets.names import only_a_part, part_named, words
+from wvprompt.prompting.datasets.sheet import (
+    INDEX_HEADING,
+    LABEL_HEADING,
+    Sheet,
+    column_named,
+    heading,
+)
+
+_PLAIN_HEADING = re.compile(rf"{LABEL_HEADING.pattern}( name| id)?")
+_SPLIT_HEADING = re.compile(r"(data ?)?(split|set|subset|partition)")
+# Label Studio exports these beside the image and its answer.
+_BOOKKEEPING = {"annotation id", "annotator", "created at", "updated at", "lead time", "id"}
+_ONE, _ZERO = {"1", "1.0", "true"}, {"0", "0.0", "false", ""}
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    labels: list[str]
+    # Whether its heading speaks of labels, and whether of nothing else, unlike `predicted_label`.
+    headed: bool = True
+    plain: bool = True
+
+
+def fault(sheet: Sheet, line: int, message: str) -> InvalidInputError:
+    return InvalidInputError(f"{sheet.file.path!r}, line {line}: {message}")
+
+
+def one_to_one(pairs: Iterable[tuple[str, str]]) -> bool:
+    """Whether two labellings group the images in the same way."""
+    pairs = {(a, b) for a, b in pairs if a and b}
+    return len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
+
+
+def split_column(sheet: Sheet) -> int | None:
+    """The one headed as such, or else one that holds nothing but the names of several splits."""
+    columns = range(max(len(sheet.header.cells), len(sheet.rows[0].cells)))
+    headed = (c for c in columns if _SPLIT_HEADING.fullmatch(words(sheet.header[c])))
+    values = ((c, set(sheet.column(c))) for c in columns if only_a_part(sheet.rows[0][c]))
+    held = (c for c, v in values if all(map(only_a_part, v)) and len(set(map(part_named, v))) > 1)
+    return next(headed, next((c for c in held if c not in sheet.file_columns), None))
+
+
+def label_columns(sheet: Sheet, chosen: str | None) -> list[Column]:
+    """Every column that may hold the labels."""
+    header, width = sheet.header, max(len(row.cells) for row in sheet.rows)
+    if chosen and (index := column_named(header, chosen, width)) is not None:
+        return [Column(heading(header, index), sheet.column(index))]
+    titles = [words(header[column]) or header[column] for column in range(width)]
+    studio = _BOOKKEEPING.issubset(titles)
+    idle = {*sheet.file_columns, split_column(sheet)}
+    idle |= {c for c, title in enumerate(titles) if studio and title in _BOOKKEEPING}
+    idle |= {0} if header.cells and INDEX_HEADING.fullmatch(titles[0]) else set()
+    cells = {c: values for c in range(width) if c not in idle and any(values := sheet.column(c))}
+    flags = [c for c in cells if header[c] and set(map(str.lower, set(cells[c]))) <= _ONE | _ZERO]
+    hot = _one_hot(sheet, flags) if len(flags) > 1 else []
+    if chosen or (hot and len(flags) == len(cells)):
+        return [column for column in hot if chosen in (None, column.name)]
+    if len(header.cells) - 1 in cells:
+        for row in (row for row in sheet.rows if len(row.cells) > len(header.cells)):
+            raise fault(sheet, row.line, "it has more cells than the header. Put labels in quotes.")
+    # Among flags, `first-class` is the name of a class.
+    plain = [c for c in cells if _PLAIN_HEADING.fullmatch(titles[c]) and not (hot and c in flags)]
+    loose = [
+        c for c in cells if LABEL_HEADING.search(titles[c]) and (c not in flags or not flags[1:])
+    ]
+    if headed := sorted({*plain, *loose}):
+        first = next((column for column in headed if titles[column] == "label"), headed[0])
+        alike = [c for c in headed if one_to_one(zip(cells[first], cells[c], strict=True))]
+        if alike == headed or titles[first] == "label":
+            # Of a class's number and its name, take the name.
+            name = min(alike, key=lambda column: cells[column][0].removesuffix(".0").isdigit())
+            return [Column(header[name], cells[name], plain=not set(plain).isdisjoint(alike))]
+        return [Column(header[c], cells[c], plain=False) for c in headed]
+    sure = len(cells) == 1 and (studio or not header.cells)
+    return hot + [Column(heading(header, c), cells[c], sure, sure) for c in cells]
+
+
+def _one_hot(sheet: Sheet, flags: list[int]) -> list[Column]:
+    """A column for each class, with a 1 in each row, as Roboflow exports."""
+    ones = [[sheet.header[c] for c in flags if row[c].lower() in _ONE] for row in sheet.rows]
+    single = sum(len(names) == 1 for names in ones)
+    # `label` and `blurry` are also 0 or 1, but not one to a row.
+    headed = any(_PLAIN_HEADING.fullmatch(words(sheet.header[column])) for column in flags)
+    if single < len(ones) if headed else 3 * single < 2 * len(ones):
+        return []
+    labels = [str(names) if names[1:] else "".join(names) for names in ones]
+    return [Column("one-hot", ["" if label == "Unlabeled" else label for label in labels])]

@@ -1,0 +1,55 @@
+"""What the names of folders, files and columns say."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, lru_cache
+from itertools import takewhile
+from typing import Literal
+
+Part = Literal["train", "val", "test"]
+
+_PARTS: dict[Part, str] = {
+    "train": r"\btrain(ing)?(set|data)?\b",
+    "val": r"\b(val|valid|validation|dev)(set|data)?\b",
+    "test": r"\b(test|testing|eval|evaluation|hold ?out)(set|data)?\b",
+}
+_FILLERS = r"\b(data|(data)?set|split|images?|imgs?|labels?|of|csv|tsv|jsonl|parquet)\b"
+
+
+def fold(text: str) -> str:
+    """Erase what a reader overlooks: case, a letter's width and the kind of a space."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def words(name: str) -> str:
+    return " ".join(re.findall(r"[^\W\d_]+", fold(re.sub("(?<=[a-z])(?=[A-Z])", " ", name))))
+
+
+@lru_cache(maxsize=4096)
+def part_named(name: str) -> Part | None:
+    """The split that a name such as `Validation` or `seg_train` may stand for."""
+    parts = [part for part, pattern in _PARTS.items() if re.search(pattern, words(name))]
+    return parts[0] if len(parts) == 1 else None
+
+
+def only_a_part(name: str) -> bool:
+    """Whether the name says nothing but a split: `test_images` does, and `test tube` does not."""
+    part = part_named(name)
+    return part is not None and not re.sub(f"{_PARTS[part]}|{_FILLERS}| ", "", words(name))
+
+
+def part_finder(paths: Sequence[str], tables: Iterable[str] = ()) -> Callable[..., Part | None]:
+    """Finds the split that a table's name gives, or else the innermost folder below any wrapper."""
+    folders = [folder.split("/") for folder in {path.rpartition("/")[0] for path in paths}]
+    wrappers = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*folders, strict=False))))
+    names = {name for folder in folders for name in folder[wrappers:]}.union(tables)
+    # `blood-test` is a split only where some other name is another split.
+    several = len(set(filter(None, map(part_named, names)))) > 1
+
+    @cache
+    def find(folder: str, label: str, table: str = "") -> Part | None:
+        said = [table, *(name for name in folder.split("/")[wrappers:][::-1] if name != label)]
+        return next(filter(None, (part_named(n) for n in said if several or only_a_part(n))), None)
+
+    return find

@@ -1,0 +1,102 @@
+"""The cells of a CSV, a JSON Lines file or a Parquet file, as text."""
+
+import csv
+import io
+import json
+import unicodedata
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from wvprompt.errors import InvalidInputError, TooLargeError
+from wvprompt.prompting.datasets.files import MAX_ENTRIES, MAX_PARQUET_BYTES, File
+
+MAX_ROWS = 2 * MAX_ENTRIES
+MAX_CELLS = 32 * MAX_ROWS
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    line: int
+    cells: list[str]
+
+    def __getitem__(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+
+def csv_rows(text: str, delimiter: str) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for record in reader:
+            _check_size(reader.line_num, 1)
+            cells = [_text(cell) for cell in record]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield Row(reader.line_num, cells)
+    except csv.Error as error:
+        raise InvalidInputError(f"Line {reader.line_num} cannot be read: {error}.") from error
+
+
+def json_rows(text: str) -> list[Row]:
+    """The first row holds the keys."""
+    records: dict[int, dict[str, object]] = {}
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        _check_size(number, 1)
+        try:
+            records |= {number: {**json.loads(line)}} if line.strip() else {}
+        except (ValueError, TypeError, RecursionError):
+            raise InvalidInputError(f"Line {number} is not one JSON object.") from None
+    keys = list({key: None for record in records.values() for key in record})
+    _check_size(len(records), len(keys))
+    rows = [Row(line, [_text(record.get(k)) for k in keys]) for line, record in records.items()]
+    return [Row(0, [_text(key) for key in keys]), *rows]
+
+
+def parquet_rows(file: File, keep: Callable[[str, bytes], None]) -> Iterator[Row]:
+    """The first row holds the columns' names. An image goes to `keep`, and its cell names it."""
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        table = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(file.read()))
+        about, schema = table.metadata, table.schema_arrow
+        _check_size(about.num_rows, about.num_columns)
+        room = 2 * MAX_PARQUET_BYTES
+        if any(about.row_group(n).total_byte_size > room for n in range(about.num_row_groups)):
+            raise TooLargeError(f"A row group expands past {room // 2**30} GiB.")
+        # Hugging Face stores a class as its number, or -1 for none, and the names in the schema.
+        info = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
+        names = {
+            column: dict(enumerate(feature["names"]))
+            for column, feature in (info.get("features") or {}).items()
+            if "names" in feature
+        }
+        yield Row(0, [_text(name) for name in schema.names])
+        batches = table.iter_batches(batch_size=16, use_threads=False)
+        for line, record in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
+            for column, value in record.items():
+                if isinstance(value, dict) and "bytes" in value:
+                    value = record[column] = value["bytes"] or value.get("path")
+                if isinstance(value, bytes):
+                    record[column] = f"{file.name}/row {line}, column {schema.names.index(column)}"
+                    keep(record[column], value)
+                elif column in names:
+                    record[column] = names[column].get(value)
+            row = Row(line, [_text(value) for value in record.values()])
+            if (room := room - 8 * sum(map(len, row.cells))) < 0:
+                raise TooLargeError("It holds too much text. Keep only the images and labels.")
+            yield row
+    except (pyarrow.ArrowException, OSError, ValueError, TypeError, AttributeError) as error:
+        raise InvalidInputError(f"It cannot be read as Parquet: {error}") from error
+
+
+def _check_size(rows: int, columns: int) -> None:
+    if rows > MAX_ROWS or rows * columns > MAX_CELLS:
+        raise TooLargeError(f"It has over {MAX_ROWS:,} rows, or {MAX_CELLS:,} cells.")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list) and len(value) < 2:
+        value = value[0] if value else None
+    return "" if value is None else unicodedata.normalize("NFC", str(value)).strip()
