@@ -12,12 +12,13 @@ COPY . .
 RUN pip install --no-cache-dir --constraint constraints.txt .
 
 FROM python:3.12-slim-trixie
+COPY docker/passwords.sh /usr/local/bin/
 # A new volume takes its owner from the folder that it covers.
 RUN useradd --uid 10001 --no-log-init --create-home wvprompt \
+    && chmod 755 /usr/local/bin/passwords.sh \
     && install -d -o wvprompt -g wvprompt \
        /data /data/provider /data/developer /data/verifier /models /postgres-init
 COPY --from=build /opt/venv /opt/venv
-COPY docker/passwords.sh /usr/local/bin/
 ENV PATH=/opt/venv/bin:$PATH HF_HOME=/models WVPROMPT_HOME=/data WVPROMPT_HOST=0.0.0.0
 USER 10001
 WORKDIR /data

@@ -1,6 +1,5 @@
 # docker compose -f docker-compose.yml -f docker-compose.gpu.yml up --detach
 x-gpu: &gpu
-  image: wvprompt:local-gpu
   build:
     context: .
     dockerfile: Dockerfile.gpu
@@ -12,6 +11,7 @@ x-gpu: &gpu
             count: 1
             capabilities: [gpu]
 
+# Each has its own tag, as two builds of one tag collide. They share their layers.
 services:
-  provider: *gpu
-  worker: *gpu
+  provider: {<<: *gpu, image: "wvprompt:local-gpu-provider"}
+  worker: {<<: *gpu, image: "wvprompt:local-gpu-worker"}

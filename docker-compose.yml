@@ -4,7 +4,7 @@ name: wvprompt
 
 x-image: &image
   image: wvprompt:local
-  build: .
+  pull_policy: never
   init: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
@@ -27,8 +27,9 @@ x-service: &service
       - python
       - -c
       - >-
-        import os, urllib.request;
-        urllib.request.urlopen('http://127.0.0.1:' + os.environ['WVPROMPT_PORT'] + '/readyz')
+        import os, httpx;
+        httpx.get('http://127.0.0.1:' + os.environ['WVPROMPT_PORT'] + '/readyz',
+        trust_env=False).raise_for_status()
     interval: 10s
     timeout: 10s
     start_period: 2m
@@ -83,7 +84,14 @@ services:
     restart: unless-stopped
     environment:
       POSTGRES_PASSWORD_FILE: /docker-entrypoint-initdb.d/superuser
-    volumes: ["postgres:/var/lib/postgresql", "postgres-init:/docker-entrypoint-initdb.d:ro"]
+    volumes:
+      - postgres:/var/lib/postgresql
+      - type: volume
+        source: postgres-init
+        target: /docker-entrypoint-initdb.d
+        read_only: true
+        # Or Docker gives the still empty volume to this folder's owner, and `passwords` cannot write.
+        volume: {nocopy: true}
     depends_on:
       passwords: {condition: service_completed_successfully}
     healthcheck:
@@ -95,6 +103,7 @@ services:
   # These two run to their end at each start, and change nothing after the first.
   passwords:
     <<: *image
+    build: . # Here alone, as two builds of one tag collide. All the others wait for this one.
     command: [passwords.sh, /data, /postgres-init]
     network_mode: none
     volumes:

@@ -32,6 +32,33 @@ def test_ports_are_on_loopback_and_what_keeps_running_has_a_health_check():
     assert all("healthcheck" in service for service in services.values() if "restart" in service)
 
 
+@pytest.mark.parametrize("gpu", [False, True])
+def test_each_of_our_images_is_built_once_and_never_pulled(gpu):
+    services = yaml.safe_load(COMPOSE)["services"]
+    if gpu:
+        changes = yaml.safe_load((ROOT / "docker-compose.gpu.yml").read_text())["services"]
+        services = {name: service | changes.get(name, {}) for name, service in services.items()}
+    ours = [service for name, service in services.items() if name != "postgres"]
+    built = sorted(service["image"] for service in ours if "build" in service)
+    assert built == sorted({service["image"] for service in ours})
+    assert {service["pull_policy"] for service in ours} == {"never"}
+
+
+def test_a_new_volume_goes_to_the_user_who_writes_it():
+    """Each container that is created gives an empty volume the owner of the folder it covers."""
+    services = yaml.safe_load(COMPOSE)["services"]
+    owned = re.search(r"install -d -o wvprompt[^/]*(.*)", (ROOT / "Dockerfile").read_text())[1]
+    theirs = services.pop("postgres")["volumes"]
+    ours = [mount.split(":") for service in services.values() for mount in service["volumes"]]
+    assert {target for _, target in ours} <= set(owned.split())
+    copying = {
+        mount.split(":")[0] if isinstance(mount, str) else mount["source"]
+        for mount in theirs
+        if isinstance(mount, str) or not mount["volume"]["nocopy"]
+    }
+    assert copying.isdisjoint(source for source, _ in ours)
+
+
 def listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
@@ -58,7 +85,9 @@ class Fleet:
     def healthy(self, name):
         kind, *test = self.services[name]["healthcheck"]["test"]
         command = test if kind == "CMD" else ["sh", "-c", *test]
-        return self.start(name, command, stderr=subprocess.DEVNULL).wait() == 0
+        # Docker hands its client's proxy to every container.
+        proxied = ["env", f"http_proxy=http://127.0.0.1:{free_port()}", *command]
+        return self.start(name, proxied, stderr=subprocess.DEVNULL).wait() == 0
 
 
 @pytest.fixture
