@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from benchmarks.common import WORK, record, source
-from wvprompt.attacks.editing import drop_pixels
+from wvprompt.attacks.editing import drop_form
 from wvprompt.licensing import load_bundle
 from wvprompt.prompting.datasets import open_dataset
 from wvprompt.prompting.prompt import Prompt
@@ -36,7 +36,7 @@ def run(data):
     minutes = (time.monotonic() - started) / 60
 
     bundle, test = load_bundle(out), open_dataset(source(data, "test")).everything
-    bare = Prompt(drop_pixels(bundle.prompt))
+    bare = Prompt(drop_form(bundle.prompt))
     dataset = open_dataset(source(data))
     trainer = Trainer(bare, dataset.train, dataset.val, bundle.recipe)
     trainer.fit_mapping(val=trainer.val)
