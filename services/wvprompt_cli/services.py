@@ -30,7 +30,7 @@ def load_settings(service: str, **overrides: Any) -> "ServiceSettings":
 def serve(service: str, **overrides: Any) -> NoReturn:
     from wvprompt.server.process import run_server
 
-    settings = load_settings(service, **overrides)
+    settings = _prepare(service, overrides)
     run_server(settings, import_module(f"wvprompt_{service}.app").create_app)
 
 
@@ -41,6 +41,15 @@ def work(service: str, **overrides: Any) -> NoReturn:
 
     if service == Service.PROVIDER:
         raise InvalidInputError("The provider has no jobs. Add to it with `wvprompt serve`.")
-    settings = load_settings(service, **overrides)
+    settings = _prepare(service, overrides)
     jobs = import_module(f"wvprompt_{service}.app").JOBS
     run_worker(settings, lambda context: working(context, jobs))
+
+
+def _prepare(service: str, overrides: dict[str, Any]) -> "ServiceSettings":
+    from wvprompt.allocator import keep_freed_memory
+
+    settings = load_settings(service, **overrides)
+    if service == Service.DEVELOPER and settings.job_slots:  # This process will train.
+        keep_freed_memory()
+    return settings
