@@ -6,8 +6,10 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from wvprompt.audit.rounds import view_of
+from wvprompt.audit.urls import to_list
 from wvprompt.claims.plan import Query, render
 from wvprompt.errors import ConflictError, ForbiddenError, NotFoundError
+from wvprompt.evidence.certificate import current
 from wvprompt.images import encode_png
 from wvprompt.schemas.common import Page
 from wvprompt.schemas.verifier import Audit, Limits, StoredQuery, VerifyRequest
@@ -15,13 +17,14 @@ from wvprompt.server.http.outgoing import check_destination
 from wvprompt.server.store.keys import Caller
 from wvprompt.server.store.paging import Paging, paginate
 from wvprompt_verifier import claims, grants
-from wvprompt_verifier.context import Verifier
+from wvprompt_verifier.context import Verifier, signer
 from wvprompt_verifier.tables import AnswerRow, AuditRow, ClaimRow
 
 
 def fingerprint(request: VerifyRequest) -> str:
     """What makes two requests the same. It is stored as a hash, so it holds no credential."""
-    return request.model_dump_json(exclude={"suspect"}) + request.suspect.form().model_dump_json()
+    suspect = f"{request.suspect.form().model_dump_json()} {to_list([request.suspect.url])}"
+    return request.model_dump_json(exclude={"suspect"}) + suspect
 
 
 def start(context: Verifier, caller: Caller, request: VerifyRequest, audit_id: str) -> Audit:
@@ -70,7 +73,7 @@ def certificate(context: Verifier, caller: Caller, audit_id: str) -> bytes:
         row = _visible(session, caller, audit_id)
         if row.certificate is None:
             raise ConflictError(f"Only a finished audit has a certificate. This is {row.status}.")
-        return row.certificate
+    return current(row.certificate, signer(context), row.form["url"])
 
 
 def list_queries(

@@ -1,7 +1,7 @@
 """Claims: stored once, before any draw, and never changed."""
 
 import hashlib
-from contextlib import suppress
+from datetime import datetime
 
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
@@ -13,6 +13,7 @@ from wvprompt.evidence import timestamps
 from wvprompt.schemas.common import Page
 from wvprompt.schemas.verifier import ClaimInfo
 from wvprompt.server.store import trash
+from wvprompt.server.store.backup import restored_at
 from wvprompt.server.store.keys import Caller
 from wvprompt.server.store.paging import Paging, paginate
 from wvprompt_verifier.context import Verifier
@@ -23,7 +24,11 @@ def register(context: Verifier, caller: Caller, claim: Claim) -> ClaimInfo:
     """The id follows from the owner and the contents, so a repeat is no fresh licence cap."""
     digest = claim.digest()
     claim_id = hashlib.sha256(f"{caller.account_id} {digest}".encode()).hexdigest()[:24]
-    with suppress(NotFoundError):
+    with context.db.read() as session:
+        is_known = session.get(ClaimRow, claim_id) is not None
+    if is_known:
+        if get(context, caller, claim_id).lost:
+            context.storage.put(_key(claim_id), context.vault.seal(claim.to_bytes()))
         return get(context, caller, claim_id)
 
     for name, pictures in (("clean", claim.clean), ("probes", claim.probes)):
@@ -32,8 +37,7 @@ def register(context: Verifier, caller: Caller, claim: Claim) -> ClaimInfo:
                 images.decode(picture.png)
             except InvalidInputError as error:
                 raise InvalidInputError(f"{name}.{index}: {error}") from error
-    content, settings = claim.model_dump_json().encode(), context.settings
-    time_stamp = None
+    content, settings, time_stamp = claim.to_bytes(), context.settings, None
     if settings.time_stamp_url and settings.time_stamp_roots:
         roots = settings.time_stamp_roots.read_bytes()
         time_stamp = timestamps.stamp(content, settings.time_stamp_url, roots)
@@ -59,18 +63,21 @@ def register(context: Verifier, caller: Caller, claim: Claim) -> ClaimInfo:
 
 def get(context: Verifier, caller: Caller, claim_id: str) -> ClaimInfo:
     with context.db.read() as session:
-        return _view(visible(session, caller, claim_id))
+        info = _view(visible(session, caller, claim_id), restored_at(session))
+    info.lost = _key(claim_id) not in context.storage.keys("claims")
+    return info
 
 
 def list_claims(context: Verifier, caller: Caller, paging: Paging) -> Page[ClaimInfo]:
     """The caller's own, and those that it may audit."""
     with context.db.read() as session:
         rows = select(ClaimRow).where(_visible_to(caller))
-        return paginate(session, rows, ClaimRow.position, paging, _view)
+        restored = restored_at(session)
+        return paginate(session, rows, ClaimRow.position, paging, lambda row: _view(row, restored))
 
 
 def load(context: Verifier, claim_id: str) -> Claim:
-    return Claim.model_validate_json(context.vault.open(context.storage.get(_key(claim_id))))
+    return Claim.from_bytes(context.vault.open(context.storage.get(_key(claim_id))))
 
 
 def visible(session: Session, caller: Caller, claim_id: str, *, lock: bool = False) -> ClaimRow:
@@ -97,7 +104,7 @@ def _key(claim_id: str) -> str:
     return f"claims/{claim_id}"
 
 
-def _view(row: ClaimRow) -> ClaimInfo:
+def _view(row: ClaimRow, restored: datetime | None) -> ClaimInfo:
     return ClaimInfo(
         id=row.id,
         owner=row.owner.name,
@@ -109,4 +116,6 @@ def _view(row: ClaimRow) -> ClaimInfo:
         licences=row.draws,
         time_stamped=row.time_stamp is not None,
         registered_at=row.created_at,
+        revision=row.revision,
+        restored_at=restored,
     )

@@ -3,7 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from wvprompt.audit.urls import is_approved, without_credentials
+from wvprompt.audit.urls import is_approved, to_list
 from wvprompt.errors import NotFoundError
 from wvprompt.schemas.common import Page
 from wvprompt.schemas.verifier import Grant, GrantRequest
@@ -22,7 +22,7 @@ def grant(context: Verifier, caller: Caller, claim_id: str, request: GrantReques
         if auditor is None:
             raise NotFoundError(f"This verifier has no account named {request.auditor!r}.")
         row = _find(session, claim, auditor.id) or GrantRow(claim_id=claim.id, auditor=auditor)
-        row.urls = [without_credentials(url) for url in request.urls]
+        row.urls = to_list(request.urls)
         session.add(row)
     return _view(row)
 
@@ -50,7 +50,7 @@ def may_audit(session: Session, account_id: str, claim: ClaimRow, url: str) -> b
     if account_id == claim.account_id:
         return True
     row = _find(session, claim, account_id)
-    return row is not None and any(is_approved(url, approved) for approved in row.urls)
+    return row is not None and any(is_approved(url, listed) for listed in to_list(row.urls))
 
 
 def _find(session: Session, claim: ClaimRow, account_id: str) -> GrantRow | None:
@@ -58,4 +58,4 @@ def _find(session: Session, claim: ClaimRow, account_id: str) -> GrantRow | None
 
 
 def _view(row: GrantRow) -> Grant:
-    return Grant(id=row.id, claim=row.claim_id, auditor=row.auditor.name, urls=row.urls)
+    return Grant(id=row.id, claim=row.claim_id, auditor=row.auditor.name, urls=to_list(row.urls))

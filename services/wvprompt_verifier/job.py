@@ -12,7 +12,6 @@ from wvprompt.audit.protocols.base import Adapter, NoAnswerError
 from wvprompt.audit.rounds import Round, Rounds
 from wvprompt.audit.sender import Sender, StopError
 from wvprompt.audit.suspect import Suspect
-from wvprompt.audit.urls import is_licensed
 from wvprompt.claims.plan import Plan, render
 from wvprompt.evidence.certificate import ClaimFacts, Findings, certify
 from wvprompt.evidence.verdict import for_grantee
@@ -22,7 +21,7 @@ from wvprompt.server.store.tables import now
 from wvprompt_verifier import claims
 from wvprompt_verifier.context import Verifier, signer
 from wvprompt_verifier.journal import UNFINISHED, Journal
-from wvprompt_verifier.licences import signs_of
+from wvprompt_verifier.licences import authorised_at, ready, signs_of
 from wvprompt_verifier.tables import AuditRow, ClaimRow, LicenceRow
 
 _STEP_SECONDS = 1
@@ -32,9 +31,11 @@ def unfinished(context: Verifier) -> Sequence[str]:
     """The first few of each account. Its others wait their turn, and hold no slot."""
     order = (AuditRow.status == "queued", AuditRow.id)
     place = func.row_number().over(partition_by=AuditRow.account_id, order_by=order)
-    lines = select(AuditRow.id, place.label("place")).where(UNFINISHED).subquery()
-    first = select(lines.c.id).where(lines.c.place <= context.settings.audits_per_account)
     with context.db.read() as session:
+        lines = (
+            select(AuditRow.id, place.label("place")).where(UNFINISHED, ready(session)).subquery()
+        )
+        first = select(lines.c.id).where(lines.c.place <= context.settings.audits_per_account)
         return session.scalars(first.order_by(lines.c.id)).all()
 
 
@@ -130,9 +131,9 @@ def _licences(context: Verifier, audit: AuditRow) -> Sequence[LicenceRow]:
 def _finish(
     context: Verifier, audit: AuditRow, suspect: Suspect, rounds: Rounds, problem: str | None
 ) -> None:
-    # Read afresh: a URL that was licensed while the audit ran counts for the suspect.
     licences = {row.licensee: row for row in _licences(context, audit)}
-    here = {n: any(is_licensed(suspect.url, u) for u in row.urls) for n, row in licences.items()}
+    # Read afresh: a URL that was licensed while the audit ran counts for the suspect.
+    here = authorised_at(context, audit.claim_id, suspect.url)
     with context.db.read() as session:
         claim = session.get_one(ClaimRow, audit.claim_id)
         queries = session.get_one(AuditRow, audit.id).queries

@@ -2,27 +2,36 @@
 
 import json
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from pydantic import BaseModel
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select, true, update
 from sqlalchemy.orm import Session
 
-from wvprompt.audit.urls import redact
+from wvprompt.audit.urls import is_licensed, to_list
 from wvprompt.claims.draws import draw_signs
 from wvprompt.errors import ConflictError, InvalidInputError
 from wvprompt.evidence.signing import Signer, signed_payload
 from wvprompt.schemas.common import Page
-from wvprompt.schemas.verifier import MAX_URLS, Licence, LicenceRequest, RestoreRequest
+from wvprompt.schemas.verifier import (
+    MAX_URLS,
+    Licence,
+    LicenceRequest,
+    RestoreRequest,
+    refuse_lookalike,
+)
+from wvprompt.server.store.backup import restored_at
 from wvprompt.server.store.keys import Caller
 from wvprompt.server.store.paging import Paging, paginate
 from wvprompt.server.store.tables import now
 from wvprompt_verifier import claims
 from wvprompt_verifier.context import Verifier, signer
-from wvprompt_verifier.tables import ClaimRow, LicenceRow
+from wvprompt_verifier.tables import AuditRow, ClaimRow, LicenceRow
 
 RECEIPT_TYPE = "application/vnd.wvprompt.receipt+json"
+# Time for a developer service to notice a restore, and hand its receipts back.
+_HAND_BACK = timedelta(seconds=15)
 
 
 class _Receipt(BaseModel):
@@ -40,15 +49,18 @@ def issue(context: Verifier, caller: Caller, claim_id: str, request: LicenceRequ
         claim = claims.owned(session, caller, claim_id, lock=True)
         if not claim.bits:
             raise ConflictError("This claim has no probes, so a licence would have no code.")
-        row = _find(session, claim, request.licensee) or _add(
-            context, session, claim, request.licensee, draw_signs(claim.bits), now()
-        )
-        _add_urls(row, request.urls)
-    return _view(context, key, claim, row)
+        if (row := _find(session, claim, request.licensee)) is None:
+            if not request.distinct:
+                names = select(LicenceRow.licensee).filter_by(claim_id=claim.id)
+                refuse_lookalike(request.licensee, session.scalars(names))
+            row = _add(context, session, claim, request.licensee, draw_signs(claim.bits), now())
+        _add_urls(claim, row, request.urls)
+        restored = restored_at(session)
+    return _view(context, key, claim, row, restored)
 
 
 def restore(context: Verifier, caller: Caller, claim_id: str, request: RestoreRequest) -> Licence:
-    """Puts back a draw that this verifier made and has since lost. It counts against the cap."""
+    """Puts back a draw that this verifier made and may have lost, and confirms its URLs."""
     key = signer(context)
     with context.db.write() as session:
         claim = claims.owned(session, caller, claim_id, lock=True)
@@ -56,15 +68,18 @@ def restore(context: Verifier, caller: Caller, claim_id: str, request: RestoreRe
         receipt = _Receipt.model_validate_json(payload)
         if receipt.claim != claim.id:
             raise InvalidInputError(f"This receipt is for the claim {receipt.claim}.")
-        row = _find(session, claim, receipt.licensee) or _add(
-            context, session, claim, receipt.licensee, receipt.signs, receipt.drawn_at
-        )
+        if (row := _find(session, claim, receipt.licensee)) is None:
+            row = _add(context, session, claim, receipt.licensee, receipt.signs, receipt.drawn_at)
+            # It was drawn before the audits that wait for it were asked for.
+            waiting = update(AuditRow).filter_by(claim_id=claim.id, status="queued")
+            session.execute(waiting.values(draws=claim.draws))
         if signs_of(context, row) != receipt.signs:
             raise ConflictError(f"{receipt.licensee!r} has since been given another licence.")
         # The claim too may have been lost, and registered again after this draw.
         claim.created_at = min(claim.created_at, receipt.registered_at)
-        _add_urls(row, request.urls)
-    return _view(context, key, claim, row)
+        _add_urls(claim, row, request.urls)
+        row.confirmed_for = restored_at(session)
+    return _view(context, key, claim, row, row.confirmed_for)
 
 
 def list_licences(
@@ -74,9 +89,36 @@ def list_licences(
     with context.db.read() as session:
         claim = claims.owned(session, caller, claim_id)
         rows = select(LicenceRow).where(LicenceRow.claim_id == claim.id)
-        return paginate(
-            session, rows, LicenceRow.id, paging, lambda row: _view(context, key, claim, row)
-        )
+        restored = restored_at(session)
+
+        def view(row: LicenceRow) -> Licence:
+            return _view(context, key, claim, row, restored)
+
+        return paginate(session, rows, LicenceRow.id, paging, view)
+
+
+def authorised_at(context: Verifier, claim_id: str, url: str) -> dict[str, bool | None]:
+    """Whether each licence lists the URL. None where a restore may have lost it from the list."""
+    with context.db.read() as session:
+        rows = session.scalars(select(LicenceRow).filter_by(claim_id=claim_id)).all()
+        restored = restored_at(session)
+    return {
+        row.licensee: any(is_licensed(url, listed) for listed in to_list(row.urls))
+        or (False if row.confirmed_for == restored else None)
+        for row in rows
+    }
+
+
+def ready(session: Session) -> ColumnElement[bool]:
+    """Which audits may run. After a restore, a new one gives the owner a moment to mend it."""
+    if (restored := restored_at(session)) is None:
+        return true()
+    unconfirmed = select(LicenceRow.claim_id).where(
+        LicenceRow.confirmed_for.is_distinct_from(restored)
+    )
+    doubtful = select(ClaimRow.id).where(ClaimRow.id.in_(unconfirmed) | (ClaimRow.draws == 0))
+    is_new = (AuditRow.status == "queued") & (AuditRow.created_at > now() - _HAND_BACK)
+    return ~(is_new & AuditRow.claim_id.in_(doubtful))
 
 
 def signs_of(context: Verifier, row: LicenceRow) -> list[int]:
@@ -102,6 +144,7 @@ def _add(
             "Embed a new code, and register that as a new claim."
         )
     claim.draws += 1
+    claim.revision += 1
     row = LicenceRow(
         claim_id=claim.id,
         serial=claim.draws,
@@ -109,20 +152,24 @@ def _add(
         sealed_signs=context.vault.seal(json.dumps(signs).encode()),
         urls=[],
         drawn_at=drawn_at,
+        confirmed_for=restored_at(session),
     )
     session.add(row)
     return row
 
 
-def _add_urls(row: LicenceRow, urls: Sequence[str]) -> None:
+def _add_urls(claim: ClaimRow, row: LicenceRow, urls: Sequence[str]) -> None:
     """Never removes one, or an owner could turn licensed use into an accusation."""
-    listed = list(dict.fromkeys([*row.urls, *map(redact, urls)]))
+    listed = to_list([*row.urls, *urls])
     if len(listed) > MAX_URLS:
         raise InvalidInputError(f"A licence lists at most {MAX_URLS:,} URLs.")
+    claim.revision += listed != row.urls
     row.urls = listed
 
 
-def _view(context: Verifier, key: Signer, claim: ClaimRow, row: LicenceRow) -> Licence:
+def _view(
+    context: Verifier, key: Signer, claim: ClaimRow, row: LicenceRow, restored: datetime | None
+) -> Licence:
     receipt = _Receipt(
         claim=claim.id,
         registered_at=claim.created_at,
@@ -135,7 +182,8 @@ def _view(context: Verifier, key: Signer, claim: ClaimRow, row: LicenceRow) -> L
         licensee=row.licensee,
         serial=row.serial,
         signs=receipt.signs,
-        urls=row.urls,
+        urls=to_list(row.urls),
+        confirmed=row.confirmed_for == restored,
         drawn_at=row.drawn_at,
         receipt=key.sign(receipt.model_dump_json().encode(), RECEIPT_TYPE),
     )

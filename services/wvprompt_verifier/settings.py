@@ -1,7 +1,7 @@
 """The verifier's own settings."""
 
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 from pydantic import Field, FilePath, model_validator
 
@@ -11,6 +11,7 @@ from wvprompt.server.settings import ServiceSettings
 class Settings(ServiceSettings):
     service = "verifier"
     migrations = Path(__file__).with_name("migrations")
+    stored_files: ClassVar = {"claims": lambda row: f"claims/{row['id']}"}
 
     # An audit mostly waits for its suspect.
     job_slots: int = Field(8, ge=0)

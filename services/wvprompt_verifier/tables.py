@@ -29,6 +29,7 @@ class ClaimRow(Table):
     has_trigger: Mapped[bool]
     licence_cap: Mapped[int]
     draws: Mapped[int] = mapped_column(default=0)
+    revision: Mapped[int] = mapped_column(default=0, server_default="0")
     time_stamp: Mapped[bytes | None]
     created_at: Mapped[Created]
 
@@ -49,6 +50,8 @@ class LicenceRow(Table):
     sealed_signs: Mapped[bytes]
     urls: Mapped[list[str]]
     drawn_at: Mapped[datetime]
+    # The last restore after which `urls` was known to be whole.
+    confirmed_for: Mapped[datetime | None]
 
 
 class GrantRow(Table):

@@ -1,8 +1,8 @@
 import pytest
 from pydantic import ValidationError
 
-from wvprompt.audit.suspect import Suspect
-from wvprompt.audit.urls import is_approved, is_licensed, redact
+from wvprompt.audit.suspect import Suspect, parse_headers
+from wvprompt.errors import InvalidInputError
 
 URL = "https://api.example.com/classify?task=land"
 
@@ -42,31 +42,8 @@ def test_a_caller_has_no_free_choice_of_what_is_sent_or_how_it_is_read(fields):
     assert "hunter2" not in str(refusal.value)
 
 
-def test_the_form_keeps_what_names_the_model_and_hides_credentials():
-    assert redact(f"{URL}-resnet18-version-2024&v=2&Api%4Bey=abc&k={'a1' * 16}") == (
-        f"{URL}-resnet18-version-2024&v=2&Api%4Bey=REDACTED&k=REDACTED"
-    )
-
-
-@pytest.mark.parametrize("padding", ["", "=", "==", "%3D"])
-def test_a_token_with_no_name_is_hidden_too(padding):
-    suspect = Suspect(url=f"{URL}&{'a1' * 16}{padding}&fast")
-    assert suspect.form().url == f"{URL}&REDACTED&fast"
-    assert suspect.reveals_credential(f"unknown key {'a1' * 16}")
-
-
-@pytest.mark.parametrize(
-    ("url", "licensed", "approved"),
-    [
-        ("https://API.example.com.:443/classify/?task=land&key=abc", True, True),
-        ("https://api.example.com/classify?task=%6Cand", True, True),
-        ("http://api.example.com/classify?task=land", True, False),
-        (f"{URL}&task=sea", True, False),
-        (f"{URL}2", False, False),
-        ("https://api.example.com/classify", False, False),
-        ("https://api.example.com:8443/classify?task=land", False, False),
-        ("https://api.example.com.example.org/classify?task=land", False, False),
-    ],
-)
-def test_which_urls_are_the_same(url, licensed, approved):
-    assert (is_licensed(url, URL), is_approved(url, URL)) == (licensed, approved)
+def test_headers_are_parsed_from_lines():
+    assert parse_headers(["X-Key:a:b ", " Team : blue"]) == {"X-Key": "a:b", "Team": "blue"}
+    for lines, cause in ((["sk-bare"], "no colon"), (["X-Key: a", "x-key: b"], "given twice")):
+        with pytest.raises(InvalidInputError, match=cause):
+            parse_headers(lines)

@@ -74,6 +74,29 @@ def test_a_match_at_a_licensed_url_is_authorised(owner, suspects):
     assert owner.verify(leak.id, f"{api.url}?task=b", rate=1000).authorised is False
 
 
+def test_secret_parts_are_compared_but_never_stored_or_shown(verifier, owner, suspects):
+    leak = make_leak(owner)
+    api, keys = suspects.serving(leak.copy), ("sk_live_x", "9f8e7d6c5b4a3921")
+    listed = f"{api.url}/{keys[0]}/classify?model_id=resnet18-digits-prod-v2&k={keys[1]}"
+    licence, other = owner.license(leak.id, LEAKY, [listed]), listed[:-1] + "2"
+    firm = VerifierClient(verifier.url, verifier.new_key("careful firm", "auditor"))
+    grant = owner.grant(leak.id, "careful firm", [listed])
+    audit = firm.verify(leak.id, listed, rate=1000)
+    assert audit.authorised is True
+    assert audit.suspect.url.endswith("/classify?model_id=resnet18-digits-prod-v2&k=REDACTED")
+
+    hidden = Suspect(url=other, secret_parts=["k", keys[0]])
+    with pytest.raises(ForbiddenError):
+        firm.verify(leak.id, hidden)
+    unlicensed = owner.verify(leak.id, hidden, rate=1000)
+    assert (unlicensed.authorised, api.url in unlicensed.suspect.url) == (False, True)
+
+    findings = check(firm.certificate(audit.id), owner.public_key()).findings
+    shown = [item.model_dump_json() for item in (licence, grant, audit, unlicensed, findings)]
+    shown += [path.read_text("latin-1") for path in verifier.home.rglob("*") if path.is_file()]
+    assert not [key for key in keys for text in shown if key in text]
+
+
 def test_a_licence_drawn_while_an_audit_runs_takes_no_part(verifier, owner, suspects):
     leak, ready, late = make_leak(owner), threading.Event(), []
     api = suspects.add(lambda seen: ready.wait() and {"label": late[0].label(seen.image)})
@@ -168,7 +191,7 @@ def test_an_auditor_uses_a_claim_only_on_approved_urls(verifier, owner, suspects
         firm.verify(leak.id, api.url)
     grant = owner.grant(leak.id, "firm", [f"{api.url}?task=a"])
     assert [claim.id for claim in firm.claims()] == [leak.id]
-    for url in (api.url, f"{api.url}?task=a&task=b", f"{api.url}/other?task=a"):
+    for url in (api.url, f"{api.url}?task=a&model_key=b", f"{api.url}/other?task=a"):
         with pytest.raises(ForbiddenError, match="not approved"):
             firm.verify(leak.id, url)
 

@@ -7,6 +7,7 @@ import pytest
 
 from tests.claiming import make_claim
 from tests.servers import Server
+from wvprompt.claims.claim import Claim
 from wvprompt.client.verifier import VerifierClient
 from wvprompt.errors import ConflictError, InvalidInputError, NotFoundError
 
@@ -19,6 +20,16 @@ def test_the_same_claim_is_registered_once_and_stored_encrypted(owner, verifier)
     assert info.digest == hashlib.sha256(claim.model_dump_json().encode()).hexdigest()
     assert [item.id for item in owner.claims()].count(claim_id) == 1
     assert b"Forest" not in verifier.context.storage.get(f"claims/{claim_id}")
+
+
+def test_a_claim_is_hashed_as_its_owner_stored_it(owner, verifier):
+    claim = make_claim(bits=2, seed=103)
+    spaced = Claim.from_bytes(claim.model_dump_json(indent=1, exclude={"input_side"}).encode())
+    info = owner.register(spaced)
+    stored = verifier.context.vault.open(verifier.context.storage.get(f"claims/{info.id}"))
+    assert (stored, info.digest) == (spaced.to_bytes(), hashlib.sha256(stored).hexdigest())
+    by_hand = verifier.http.post("/claims", json=json.loads(stored))
+    assert by_hand.json()["id"] == owner.register(claim).id
 
 
 def test_an_image_that_does_not_decode_is_named(verifier):
@@ -52,6 +63,17 @@ def test_a_repeat_gives_the_same_licence_and_only_adds_urls(owner):
         "https://b.example/y",
     ]
     assert owner.license(claim_id, "another").signs != first.signs
+
+
+def test_a_name_much_like_a_licensees_is_refused_unless_the_owner_insists(owner):
+    claim_id = owner.register(make_claim(seed=104)).id
+    for name in ("Acme Ltd", "Acme Ltd 2", "+", "++", "\u0915\u093e", "\u0915\u093f"):
+        owner.license(claim_id, name)
+    for slip in ("ACME LTD", "Acme  Ltd", "Acme, Ltd.", "Acm\u00e9 Ltd", "Acme\u200b Ltd"):
+        with pytest.raises(ConflictError, match='"Acme Ltd" already has a licence'):
+            owner.license(claim_id, slip)
+    insisted = owner.license(claim_id, "ACME LTD", distinct=True)
+    assert (insisted.serial, owner.license(claim_id, "ACME LTD")) == (7, insisted)
 
 
 def test_concurrent_draws_neither_repeat_nor_pass_the_cap(owner):

@@ -1,7 +1,9 @@
 """What an auditor does: `wvprompt verify` an API, and `wvprompt check` the certificate."""
 
 import os
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -20,7 +22,6 @@ if TYPE_CHECKING:
 # 1 and 2 are taken, by an error and by a wrong command line.
 EXIT_CODES = {"no_evidence": 0, "copy": 3, "inconclusive": 4}
 
-Protocol = Literal["wvprompt", "v2", "huggingface", "json"]
 Encoding = Literal["raw", "multipart", "base64"]
 Normalisation = Literal["imagenet", "half", "unit", "none"]
 
@@ -30,8 +31,10 @@ def verify(
     url: Annotated[
         str | None, Argument(envvar="WVPROMPT_SUSPECT_URL", help="The suspect's full URL.")
     ] = None,
-    task: Annotated[str | None, Option(help="Or a task at your provider, with your key.")] = None,
-    protocol: Annotated[Protocol, Option(help="How the suspect is called.")] = "wvprompt",
+    task: Annotated[str | None, Option(help="Or a task at your provider.")] = None,
+    protocol: Annotated[
+        str, Option(help="How the suspect is called, such as v2, huggingface or json.")
+    ] = "wvprompt",
     header: Annotated[
         list[str] | None, Option(metavar="'NAME: VALUE'", help="Sent with each query. Repeatable.")
     ] = None,
@@ -41,6 +44,11 @@ def verify(
     bearer_from: Annotated[
         str | None, Option(metavar="VARIABLE", help="The variable that holds the suspect's key.")
     ] = None,
+    secret: Annotated[
+        list[str] | None,
+        Option(metavar="PART", help="A secret parameter's name, or secret text, in the URL."),
+    ] = None,
+    show_url: Annotated[bool, Option("--show-url", help="The URL holds no secret.")] = False,
     encoding: Annotated[Encoding | None, Option(help="json: how the image is sent.")] = None,
     field: Annotated[str | None, Option(help="json: the field that takes the image.")] = None,
     label: Annotated[str | None, Option(help="json: the label's path, as in top[0].name.")] = None,
@@ -63,22 +71,26 @@ def verify(
     """
     from pydantic import ValidationError
 
-    from wvprompt.audit.suspect import Suspect
+    from wvprompt.audit.suspect import Suspect, parse_headers
+    from wvprompt.client.provider import ProviderClient
     from wvprompt.client.verifier import VerifierClient
     from wvprompt.files import require_new, save
     from wvprompt.licensing import Licensor
+    from wvprompt.schemas.verifier import Limits
     from wvprompt_cli.connecting import connected
 
-    path, headers = local_file(claim), _headers(header or [], headers_from, bearer_from)
+    path = local_file(claim)
+    headers = parse_headers(_header_lines(header or [], headers_from, bearer_from))
     if task and not url:
-        url, key = _own_task(task, home, provider_url)
-        headers = headers or {"Authorization": f"Bearer {key}"}
+        with connected(ProviderClient, "provider", home, provider_url) as provider:
+            url = provider.classify_url(provider.task(task).name)
     elif task or not url:
         raise typer.BadParameter("Give either the suspect's URL or --task NAME.")
     try:
         suspect = Suspect(
             url=url,
             headers=headers,
+            secret_parts=secret or ([] if show_url else None),
             protocol=protocol,
             encoding=encoding,
             field=field,
@@ -93,10 +105,16 @@ def verify(
     if certificate:
         require_new(certificate)
 
-    with connected(VerifierClient, "verifier", home, verifier_url) as verifier:
+    with connected(VerifierClient, "verifier", home, verifier_url) as verifier, ExitStack() as loan:
         if public_key:
             save(public_key, verifier.public_key())
         claim_id = Licensor(path, verifier).claim.id if path else claim
+        if task and not headers:
+            # The deadline runs from the audit's start, so allow as long again for the queue.
+            key = loan.enter_context(
+                _lent_key(home, provider_url, 2 * (deadline or Limits().deadline))
+            )
+            suspect = suspect.model_copy(update={"headers": {"Authorization": f"Bearer {key}"}})
         started = verifier.start_audit(claim_id, suspect, **given)
         note(f"Audit {started.id} runs at the verifier, and goes on if you stop this command.")
         with progress_bar() as progress:
@@ -125,7 +143,7 @@ def check(
 
     The exit code is 0 if it holds, whatever its verdict, and 1 if it does not.
     """
-    from wvprompt.evidence import certificate
+    from wvprompt.evidence import certificate, rounded_up
 
     roots = read_bytes(time_stamp_roots, MAX_TEXT_BYTES) if time_stamp_roots else None
     checked = certificate.check(
@@ -133,10 +151,9 @@ def check(
     )
     findings = checked.findings
     if as_json:
-        answers = {"findings": {"outcome": {"tally"}}}
-        return print_json(checked.model_dump(mode="json", exclude=answers))
-    say("The certificate holds: this key signed it, and its answers give its p-value.\n")
-    say(f"Verdict  {checked.verdict}, p = {checked.p_value:.1e}")
+        return print_json(checked.model_dump(mode="json"))
+    say("The certificate holds: this key signed it, and its counts give its p-value.\n")
+    say(f"Verdict  {checked.verdict}, p = {rounded_up(checked.p_value)}")
     say(f"Suspect  {findings.suspect.url}, on {findings.finished_at:%Y-%m-%d at %H:%M %Z}")
     say(f'Claim    {findings.claim.id}, of "{findings.claim.owner}"')
     if checked.time_stamped_at:
@@ -146,41 +163,42 @@ def check(
         say(f"- {caveat}")
 
 
-def _own_task(task: str, home: Path, provider_url: str | None) -> tuple[str, str]:
+@contextmanager
+def _lent_key(home: Path, provider_url: str | None, seconds: float) -> Iterator[str]:
+    """It can only classify. If the command is stopped, the audit keeps it until it expires."""
     from wvprompt.client.provider import ProviderClient
-    from wvprompt_cli.connecting import connected, endpoint
+    from wvprompt_cli.connecting import connected
 
     with connected(ProviderClient, "provider", home, provider_url) as provider:
-        url = provider.classify_url(provider.task(task).name)
-    return url, endpoint("provider", home, provider_url).key
+        lent = provider.lend_key(["client"], seconds)
+        try:
+            yield lent.key
+        finally:
+            if not isinstance(sys.exception(), KeyboardInterrupt):
+                with suppress(WvpromptError):
+                    provider.revoke_key(lent.id)
 
 
-def _headers(lines: Sequence[str], file: Path | None, variable: str | None) -> dict[str, str]:
+def _header_lines(lines: list[str], file: Path | None, variable: str | None) -> list[str]:
     lines = [*lines, *(read_lines(file) if file else ())]
     if variable:
         if not os.environ.get(variable):
             # It is not repeated, in case it is the key itself.
             raise InvalidInputError("--bearer-from takes the name of a variable that is exported.")
         lines.append(f"Authorization: Bearer {os.environ[variable].strip()}")
-    headers: dict[str, str] = {}
-    for line in lines:
-        name, colon, value = (part.strip() for part in line.partition(":"))
-        if not colon:
-            raise InvalidInputError("A header has no colon. Write each one as `Name: value`.")
-        if name.lower() in map(str.lower, headers):
-            raise InvalidInputError(f"The header {name} is given twice.")
-        headers[name] = value
-    return headers
+    return lines
 
 
 def _print_audit(audit: "Audit") -> None:
+    from wvprompt.evidence import rounded_up
+
     say(f"Verdict: {audit.verdict}{', licensed use' if audit.authorised else ''}\n")
     say(f"{audit.summary}\n")
     rows = [
         (
             test.name,
             test.view,
-            "-" if test.p_value is None else f"{test.p_value:.2g}",
+            "-" if test.p_value is None else rounded_up(test.p_value),
             ", ".join(f"{name} {count}" for name, count in test.counts.items()),
         )
         for test in audit.tests

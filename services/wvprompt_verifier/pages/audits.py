@@ -1,11 +1,13 @@
+from typing import Any
+
 from fastapi import APIRouter, Request, Response
 
-from wvprompt.audit.suspect import Suspect
-from wvprompt.errors import InvalidInputError
+from wvprompt.audit.protocols import ADAPTERS
+from wvprompt.audit.suspect import Suspect, parse_headers
 from wvprompt.schemas.verifier import Limits, VerifyRequest
 from wvprompt.server.http.access import Developer
+from wvprompt.server.http.idempotency import Idempotency
 from wvprompt.server.store.paging import PagingQuery
-from wvprompt.server.store.tables import new_id
 from wvprompt.server.web.forms import Fields, lines, parse
 from wvprompt.server.web.rendering import go_to, render
 from wvprompt_verifier import audits, claims
@@ -21,17 +23,24 @@ router.get("/ui/audits/{audit_id}/queries/{query_id}/image")(get_query_image)
 @router.get("/")
 def new_audit(request: Request, context: Ctx, caller: Auditor, paging: PagingQuery) -> Response:
     mine = claims.list_claims(context, caller, paging)
-    return render(request, "new_audit.html", claims=mine, limits=Limits())
+    kinds = sorted(ADAPTERS.values(), key=lambda kind: kind.name != "wvprompt")
+    protocols = [(kind.name, kind.title) for kind in kinds]
+    return render(request, "new_audit.html", claims=mine, limits=Limits(), protocols=protocols)
 
 
 @router.post("/ui/audits")
-def start_audit(fields: Fields, context: Ctx, caller: Auditor) -> Response:
-    suspect = {name: fields.pop(name) for name in Suspect.model_fields if name in fields}
+def start_audit(fields: Fields, context: Ctx, caller: Auditor, once: Idempotency) -> Response:
+    suspect: dict[str, Any] = {
+        name: fields.pop(name) for name in Suspect.model_fields if name in fields
+    }
     if suspect.get("label") == ".":  # The API's empty path, which a form cannot tell from none.
         suspect["label"] = ""
-    headers = _headers(suspect.get("headers", ""))
-    body = parse(VerifyRequest, {**fields, "suspect": {**suspect, "headers": headers}})
-    return go_to(f"/ui/audits/{audits.start(context, caller, body, new_id()).id}")
+    suspect["headers"] = parse_headers(lines(suspect.get("headers", "")))
+    if fields.pop("show_url", None) or "secret_parts" in suspect:
+        suspect["secret_parts"] = lines(suspect.get("secret_parts", ""))
+    body = parse(VerifyRequest, {**fields, "suspect": suspect})
+    audit = audits.start(context, caller, body, once.id_for(audits.fingerprint(body)))
+    return go_to(f"/ui/audits/{audit.id}")
 
 
 @router.get("/ui/audits")
@@ -54,10 +63,3 @@ def list_queries(
 ) -> Response:
     queries = audits.list_queries(context, caller, audit_id, paging)
     return render(request, "queries.html", audit_id=audit_id, queries=queries)
-
-
-def _headers(text: str) -> dict[str, str]:
-    parts = [line.partition(":") for line in lines(text)]
-    if not all(colon for _, colon, _ in parts):
-        raise InvalidInputError("Write each header as Name: value, on a line of its own.")
-    return {name: value for name, _, value in parts}

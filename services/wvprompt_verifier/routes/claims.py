@@ -1,8 +1,13 @@
 """Claims, with their licences and grants."""
 
-from fastapi import APIRouter
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Request
+from pydantic import ValidationError
+from starlette.concurrency import run_in_threadpool
 
 from wvprompt.claims.claim import Claim
+from wvprompt.errors import InvalidInputError, explain
 from wvprompt.schemas.common import Page
 from wvprompt.schemas.verifier import (
     ClaimInfo,
@@ -20,8 +25,21 @@ from wvprompt_verifier.routes import Auditor, Ctx
 router = APIRouter(prefix="/claims", tags=["claims"])
 
 
+async def _claim(
+    body: Claim,
+    request: Request,
+    verbatim: Annotated[bool, Query(description="Store and hash the very bytes sent.")] = False,
+) -> Claim:
+    try:
+        return await run_in_threadpool(Claim.from_bytes, await request.body()) if verbatim else body
+    except ValidationError as error:
+        raise InvalidInputError(explain(error)) from None
+
+
 @router.post("", status_code=201)
-def register_claim(body: Claim, context: Ctx, caller: Developer) -> ClaimInfo:
+def register_claim(
+    body: Annotated[Claim, Depends(_claim)], context: Ctx, caller: Developer
+) -> ClaimInfo:
     """A claim is never changed or deleted. Sent again, it gives the same id."""
     return claims.register(context, caller, body)
 
@@ -54,7 +72,7 @@ def list_licences(
 def restore_licence(
     claim_id: str, body: RestoreRequest, context: Ctx, caller: Developer
 ) -> Licence:
-    """Puts back a licence that was drawn after the backup from which this verifier was restored."""
+    """After a restore: puts back a lost licence, or confirms the URLs of one that is there."""
     return licences.restore(context, caller, claim_id, body)
 
 

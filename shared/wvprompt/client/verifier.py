@@ -16,9 +16,8 @@ _POLL_SECONDS = 0.25
 class VerifierClient(BaseClient):
     def register(self, claim: Claim) -> ClaimInfo:
         """Registering the same claim again gives the same id."""
-        headers = {"Content-Type": "application/json"}
-        body = claim.model_dump_json()
-        return self.call(ClaimInfo, "POST", "/claims", content=body, headers=headers)
+        sent = {"content": claim.to_bytes(), "headers": {"Content-Type": "application/json"}}
+        return self.call(ClaimInfo, "POST", "/claims", params={"verbatim": True}, **sent)
 
     def claim(self, claim_id: str) -> ClaimInfo:
         return self.call(ClaimInfo, "GET", _claim(claim_id))
@@ -26,9 +25,11 @@ class VerifierClient(BaseClient):
     def claims(self) -> Iterator[ClaimInfo]:
         return self.pages(ClaimInfo, "/claims")
 
-    def license(self, claim_id: str, licensee: str, urls: Sequence[str] = ()) -> Licence:
+    def license(
+        self, claim_id: str, licensee: str, urls: Sequence[str] = (), *, distinct: bool = False
+    ) -> Licence:
         """Draws the licensee's signs the first time. A repeat only adds its `urls`."""
-        body = {"licensee": licensee, "urls": list(urls)}
+        body = {"licensee": licensee, "urls": list(urls), "distinct": distinct}
         return self.call(Licence, "POST", f"{_claim(claim_id)}/licences", json=body)
 
     def licences(self, claim_id: str) -> Iterator[Licence]:

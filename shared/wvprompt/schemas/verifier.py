@@ -1,13 +1,16 @@
 """The verifier's requests and replies. A claim's own model is `wvprompt.claims.claim.Claim`."""
 
+import re
 import unicodedata
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from wvprompt.audit.suspect import Suspect
-from wvprompt.audit.urls import Url
+from wvprompt.audit.urls import Url, check_listable, separate
+from wvprompt.errors import ConflictError
 from wvprompt.evidence.outcome import Statistic, Verdict
 from wvprompt.evidence.request import RequestForm
 from wvprompt.schemas.common import Name, Request
@@ -18,10 +21,37 @@ LONGEST_WAIT = 60  # Seconds for which `POST /verify` waits for its audit.
 Status = Literal["queued", "running", "done", "failed"]
 # An accent can be typed in two ways, and both must find the same licence.
 Licensee = Annotated[Name, AfterValidator(lambda name: unicodedata.normalize("NFC", name))]
-Urls = Annotated[
+Distinct = Annotated[
+    bool, Field(description="Insist on a new licensee whose name is much like one that exists.")
+]
+
+
+def _separate(urls: object) -> object:
+    texts = isinstance(urls, list | tuple) and all(isinstance(url, str) for url in urls)
+    return separate(urls) if texts else urls  # type: ignore[arg-type]
+
+
+_KeptUrls = Annotated[
     list[Url],
     Field(max_length=MAX_URLS, examples=[["https://api.example.com/classify?task=land"]]),
+    BeforeValidator(_separate),
 ]
+Urls = Annotated[_KeptUrls, AfterValidator(lambda urls: list(map(check_listable, urls)))]
+
+
+def refuse_lookalike(licensee: str, others: Iterable[str]) -> None:
+    """A licence is for ever, so a slip of case, spacing, punctuation or accent must draw none."""
+    outline = _outline(licensee)
+    if twin := next((other for other in others if _outline(other) == outline), None):
+        raise ConflictError(
+            f'"{twin}" already has a licence. Use that name or, if "{licensee}" is someone else, '
+            'set distinct (--distinct, or "A different licensee" on a page).'
+        )
+
+
+def _outline(name: str) -> str:
+    plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name).casefold())
+    return "".join(sign for sign in plain if unicodedata.category(sign)[0] in "LMN") or name
 
 
 class ClaimInfo(BaseModel):
@@ -35,16 +65,24 @@ class ClaimInfo(BaseModel):
     licences: int
     time_stamped: bool
     registered_at: datetime
+    lost: bool = Field(
+        default=False, description="Its file is gone, so register it again. Lists do not look."
+    )
+    revision: int = Field(default=0, description="Rises with each new licence or URL.")
+    restored_at: datetime | None = Field(
+        default=None, description="When this verifier was last restored from a backup."
+    )
 
 
 class LicenceRequest(Request):
     licensee: Licensee = Field(examples=["Northwind Imaging"])
     urls: Urls = Field(default=[], description="Added to those that the licence already lists.")
+    distinct: Distinct = False
 
 
 class RestoreRequest(Request):
     receipt: dict[str, Any]
-    urls: Urls = Field(default=[])
+    urls: _KeptUrls = Field(default=[], description="All that you know the licence to list.")
 
 
 class Licence(BaseModel):
@@ -54,6 +92,9 @@ class Licence(BaseModel):
     signs: list[int] = Field(repr=False)
     urls: list[str]
     drawn_at: datetime
+    confirmed: bool = Field(
+        default=True, description="False from a restore until its receipt is handed back."
+    )
     receipt: dict[str, Any] = Field(
         repr=False, description="Signed. It restores this draw to a verifier that has lost it."
     )
