@@ -1,12 +1,15 @@
 """The developer service: datasets in, licensed prompts out."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from fastapi import FastAPI
 
 from wvprompt.server.http.app import build_app
 from wvprompt.server.jobs.runner import working
 from wvprompt.server.store.context import Context
 from wvprompt.server.web.site import add_pages
-from wvprompt_developer import pages
+from wvprompt_developer import pages, receipts
 from wvprompt_developer.routes import connections, datasets, jobs, prompts
 from wvprompt_developer.settings import Settings
 from wvprompt_developer.worker import JOBS
@@ -24,7 +27,13 @@ def create_app(settings: Settings) -> FastAPI:
         [datasets.router, jobs.router, prompts.router, connections.router],
         description="Train a watermarked prompt on your images, license it, and publish it.",
         body_limits={"/datasets": settings.max_upload_bytes, "/prompts": MAX_PROMPT_BYTES},
-        background=working(context, JOBS),
+        background=_background(context),
     )
     add_pages(app, pages.__name__, pages.ROUTERS)
     return app
+
+
+@contextmanager
+def _background(context: Context[Settings]) -> Iterator[None]:
+    with working(context, JOBS), receipts.watching(context):
+        yield

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+import httpx
 from pydantic import BaseModel
 from sqlalchemy import delete, select
 
@@ -11,10 +12,8 @@ from wvprompt.client.base import BaseClient
 from wvprompt.errors import (
     BlockedError,
     ConflictError,
-    ForbiddenError,
     InvalidInputError,
     NotFoundError,
-    UnauthorizedError,
     WvpromptError,
 )
 from wvprompt.schemas.common import Page, Role
@@ -88,9 +87,15 @@ def calling(
     if row is None:
         raise ConflictError(f"Your account has no {service}. Set one at /connections/{service}.")
     key = context.vault.open(row.sealed_key).decode()
+
+    # Passed on as they are, these errors would read as faults in the caller's own key or ids.
+    def check_key(response: httpx.Response) -> None:
+        if response.status_code in (401, 403):
+            raise ConflictError(f"Your {service} at {row.url} refused its key. Connect it again.")
+
     try:
         with guarded_client(context.settings) as http:
+            http.event_hooks["response"].append(check_key)
             yield client(row.url, key, http=http)
-    except (UnauthorizedError, ForbiddenError, NotFoundError) as error:
-        # Passed on as they are, these would read as faults in the caller's own key or ids.
-        raise ConflictError(f"Your {service} at {row.url} refused: {error}") from error
+    except NotFoundError as error:
+        raise ConflictError(str(error)) from error

@@ -1,43 +1,53 @@
 """Claims and licences. Apart from the owner's bundle, a prompt leaves only as a licensed copy."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 
-from sqlalchemy import Select, select
+from sqlalchemy import select
 
+from wvprompt.audit.urls import to_list
 from wvprompt.client.provider import ProviderClient
 from wvprompt.client.verifier import VerifierClient
-from wvprompt.errors import ConflictError, WvpromptError
+from wvprompt.errors import ConflictError, NotFoundError, WvpromptError
 from wvprompt.formats.bundle import Bundle
+from wvprompt.schemas import verifier as drawing
 from wvprompt.schemas.common import Page
-from wvprompt.schemas.developer import LicenceInfo, PromptInfo, Publication, PublishRequest
-from wvprompt.schemas.verifier import Licence
-from wvprompt.server.http.idempotency import Reserver
+from wvprompt.schemas.developer import (
+    Connection,
+    ConnectionRequest,
+    LicenceInfo,
+    LicenceRequest,
+    Peer,
+    PromptInfo,
+    Publication,
+    PublishRequest,
+)
+from wvprompt.server.http.idempotency import IdempotencyKey
 from wvprompt.server.store.context import Context
 from wvprompt.server.store.keys import Caller
 from wvprompt.server.store.paging import Paging, paginate
+from wvprompt_developer import connections, receipts
 from wvprompt_developer.connections import calling
-from wvprompt_developer.prompts import find_prompt, load_bundle, prompt_view
+from wvprompt_developer.prompts import Download, find_prompt, get_prompt, load_bundle, prompt_view
 from wvprompt_developer.settings import Settings
 from wvprompt_developer.tables import LicenceRow, PromptRow, owned
 
 
+def connect(
+    context: Context[Settings], caller: Caller, service: Peer, request: ConnectionRequest
+) -> Connection:
+    """A new verifier gets the account's claims at once or, failing that, in the background."""
+    connection = connections.connect(context, caller, service, request)
+    if service == "verifier":
+        with suppress(WvpromptError):
+            receipts.hand_back(context, caller.account_id, {})
+    return connection
+
+
 def register_claim(context: Context[Settings], caller: Caller, prompt_id: str) -> PromptInfo:
-    """Register the claim. Done again, it also restores each licence that the verifier has lost."""
     prompt = find_prompt(context, caller, prompt_id)
-    claim = load_bundle(context, prompt).claim
-    if claim is None:
-        raise ConflictError("This prompt has neither mark, so there is nothing to claim.")
-    with context.db.read() as session:
-        issued = [_open(context, row) for row in session.scalars(_licences_of(prompt_id))]
     with calling(context, caller.account_id, "verifier", VerifierClient) as verifier:
-        claim_id = verifier.register(claim).id
-        for licence in issued:
-            verifier.restore(claim_id, licence.receipt, licence.urls)
-    with context.db.write() as session:
-        prompt = owned(session, PromptRow, caller, prompt_id)
-        prompt.claim_id = claim_id
-    return prompt_view(prompt)
+        receipts.register(context, verifier, prompt)
+    return get_prompt(context, caller, prompt_id)
 
 
 def register_ahead(context: Context[Settings], account_id: str, bundle: Bundle) -> str | None:
@@ -52,35 +62,45 @@ def register_ahead(context: Context[Settings], account_id: str, bundle: Bundle) 
 
 
 def issue_licence(
-    context: Context[Settings],
-    caller: Caller,
-    prompt_id: str,
-    licensee: str | None,
-    urls: Sequence[str] = (),
+    context: Context[Settings], caller: Caller, prompt_id: str, request: LicenceRequest
 ) -> LicenceInfo:
-    return _view(*_licence(context, caller, prompt_id, licensee, urls))
+    prompt = _coded(context, caller, prompt_id)
+    named = drawing.LicenceRequest(
+        licensee=request.licensee or caller.account, urls=request.urls, distinct=request.distinct
+    )
+    with calling(context, caller.account_id, "verifier", VerifierClient) as verifier:
+        return _view(prompt, receipts.issuer_of(context, verifier, prompt).license(named))
 
 
 def list_licences(
     context: Context[Settings], caller: Caller, prompt_id: str, paging: Paging
 ) -> Page[LicenceInfo]:
+    stored = receipts.StoredReceipts(context, prompt_id)
     with context.db.read() as session:
-        prompt = prompt_view(owned(session, PromptRow, caller, prompt_id))
-
-        def view(row: LicenceRow) -> LicenceInfo:
-            return _view(prompt, _open(context, row))
-
-        return paginate(session, _licences_of(prompt_id), LicenceRow.id, paging, view)
+        prompt = owned(session, PromptRow, caller, prompt_id)
+        rows = select(LicenceRow).filter_by(prompt_id=prompt_id)
+        return paginate(
+            session, rows, LicenceRow.id, paging, lambda row: _view(prompt, stored.open(row))
+        )
 
 
 def licensed_copy(
     context: Context[Settings], caller: Caller, prompt_id: str, licensee: str | None
-) -> bytes:
-    _, licence = _licence(context, caller, prompt_id, licensee, ())
-    bundle = load_bundle(context, find_prompt(context, caller, prompt_id))
-    if len(licence.signs) != bundle.code.bits:
-        raise ConflictError("The verifier drew a licence that does not fit this prompt's code.")
-    return bundle.copy(licence.signs).to_bytes()
+) -> Download:
+    """It needs the verifier only for a licence that is not kept here."""
+    prompt, name = _coded(context, caller, prompt_id), licensee or caller.account
+    kept = receipts.StoredReceipts(context, prompt_id).kept()
+    own = {licence.claim: licence for licence in kept if licence.licensee == name}
+    if (licence := own.get(prompt.claim_id or "")) is None:
+        with calling(context, caller.account_id, "verifier", VerifierClient) as verifier:
+            issuer = receipts.issuer_of(context, verifier, prompt)
+            drawn = (licence.licensee for licence in verifier.licences(issuer.claim_id))
+            if own or name == caller.account or name in drawn:
+                licence = issuer.license(drawing.LicenceRequest(licensee=name))
+    if licence is None:
+        raise NotFoundError(f'"{name}" has no licence. Check the name, or issue one first.')
+    copy = load_bundle(context, prompt).copy(licence.signs).to_bytes()
+    return Download(copy, [prompt.name, name, str(licence.serial)], "safetensors")
 
 
 def publish(
@@ -88,79 +108,33 @@ def publish(
     caller: Caller,
     prompt_id: str,
     request: PublishRequest,
-    once: Reserver,
+    once: IdempotencyKey,
 ) -> Publication:
-    copy = licensed_copy(context, caller, prompt_id, request.licensee)
-    idempotency_key = once.id_for(request.model_dump_json())
-    with calling(context, caller.account_id, "provider", ProviderClient) as provider:
-        published = provider.publish(request.task, copy, idempotency_key=idempotency_key)
-        url = provider.classify_url(published.task)
-    # Only now: a URL is never removed, and the task might have been another account's.
-    licence = issue_licence(context, caller, prompt_id, request.licensee, [url])
-    return Publication(task=published.task, version=published.version, url=url, licence=licence)
+    prompt = _coded(context, caller, prompt_id)
+    copy, key = load_bundle(context, prompt).copy, once.id_for(request.model_dump_json())
+    with (
+        calling(context, caller.account_id, "verifier", VerifierClient) as verifier,
+        calling(context, caller.account_id, "provider", ProviderClient) as provider,
+    ):
+        issuer = receipts.issuer_of(context, verifier, prompt)
+        licence, live = issuer.publish(provider, request, caller.account, copy, key)
+    url = provider.classify_url(live.task)
+    return Publication(
+        task=live.task, version=live.version, url=url, licence=_view(prompt, licence)
+    )
 
 
-def _licence(
-    context: Context[Settings],
-    caller: Caller,
-    prompt_id: str,
-    licensee: str | None,
-    urls: Sequence[str],
-) -> tuple[PromptInfo, Licence]:
-    """The verifier is asked only for a new licensee or a new URL."""
-    prompt = prompt_view(find_prompt(context, caller, prompt_id))
-    if not (prompt.report and prompt.report.code):
+def _coded(context: Context[Settings], caller: Caller, prompt_id: str) -> PromptRow:
+    prompt = find_prompt(context, caller, prompt_id)
+    if not ((report := prompt_view(prompt).report) and report.code):
         raise ConflictError(
             "This prompt has no licence code, so no copy of it could be traced. "
             "Embed one, by starting a job with it as `prompt`."
         )
-    if prompt.claim is None:
-        prompt = register_claim(context, caller, prompt_id)
-    assert prompt.claim
-    licensee = licensee or caller.account
-    with context.db.read() as session:
-        row = session.scalar(_licences_of(prompt_id).filter_by(licensee=licensee))
-    held = _open(context, row) if row else None
-    if held and set(urls) <= set(held.urls):
-        return prompt, held
-    with calling(context, caller.account_id, "verifier", VerifierClient) as verifier:
-        if held:
-            # By its receipt: a verifier restored from a backup must not draw this licence anew.
-            licence = verifier.restore(prompt.claim, held.receipt, [*held.urls, *urls])
-        else:
-            licence = verifier.license(prompt.claim, licensee, urls)
-    _keep(context, caller, prompt_id, licence)
-    return prompt, licence
+    return prompt
 
 
-def _keep(context: Context[Settings], caller: Caller, prompt_id: str, licence: Licence) -> None:
-    with context.db.write() as session:
-        owned(session, PromptRow, caller, prompt_id, lock=True)
-        row = session.scalar(_licences_of(prompt_id).filter_by(licensee=licence.licensee))
-        if row is None:
-            row = LicenceRow(prompt_id=prompt_id, licensee=licence.licensee)
-        elif len(_open(context, row).urls) > len(licence.urls):  # a later reply came first
-            return
-        row.sealed_licence = context.vault.seal(licence.model_dump_json().encode())
-        session.add(row)
-
-
-def _licences_of(prompt_id: str) -> Select[LicenceRow]:
-    return select(LicenceRow).filter_by(prompt_id=prompt_id)
-
-
-def _open(context: Context[Settings], row: LicenceRow) -> Licence:
-    return Licence.model_validate_json(context.vault.open(row.sealed_licence))
-
-
-def _view(prompt: PromptInfo, licence: Licence) -> LicenceInfo:
-    assert prompt.claim
-    return LicenceInfo(
-        prompt=prompt.id,
-        claim=prompt.claim,
-        licensee=licence.licensee,
-        serial=licence.serial,
-        urls=licence.urls,
-        protected=prompt.protected,
-        drawn_at=licence.drawn_at,
-    )
+def _view(prompt: PromptRow, licence: drawing.Licence) -> LicenceInfo:
+    shown = licence.model_dump(include={"claim", "licensee", "serial", "drawn_at"})
+    protected = prompt_view(prompt).protected
+    return LicenceInfo(prompt=prompt.id, urls=to_list(licence.urls), protected=protected, **shown)

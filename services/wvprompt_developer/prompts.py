@@ -2,27 +2,37 @@
 
 import hashlib
 import secrets
+from contextlib import suppress
+from typing import NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from wvprompt.errors import ConflictError
+from wvprompt.claims.claim import Claim
+from wvprompt.errors import ConflictError, NotFoundError
 from wvprompt.formats.bundle import Bundle
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.images import encode_png
 from wvprompt.schemas.common import Page
 from wvprompt.schemas.developer import UNFINISHED, PromptFacts, PromptInfo
-from wvprompt.server.http.idempotency import Reserver
+from wvprompt.server.http.idempotency import IdempotencyKey
 from wvprompt.server.store import trash
 from wvprompt.server.store.context import Context
 from wvprompt.server.store.keys import Caller
 from wvprompt.server.store.paging import Paging, paginate
+from wvprompt.server.store.tables import now
 from wvprompt_developer.settings import Settings
-from wvprompt_developer.tables import JobRow, PromptRow, owned
+from wvprompt_developer.tables import JobRow, LicenceRow, PromptRow, owned
+
+
+class Download(NamedTuple):
+    data: bytes
+    name: list[str]
+    suffix: str
 
 
 def add_prompt(
-    context: Context[Settings], caller: Caller, name: str, data: bytes, once: Reserver
+    context: Context[Settings], caller: Caller, name: str, data: bytes, once: IdempotencyKey
 ) -> PromptInfo:
     """Take in an owner's bundle, or a prompt file that a job can then give a code."""
     content = Bundle.from_bytes(data) if _is_bundle(data) else PromptFile.from_bytes(data)
@@ -86,6 +96,17 @@ def load_bundle(context: Context[Settings], row: PromptRow) -> Bundle:
     return Bundle.from_bytes(_read_bundle(context, row))
 
 
+def load_claim(context: Context[Settings], row: PromptRow) -> Claim:
+    if not row.file_key:
+        raise NotFoundError("This prompt's file was lost.")
+    claim = (
+        Claim.from_bytes(_read(context, row)) if row.deleted_at else load_bundle(context, row).claim
+    )
+    if claim is None:
+        raise ConflictError("This prompt has neither mark, so there is nothing to claim.")
+    return claim
+
+
 def find_prompt(context: Context[Settings], caller: Caller, prompt_id: str) -> PromptRow:
     with context.db.read() as session:
         return owned(session, PromptRow, caller, prompt_id)
@@ -96,7 +117,7 @@ def get_prompt(context: Context[Settings], caller: Caller, prompt_id: str) -> Pr
 
 
 def list_prompts(context: Context[Settings], caller: Caller, paging: Paging) -> Page[PromptInfo]:
-    mine = select(PromptRow).filter_by(account_id=caller.account_id)
+    mine = select(PromptRow).filter_by(account_id=caller.account_id, deleted_at=None)
     with context.db.read() as session:
         return paginate(session, mine, PromptRow.id, paging, prompt_view)
 
@@ -106,18 +127,37 @@ def get_picture(context: Context[Settings], caller: Caller, prompt_id: str) -> b
         return context.vault.open(owned(session, PromptRow, caller, prompt_id).sealed_picture)
 
 
-def get_bundle(context: Context[Settings], caller: Caller, prompt_id: str) -> bytes:
-    return _read_bundle(context, find_prompt(context, caller, prompt_id))
+def get_bundle(context: Context[Settings], caller: Caller, prompt_id: str) -> Download:
+    row = find_prompt(context, caller, prompt_id)
+    return Download(_read_bundle(context, row), [row.name], "bundle")
+
+
+def count_licences(context: Context[Settings], prompt_id: str) -> int:
+    with context.db.read() as session:
+        return _count_licences(session, prompt_id)
 
 
 def delete_prompt(context: Context[Settings], caller: Caller, prompt_id: str) -> None:
-    """The verifier keeps the claim and its licences, so audits and certificates still work."""
+    """If it has licences, they and its claim stay, to go back to a verifier that loses them."""
     users = select(JobRow.id).filter_by(source_id=prompt_id).where(JobRow.status.in_(UNFINISHED))
+    row, key = find_prompt(context, caller, prompt_id), ""
+    if licensed := count_licences(context, prompt_id):
+        with suppress(NotFoundError):  # A prompt whose file is lost can be deleted too.
+            claim = load_claim(context, row).to_bytes()
+            key = f"claims/{prompt_id}-{secrets.token_hex(8)}"
+            trash.expect(context, key, PromptRow, key)
+            context.storage.put(key, context.vault.seal(claim))
     with context.db.write() as session:
         row = owned(session, PromptRow, caller, prompt_id, lock=True)
         if job_id := session.scalar(users):
             raise ConflictError(f"Job {job_id} uses this prompt. Cancel it, or let it end.")
-        session.delete(row)
+        if licensed:
+            trash.spare(session, key)
+            row.file_key, row.deleted_at, row.dataset_id, row.sealed_picture = key, now(), None, b""
+        elif _count_licences(session, prompt_id):
+            raise ConflictError("This prompt has just been licensed. Try again.")
+        else:
+            session.delete(row)
         trash.discard(session, f"prompts/{prompt_id}")
     trash.empty(context)
 
@@ -133,6 +173,10 @@ def prompt_view(row: PromptRow) -> PromptInfo:
         created_at=row.created_at,
         **row.facts,
     )
+
+
+def _count_licences(session: Session, prompt_id: str) -> int:
+    return session.scalars(select(func.count()).where(LicenceRow.prompt_id == prompt_id)).one()
 
 
 def _is_bundle(data: bytes) -> bool:

@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import ClassVar
 
 from pydantic import Field
 
@@ -9,6 +10,10 @@ from wvprompt.server.settings import CommaList, ServiceSettings
 class Settings(ServiceSettings):
     service = "developer"
     migrations = Path(__file__).with_name("migrations")
+    stored_files: ClassVar = {
+        "datasets": lambda row: None if row["named"] else f"datasets/{row['id']}/archive",
+        "prompts": lambda row: row["file_key"],
+    }
 
     # The backbones that jobs may load, by short or timm name.
     backbones: CommaList = tuple(SHORT_NAMES)

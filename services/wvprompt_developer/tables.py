@@ -84,14 +84,17 @@ class PromptRow(Table):
     sealed_picture: Mapped[bytes] = mapped_column(deferred=True)
     claim_id: Mapped[str | None]
     created_at: Mapped[Created]
+    # A deleted prompt that has licences stays, for their sake. Its file is then the claim alone.
+    deleted_at: Mapped[datetime | None]
 
 
 class LicenceRow(Table):
-    __tablename__ = "licences"
-    __table_args__ = (UniqueConstraint("prompt_id", "licensee"),)
+    __tablename__ = "receipts"
+    __table_args__ = (UniqueConstraint("prompt_id", "claim_id", "licensee"),)
 
     id: Mapped[Id]
-    prompt_id: Mapped[str] = mapped_column(ForeignKey(PromptRow.id, ondelete="CASCADE"))
+    prompt_id: Mapped[str] = mapped_column(ForeignKey(PromptRow.id))
+    claim_id: Mapped[str]  # Differs for each verifier.
     licensee: Mapped[str]
     # The verifier's whole reply, with the signs and the receipt.
     sealed_licence: Mapped[bytes]
@@ -105,6 +108,6 @@ def owned(
 ) -> Owned:
     """Another account's row looks just like one that does not exist."""
     row = session.get(table, row_id, with_for_update=lock)
-    if row is None or row.account_id != caller.account_id:
+    if row is None or row.account_id != caller.account_id or getattr(row, "deleted_at", None):
         raise NotFoundError(f"You have no {table.__tablename__[:-1]} with the id {row_id!r}.")
     return row

@@ -1,11 +1,13 @@
+import hashlib
 import shutil
+from dataclasses import replace
 
 import pytest
 
 import wvprompt as package
 from tests.cli.running import wvprompt
 from tests.factories import random_prompt
-from tests.servers import Server
+from tests.servers import ROOT, Server
 from wvprompt.server.store.backup import back_up, restore
 from wvprompt_cli.commands.verify import EXIT_CODES
 from wvprompt_cli.services import load_settings
@@ -72,6 +74,28 @@ def test_a_bundle_is_never_uploaded_or_taken_for_another_prompts(provider, promp
     shutil.copy(renamed, tmp_path / "other.bundle")
     assert wvprompt("publish", other).fails_with("another prompt")
     assert not {"renamed", "other"} & {task.name for task in provider.tasks()}
+
+
+def test_an_untraceable_file_is_refused_or_called_so(provider, tmp_path):
+    for kind in ("rehearsal", "uncoded"):
+        (tmp_path / kind).write_bytes(replace(random_prompt(), untraceable=kind).to_bytes())
+    assert wvprompt("publish", tmp_path / "rehearsal").fails_with("wvprompt license")
+    assert "rehearsal" not in {task.name for task in provider.tasks()}
+    uncoded = wvprompt("publish", tmp_path / "uncoded", "--json")
+    assert "trace" in uncoded.json["warning"]
+    assert uncoded.json["warning"] in uncoded.err
+
+
+def test_the_first_releases_rehearsal_copy_is_never_served(provider, tmp_path):
+    for suffix in ("safetensors", "bundle"):
+        shutil.copy(ROOT / f"tests/fixtures/v1/digits.{suffix}", tmp_path)
+    file, copy = tmp_path / "digits.safetensors", tmp_path / "copy.safetensors"
+    assert wvprompt("publish", file, "--task", "old", "--licensee", "Old").code == 0
+    assert wvprompt("license", file, "OLD", "--out", copy).fails_with('"Old" already')
+    assert wvprompt("license", file, "Old", "--out", copy).code == 0
+    served = [version.sha256 for version in provider.prompts("old")]
+    assert served == [hashlib.sha256(copy.read_bytes()).hexdigest()]
+    assert wvprompt("license", file, "OLD", "--distinct", "--out", tmp_path / "other").code == 0
 
 
 def test_the_developer_service_gives_the_same_copy(stack, prompt, tmp_path):

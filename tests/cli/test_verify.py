@@ -7,7 +7,9 @@ from PIL import Image
 
 from tests.claiming import Model, innocent, make_claim
 from tests.cli.running import wvprompt
+from tests.factories import random_prompt
 from tests.suspects import Suspects
+from wvprompt.client.provider import ProviderClient
 
 KEY = "sk-the-suspects-own-key"
 CLAIM = make_claim(["a", "b", "c"], bits=48, licence_cap=2)
@@ -77,7 +79,28 @@ def test_a_v2_suspect(stack, prompt, monkeypatch):
     monkeypatch.setenv("THEIR_KEY", stack.access.provider.key)
     url = f"{stack.access.provider.url}/v2/models/v2/infer"
     audit = verify(prompt, url, "--protocol", "v2", "--bearer-from", "THEIR_KEY")
-    assert audit.json["licensee"] == "Vee"
+    assert (audit.json["licensee"], audit.json["authorised"]) == ("Vee", True)
+
+
+def test_a_task_is_audited_with_a_key_that_only_classifies_and_then_ends(stack, leak):
+    with ProviderClient(**dict(stack.access.provider)) as provider:
+        provider.publish("lent", random_prompt().to_bytes())
+        before = {key.id for key in provider.list_keys()}
+        audit = verify(leak[0], "--task", "lent", "--budget", 3)
+        (lent,) = (key for key in provider.list_keys() if key.id not in before)
+    assert "budget of 3" in audit.json["summary"]
+    assert (lent.roles, lent.revoked_at is not None) == (["client"], True)
+
+
+def test_the_caller_says_what_of_a_url_is_secret(leak, suspects):
+    url = suspects.serving(leak[1]).url + f"/north-shop?k={KEY}"
+    ends = {
+        (): "/REDACTED?k=REDACTED",
+        ("--secret", "k"): "/north-shop?k=REDACTED",
+        ("--show-url",): KEY,
+    }
+    for options, end in ends.items():
+        assert verify(leak[0], url, "--budget", 1, *options).json["suspect"]["url"].endswith(end)
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,7 @@ def newcomer(server, client, prompt, tmp_path, request):
 
 def test_a_download_is_the_copy_that_the_verifier_drew(client, prompt, drawn):
     bundle = Bundle.from_bytes(client.bundle(prompt.id))
+    client.license(prompt.id, "Acme")
     copies = {"owner": client.download(prompt.id), "Acme": client.download(prompt.id, " Acme ")}
     licences = drawn(client.prompt(prompt.id).claim)
     for licensee, copy in copies.items():
@@ -87,12 +88,12 @@ def test_publishing_serves_a_licensed_copy_at_a_licensed_url(server, client, pro
         hashlib.sha256(client.download(prompt.id, "Shop")).hexdigest()
     ]
     assert served.classify("digits", digit_files()["one/0.png"]) in prompt.classes
-    assert client.publish(prompt.id, "digits", "Shop").version == 2
+    assert client.publish(prompt.id, "digits").version == 2
 
 
 def test_anothers_task_is_never_added_to_a_licence(client, prompt, provider):
     rival = ProviderClient(provider.url, provider.new_key("rival", "developer"))
-    rival.publish("taken", client.download(prompt.id, "Rival"))
+    rival.publish("taken", client.download(prompt.id))
     with pytest.raises(ConflictError):
         client.publish(prompt.id, "taken", "Careful")
     assert client.license(prompt.id, "Careful").urls == []
@@ -123,6 +124,7 @@ def test_deleting_frees_the_storage_and_leaves_the_claim(server, newcomer, verif
     claim = other.license(prompt.id).claim
     other.delete_prompt(prompt.id)
     assert not server.context.storage.keys(f"prompts/{prompt.id}")
+    assert not list(other.prompts())
     with pytest.raises(NotFoundError):
         other.bundle(prompt.id)
     assert VerifierClient(verifier.url, key).claim(claim).licences == 1

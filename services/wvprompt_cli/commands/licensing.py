@@ -1,6 +1,7 @@
 """`wvprompt license` and `wvprompt publish`: the two ways in which a copy leaves its owner."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,11 +13,15 @@ from wvprompt_cli.output import note, print_json, say
 from wvprompt_cli.reading import read_bytes
 
 if TYPE_CHECKING:
+    from wvprompt.formats.prompt_file import PromptFile
     from wvprompt.schemas.developer import LicenceInfo
     from wvprompt.schemas.verifier import Licence
 
 Source = Annotated[
     str, Argument(help="A prompt file, its bundle, or a prompt's id at the developer service.")
+]
+Distinct = Annotated[
+    bool, Option("--distinct", help="Insist on a new licensee whose name is much like another's.")
 ]
 _SHOWN = {"claim", "licensee", "serial", "urls", "drawn_at"}
 
@@ -37,6 +42,7 @@ def license_prompt(
     url: Annotated[
         list[str] | None, Option(help="Where the copy may be served. May be repeated.")
     ] = None,
+    distinct: Distinct = False,
     home: Home = DEFAULT_HOME,
     verifier_url: VerifierUrl = None,
     developer_url: DeveloperUrl = None,
@@ -58,13 +64,13 @@ def license_prompt(
 
         with connected(VerifierClient, "verifier", home, verifier_url) as verifier:
             licensor = Licensor(path, verifier)
-            licence, file = licensor.license(licensee, url or ())
+            licence, file = licensor.license(licensee, url or (), distinct=distinct)
         copy, protected = file.to_bytes(), licensor.bundle.report.protected
     else:
         from wvprompt.client.developer import DeveloperClient
 
         with connected(DeveloperClient, "developer", home, developer_url) as developer:
-            licence = developer.license(prompt, licensee, url or ())
+            licence = developer.license(prompt, licensee, url or (), distinct=distinct)
             copy, protected = developer.download(prompt, licensee), licence.protected
     save(out, copy)
     facts = _facts(licence, protected)
@@ -83,6 +89,10 @@ def publish(
     licensee: Annotated[
         str | None, Option(help="Whose copy to serve.", show_default="your own account")
     ] = None,
+    distinct: Distinct = False,
+    change_classes: Annotated[
+        bool, Option("--change-classes", help="Replace a version that has other classes.")
+    ] = False,
     home: Home = DEFAULT_HOME,
     provider_url: ProviderUrl = None,
     verifier_url: VerifierUrl = None,
@@ -91,7 +101,8 @@ def publish(
 ) -> None:
     """Serve a prompt at a provider, as a new task or a task's new version.
 
-    With its bundle beside it, a licensed copy is served. Any other file is uploaded as it is.
+    With its bundle beside it, a licensed copy is served. Any other file is uploaded as it is,
+    but for a rehearsal copy, which is refused.
     """
     from wvprompt.client.developer import DeveloperClient
     from wvprompt.client.provider import ProviderClient
@@ -100,6 +111,7 @@ def publish(
     from wvprompt_cli.connecting import connected
 
     licence: Licence | LicenceInfo | None = None
+    insisting, warning = {"distinct": distinct, "change_classes": change_classes}, None
     if (path := local_file(prompt)) is None:
         if provider_url:
             raise InvalidInputError(
@@ -107,23 +119,29 @@ def publish(
                 "For another, write a copy with `wvprompt license`, and publish that file."
             )
         with connected(DeveloperClient, "developer", home, developer_url) as developer:
-            done = developer.publish(prompt, task or developer.prompt(prompt).name, licensee)
+            task = task or developer.prompt(prompt).name
+            done = developer.publish(prompt, task, licensee, **insisting)
         task, version, url, licence = done.task, done.version, done.url, done.licence
         facts = _facts(licence, licence.protected)
     else:
+        task, plain = task or path.stem, None if licensee else _without_code(path)
         with connected(ProviderClient, "provider", home, provider_url) as provider:
-            if licensee is None and (plain := _without_code(path)):
-                published, facts = provider.publish(task or path.stem, plain), None
+            if plain:
+                published = provider.publish(task, plain.to_bytes(), change_classes=change_classes)
+                facts, warning = None, published.warning
             else:
                 with connected(VerifierClient, "verifier", home, verifier_url) as verifier:
                     licensor = Licensor(path, verifier)
-                    licence, published = licensor.publish(provider, task or path.stem, licensee)
+                    licence, published = licensor.publish(provider, task, licensee, **insisting)
                 facts = _facts(licence, licensor.bundle.report.protected)
         task, version = published.task, published.version
         url = provider.classify_url(task)
 
+    if warning:
+        note(f"Warning: {warning}")
     if as_json:
-        return print_json({"task": task, "version": version, "url": url, "licence": facts})
+        result = {"task": task, "version": version, "url": url}
+        return print_json(result | {"licence": facts, "warning": warning})
     say(f'The task "{task}" now serves version {version}, at {url}')
     if licence:
         say(f'It is the copy licensed to "{licence.licensee}" under the claim {licence.claim}.')
@@ -131,18 +149,18 @@ def publish(
         say("The file was uploaded as it is, and no licence was issued.")
 
 
-def _without_code(path: Path) -> bytes | None:
+def _without_code(path: Path) -> "PromptFile | None":
     """The prompt file, unless a bundle can make licensed copies of it."""
     from wvprompt.formats.prompt_file import MAX_BYTES, PromptFile
     from wvprompt.licensing import find_bundle, load_bundle
 
-    if find_bundle(path):
-        bundle = load_bundle(path)
-        if bundle.code.bits or path.suffix == ".bundle":
-            return None
-    data = read_bytes(path, MAX_BYTES)
-    PromptFile.from_bytes(data)  # Checked here, so that a renamed bundle never leaves.
-    return data
+    has_bundle = find_bundle(path) is not None
+    if has_bundle and (load_bundle(path).code.bits or path.suffix == ".bundle"):
+        return None
+    # Read here, so that neither a renamed bundle nor a rehearsal copy ever leaves.
+    file = PromptFile.from_bytes(read_bytes(path, MAX_BYTES))
+    file.require_servable()
+    return replace(file, untraceable="uncoded") if has_bundle else file
 
 
 def _facts(licence: "Licence | LicenceInfo", protected: bool) -> dict[str, object]:

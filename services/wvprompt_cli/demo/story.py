@@ -79,12 +79,14 @@ def tell(home: Path, data: str, skip_broken: bool, changes: dict[str, Any]) -> R
         note(f"3. {HONEST} and {LEAKED} buy licences. {HONEST} serves its copy as `licensed`.")
         claim = developer.license(prompt.id, HONEST, [_LICENSED_AFTERWARDS]).claim
         developer.publish(prompt.id, "licensed", HONEST)
+        developer.license(prompt.id, LEAKED)
         leak = developer.download(prompt.id, LEAKED)
 
         note("4. A rival trains a prompt of its own on the same data, and serves it.")
         plain = {"trigger": "none", "code_bits": 0, "images": min(_RIVAL_IMAGES, recipe.images)}
         own = _train(developer, dataset, _INDEPENDENT, job | plain)
-        rival.publish("independent", Bundle.from_bytes(developer.bundle(own.id)).prompt.to_bytes())
+        uncoded = Bundle.from_bytes(developer.bundle(own.id)).rehearsal_copy()
+        rival.publish("independent", uncoded.to_bytes())
 
         note(f"5. {LEAKED}'s copy leaks. A pirate serves it as it is, pruned, and fine-tuned.")
         pirate.publish("stolen", leak)

@@ -4,7 +4,7 @@ from wvprompt.schemas.developer import ConnectionRequest, Peer
 from wvprompt.server.http.access import Developer
 from wvprompt.server.web.forms import Fields, parse
 from wvprompt.server.web.rendering import go_to, render
-from wvprompt_developer import connections
+from wvprompt_developer import connections, licences
 from wvprompt_developer.routes.common import Ctx
 
 router = APIRouter(prefix="/ui/connections")
@@ -18,5 +18,5 @@ def list_connections(request: Request, context: Ctx, caller: Developer) -> Respo
 
 @router.post("/{service}")
 def connect(service: Peer, fields: Fields, context: Ctx, caller: Developer) -> Response:
-    connections.connect(context, caller, service, parse(ConnectionRequest, fields))
+    licences.connect(context, caller, service, parse(ConnectionRequest, fields))
     return go_to("/ui/connections")

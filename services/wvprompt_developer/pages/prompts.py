@@ -1,10 +1,10 @@
-from fastapi import APIRouter, Request, Response, UploadFile
+from fastapi import APIRouter, Request, Response
 
 from wvprompt.schemas.developer import AttackRequest, LicenceRequest, PublishRequest
 from wvprompt.server.http.access import Developer
 from wvprompt.server.http.idempotency import Idempotency
 from wvprompt.server.store.paging import Paging, PagingQuery
-from wvprompt.server.web.forms import Fields, lines, parse
+from wvprompt.server.web.forms import Fields, OneFile, lines, parse
 from wvprompt.server.web.rendering import go_to, render
 from wvprompt_developer import attacks, connections, datasets, licences, prompts
 from wvprompt_developer.routes.common import Ctx, name_of
@@ -25,7 +25,7 @@ def list_prompts(
 
 
 @router.post("/ui/prompts")
-def upload(file: UploadFile, context: Ctx, caller: Developer, once: Idempotency) -> Response:
+def upload(file: OneFile, context: Ctx, caller: Developer, once: Idempotency) -> Response:
     prompt = prompts.add_prompt(context, caller, name_of(file), file.file.read(), once)
     return go_to(f"/ui/prompts/{prompt.id}")
 
@@ -45,6 +45,7 @@ def show_prompt(
         "prompt.html",
         prompt=prompt,
         licences=licences.list_licences(context, caller, prompt_id, paging),
+        licence_count=prompts.count_licences(context, prompt_id),
         connected=[item.service for item in connections.list_connections(context, caller).items],
         datasets=sorted(fitting, key=lambda dataset: dataset.id != prompt.dataset),
         attacked=attacks.latest_attacks(context, caller, prompt_id),
@@ -54,7 +55,7 @@ def show_prompt(
 @router.post("/ui/prompts/{prompt_id}/licences")
 def issue_licence(prompt_id: str, fields: Fields, context: Ctx, caller: Developer) -> Response:
     body = parse(LicenceRequest, {**fields, "urls": lines(fields.get("urls", ""))})
-    licences.issue_licence(context, caller, prompt_id, body.licensee, body.urls)
+    licences.issue_licence(context, caller, prompt_id, body)
     return go_to(f"/ui/prompts/{prompt_id}", done="licensed")
 
 

@@ -3,7 +3,7 @@ from fastapi import APIRouter
 from wvprompt.schemas.common import Page
 from wvprompt.schemas.developer import Connection, ConnectionRequest, Peer
 from wvprompt.server.http.access import Developer
-from wvprompt_developer import connections
+from wvprompt_developer import connections, licences
 from wvprompt_developer.routes.common import Ctx
 
 router = APIRouter(prefix="/connections", tags=["connections"])
@@ -12,7 +12,7 @@ router = APIRouter(prefix="/connections", tags=["connections"])
 @router.put("/{service}")
 def connect(service: Peer, body: ConnectionRequest, context: Ctx, caller: Developer) -> Connection:
     """Set where this account registers claims, or publishes. The key is tried, then encrypted."""
-    return connections.connect(context, caller, service, body)
+    return licences.connect(context, caller, service, body)
 
 
 @router.get("")

@@ -1,6 +1,8 @@
+import re
 from typing import Annotated
+from urllib.parse import quote
 
-from fastapi import APIRouter, Query, Response, UploadFile
+from fastapi import APIRouter, Query, Response
 
 from wvprompt.schemas.common import Page
 from wvprompt.schemas.developer import (
@@ -16,6 +18,7 @@ from wvprompt.schemas.verifier import Licensee
 from wvprompt.server.http.access import Developer
 from wvprompt.server.http.idempotency import Idempotency
 from wvprompt.server.store.paging import PagingQuery
+from wvprompt.server.web.forms import OneFile
 from wvprompt_developer import attacks, licences, prompts
 from wvprompt_developer.routes.common import BINARY, Ctx, UploadName, gives, name_of
 
@@ -24,7 +27,7 @@ router = APIRouter(prefix="/prompts", tags=["prompts"])
 
 @router.post("", status_code=201)
 def add_prompt(
-    file: UploadFile, context: Ctx, caller: Developer, once: Idempotency, name: UploadName = None
+    file: OneFile, context: Ctx, caller: Developer, once: Idempotency, name: UploadName = None
 ) -> PromptInfo:
     """Upload an owner's bundle, or a prompt file that a job can then give a licence code."""
     return prompts.add_prompt(context, caller, name or name_of(file), file.file.read(), once)
@@ -42,7 +45,10 @@ def get_prompt(prompt_id: str, context: Ctx, caller: Developer) -> PromptInfo:
 
 @router.delete("/{prompt_id}", status_code=204)
 def delete_prompt(prompt_id: str, context: Ctx, caller: Developer) -> None:
-    """Free its storage. Its claim, its published copies and its certificates stay."""
+    """Erase its bundle, so that no copy can be made or downloaded again, for any licensee.
+
+    Its claim, its licences and their receipts stay, so the copies that exist can still be traced.
+    """
     prompts.delete_prompt(context, caller, prompt_id)
 
 
@@ -54,7 +60,7 @@ def get_picture(prompt_id: str, context: Ctx, caller: Developer) -> Response:
 @router.get("/{prompt_id}/bundle", response_class=Response, responses=gives(BINARY))
 def get_bundle(prompt_id: str, context: Ctx, caller: Developer) -> Response:
     """The owner's secrets, with the uncoded prompt. Give it to nobody."""
-    return _attachment(prompts.get_bundle(context, caller, prompt_id), "prompt.bundle")
+    return _attachment(prompts.get_bundle(context, caller, prompt_id))
 
 
 @router.post("/{prompt_id}/claim")
@@ -68,7 +74,7 @@ def issue_licence(
     prompt_id: str, body: LicenceRequest, context: Ctx, caller: Developer
 ) -> LicenceInfo:
     """Have the verifier draw a licence. A repeat gives the same one, with any new URLs added."""
-    return licences.issue_licence(context, caller, prompt_id, body.licensee, body.urls)
+    return licences.issue_licence(context, caller, prompt_id, body)
 
 
 @router.get("/{prompt_id}/licences")
@@ -85,9 +91,8 @@ def download(
     caller: Developer,
     licensee: Annotated[Licensee | None, Query(description="Unset: your own account.")] = None,
 ) -> Response:
-    """The licensee's copy, as a prompt file. The licence is issued if it is new."""
-    copy = licences.licensed_copy(context, caller, prompt_id, licensee)
-    return _attachment(copy, "prompt.safetensors")
+    """The licensee's copy, as a prompt file. A name that has no licence gets 404."""
+    return _attachment(licences.licensed_copy(context, caller, prompt_id, licensee))
 
 
 @router.post("/{prompt_id}/publish")
@@ -106,9 +111,12 @@ def start_attacks(
     return attacks.start_attacks(context, caller, prompt_id, body, once)
 
 
-def _attachment(data: bytes, filename: str) -> Response:
+def _attachment(file: prompts.Download) -> Response:
+    stem = "-".join(re.sub(r"\W+", "-", part)[:35].strip("-") for part in file.name).strip("-")
+    name = f"{stem or 'prompt'}.{file.suffix}"
+    plain = re.sub(r"[^ -~]", "_", name)  # curl reads no other.
     headers = {
-        "Content-Disposition": f'attachment; filename="{filename}"',
+        "Content-Disposition": f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(name)}",
         "Cache-Control": "no-store",
     }
-    return Response(data, media_type=BINARY, headers=headers)
+    return Response(file.data, media_type=BINARY, headers=headers)

@@ -12,7 +12,7 @@ from wvprompt.formats.recipe import Recipe, RecipeName
 from wvprompt.formats.report import Report
 from wvprompt.schemas.common import Name, Request
 from wvprompt.schemas.provider import TaskName
-from wvprompt.schemas.verifier import Licensee
+from wvprompt.schemas.verifier import Distinct, Licensee, Urls
 
 Peer = Literal["verifier", "provider"]
 JobKind = Literal["train", "embed", "attack"]
@@ -128,17 +128,17 @@ class LicenceRequest(Request):
     licensee: Licensee | None = Field(
         default=None, description="Unset: your own account.", examples=["Acme Ltd"]
     )
-    urls: list[Url] = Field(
+    urls: Urls = Field(
         default=[],
-        max_length=100,
         description="Where the copy may be served. They are added, and never removed.",
         examples=[["https://api.acme.example/classify"]],
     )
+    distinct: Distinct = False
 
 
 class LicenceInfo(BaseModel):
     prompt: str
-    claim: str
+    claim: str = Field(description="Not the prompt's, if an earlier verifier drew this licence.")
     licensee: str
     serial: int
     urls: list[str]
@@ -150,6 +150,10 @@ class PublishRequest(Request):
     task: TaskName = Field(examples=["land-use"])
     licensee: Licensee | None = Field(
         default=None, description="Unset: your own account.", examples=[None]
+    )
+    distinct: Distinct = False
+    change_classes: bool = Field(
+        default=False, description="Replace a version that has other classes."
     )
 
 
