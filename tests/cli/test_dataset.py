@@ -1,5 +1,5 @@
 from tests.archives import tree, write_folder
-from tests.cli.running import wvprompt
+from tests.cli.running import BAREST, settings, wvprompt
 
 
 def test_it_shows_classes_counts_splits_and_warnings(tmp_path):
@@ -26,3 +26,16 @@ def test_a_refusal_names_the_options_as_they_are_typed(tmp_path):
 
 def test_what_train_would_refuse_is_refused(tmp_path):
     assert wvprompt("dataset", write_folder(tmp_path, tree("cat"))).fails_with("two classes")
+
+
+def test_later_commands_read_a_dataset_as_training_did(tmp_path):
+    data, out = (
+        write_folder(tmp_path / "data", tree("{a,b}/{cat,dog}*8")),
+        tmp_path / "p.safetensors",
+    )
+    assert wvprompt("train", data, "--out", out).fails_with("--layout any/class")
+    trained = wvprompt("train", data, "--out", out, "--layout", "any/class", *settings(BAREST))
+    assert trained.code == 0
+    assert ["cat", "12", "2", "2"] in map(str.split, trained.err.splitlines())
+    assert wvprompt("evaluate", out, data, "--held-out", "--json").json["images"] == 4
+    assert wvprompt("train", "--from", out, "--out", tmp_path / "again.safetensors").code == 0

@@ -51,11 +51,10 @@ def attack(
     stolen = None if file.suffix == ".bundle" else PromptFile.from_bytes(file.read_bytes())
     folder = out or file.with_suffix(".attacks")
     require_writable(folder / "any")
-    dataset, rows, files = (
-        read_dataset(data, skip_broken, layout, label_column, file_column),
-        [],
-        {},
+    options = secrets.options_for(
+        data, layout=layout, label_column=label_column, file_column=file_column
     )
+    dataset, rows, files = read_dataset(data, skip_broken, **options), [], {}
     with progress_bar() as progress:
         for row, pirate in attack_table(secrets, dataset, names, stolen=stolen, progress=progress):
             rows.append(row)

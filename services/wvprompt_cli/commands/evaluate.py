@@ -1,7 +1,7 @@
 """`wvprompt evaluate`: a prompt's accuracy, with no server."""
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -35,9 +35,17 @@ def evaluate(
 ) -> None:
     """Measure a prompt on a dataset's test folder, or else on all its images."""
     from wvprompt.formats.prompt_file import MAX_BYTES, PromptFile
+    from wvprompt.licensing import find_bundle, load_bundle
 
     prompt = PromptFile.from_bytes(read_bytes(file, MAX_BYTES))
-    dataset = read_dataset(data, skip_broken, layout, label_column, file_column)
+    options: dict[str, Any] = {
+        "layout": layout,
+        "label_column": label_column,
+        "file_column": file_column,
+    }
+    if held_out and find_bundle(file):
+        options = load_bundle(file).options_for(data, **options)
+    dataset = read_dataset(data, skip_broken, **options)
     for warning in dataset.warnings:
         note(f"Warning: {warning}")
     only_test = held_out or dataset.has_test

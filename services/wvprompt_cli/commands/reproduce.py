@@ -1,12 +1,21 @@
 """`wvprompt reproduce`: the paper's study."""
 
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Option
 
-from wvprompt_cli.options import DATASET_HELP, AsJson, Changes, overrides
+from wvprompt_cli.options import (
+    DATASET_HELP,
+    AsJson,
+    Changes,
+    FileColumn,
+    LabelColumn,
+    LayoutOption,
+    overrides,
+)
 from wvprompt_cli.output import note, print_json, print_table, progress_bar
 
 
@@ -20,6 +29,9 @@ def reproduce(
     sweeps: Annotated[bool, Option(help="The sweeps over m and the poisoning rate.")] = True,
     train_images: Annotated[int | None, Option(min=1, help="Train on at most this many.")] = None,
     test_images: Annotated[int | None, Option(min=20, help="Test on at most this many.")] = None,
+    layout: LayoutOption = None,
+    label_column: LabelColumn = None,
+    file_column: FileColumn = None,
     changes: Changes = None,
     out: Annotated[Path, Option(file_okay=False, help="For the CSV files and the report.")] = Path(
         "study"
@@ -50,8 +62,12 @@ def reproduce(
             held_out_images=test_images or base.held_out_images,
         )
     )
+    given = {"layout": layout, "label_column": label_column, "file_column": file_column}
+    options = {name: value for name, value in given.items() if value}
+    # Trials of another reading are other trials, and must not be resumed as these.
+    trials = f"trials-{sha256(repr(options).encode()).hexdigest()[:8]}" if options else "trials"
     with progress_bar() as progress:
-        tables = tabulate(planned, run_study(planned, out / "trials", progress))
+        tables = tabulate(planned, run_study(planned, out / trials, progress, **options))
     report, found = write_report(tables, planned[0].marked, out), findings(tables)
     if as_json:
         print_json({"report": str(report), "findings": found})

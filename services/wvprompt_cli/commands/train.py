@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Option
 
-from wvprompt_cli.options import DATASET_HELP, AsJson, Changes, SkipBroken, overrides
+from wvprompt_cli.options import (
+    DATASET_HELP,
+    AsJson,
+    Changes,
+    FileColumn,
+    LabelColumn,
+    LayoutOption,
+    SkipBroken,
+    overrides,
+)
 from wvprompt_cli.output import note, print_json, print_table, progress_bar, say
 from wvprompt_cli.reading import read_for_training
 
@@ -47,6 +56,9 @@ def train(
     code_steps: Annotated[int | None, Option(help="How long the code is learned.")] = None,
     code_strength: Annotated[float | None, Option(help="Unset: tuned from its cost.")] = None,
     changes: Changes = None,
+    layout: LayoutOption = None,
+    label_column: LabelColumn = None,
+    file_column: FileColumn = None,
     skip_broken: SkipBroken = False,
     as_json: AsJson = False,
 ) -> None:
@@ -84,7 +96,17 @@ def train(
     keep_freed_memory()
     with progress_bar() as progress:
         opener = partial(read_for_training, skip_broken=skip_broken)
-        bundle = local.train(data, out, settings, start=source, opener=opener, progress=progress)
+        bundle = local.train(
+            data,
+            out,
+            settings,
+            start=source,
+            layout=layout,
+            label_column=label_column,
+            file_column=file_column,
+            opener=opener,
+            progress=progress,
+        )
 
     if as_json:
         files = {"prompt": str(out), "bundle": str(bundle_path(out))}

@@ -1,9 +1,9 @@
 """The owner's secrets: the uncoded prompt, its code vectors and its claim. Never served."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -13,6 +13,7 @@ from wvprompt.claims.draws import draw_signs
 from wvprompt.errors import InvalidInputError, explain
 from wvprompt.formats.code import Code
 from wvprompt.formats.container import pack, prefixed, under, unpack
+from wvprompt.formats.dataset_options import DatasetOptions
 from wvprompt.formats.prompt_file import Header, PromptFile
 from wvprompt.formats.recipe import Recipe
 from wvprompt.formats.report import Report
@@ -29,11 +30,12 @@ class _Header(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     format: Literal["bundle"] = "bundle"
-    version: Literal[1, 2] = 2  # 2 adds the rehearsals' margin to the report.
+    version: Literal[1, 2] = 2  # 2 adds `data_options`, and the rehearsals' margin.
     prompt: Header
     recipe: Recipe
     report: Report
     data: str | None = None
+    data_options: DatasetOptions = DatasetOptions()
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +48,12 @@ class Bundle:
     report: Report
     # Where its dataset was, if that is known, so that later commands need not ask.
     data: str | None = None
+    data_options: DatasetOptions = field(default_factory=DatasetOptions)
+
+    def options_for(self, data: str | Path, **given: str | None) -> dict[str, Any]:
+        """How to read `data`: as `given` or, if it is this prompt's dataset, as training did."""
+        same = self.data in (str(data), str(Path(data).expanduser().resolve()))
+        return self.data_options.model_dump() if same and not any(given.values()) else given
 
     def copy(self, signs: Sequence[int]) -> PromptFile:
         """The copy that carries `signs`. Only signs that a verifier drew can be certified."""
@@ -58,7 +66,11 @@ class Bundle:
 
     def to_bytes(self) -> bytes:
         header = _Header(
-            prompt=self.prompt.header, recipe=self.recipe, report=self.report, data=self.data
+            prompt=self.prompt.header,
+            recipe=self.recipe,
+            report=self.report,
+            data=self.data,
+            data_options=self.data_options,
         )
         tensors = {**prefixed("prompt", self.prompt.tensors), **prefixed("code", self.code.tensors)}
         if self.claim:  # A tensor, as it may pass the size that safetensors allows a header.
@@ -79,4 +91,6 @@ class Bundle:
                 ) from error
         if not code.fits(prompt) or code.bits != len(claim.probes if claim else ()):
             raise InvalidInputError("The bundle's code does not fit its prompt and claim.")
-        return cls(prompt, code, claim, header.recipe, header.report, header.data)
+        return cls(
+            prompt, code, claim, header.recipe, header.report, header.data, header.data_options
+        )

@@ -6,10 +6,12 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from wvprompt.errors import ConflictError, InvalidInputError
 from wvprompt.files import replacing, require_new, save
 from wvprompt.formats.bundle import Bundle, bundle_path
+from wvprompt.formats.dataset_options import Layout
 from wvprompt.formats.recipe import Recipe, make_recipe
 from wvprompt.pipeline.planning import Start
 from wvprompt.progress import Progress, Update, silent
@@ -18,8 +20,8 @@ from wvprompt.prompting.datasets import NAMED_SETS, Dataset, open_dataset
 _JOB_DIGITS = 12
 
 
-def _open_and_warn(data: str | Path) -> Dataset:
-    dataset = open_dataset(data)
+def _open_and_warn(data: str | Path, **options: Any) -> Dataset:
+    dataset = open_dataset(data, **options)
     for warning in dataset.warnings:
         warnings.warn(warning, stacklevel=3)
     return dataset
@@ -31,7 +33,10 @@ def train(
     recipe: Recipe | None = None,
     *,
     start: Start = None,
-    opener: Callable[[str | Path], Dataset] = _open_and_warn,
+    layout: Layout | None = None,
+    label_column: str | None = None,
+    file_column: str | None = None,
+    opener: Callable[..., Dataset] = _open_and_warn,
     progress: Progress = silent,
 ) -> Bundle:
     """Writes `out`, a rehearsal copy that no verifier can trace, and the bundle beside it.
@@ -41,7 +46,9 @@ def train(
     """
     out, recipe = Path(out), recipe or make_recipe()
     _require_room(out)
-    dataset = opener(data)
+    options = {"layout": layout, "label_column": label_column, "file_column": file_column}
+    options = start.options_for(data, **options) if isinstance(start, Bundle) else options
+    dataset = opener(data, **{name: value for name, value in options.items() if value})
     dataset.require_trainable()
 
     from wvprompt.pipeline.stages import TrainingJob  # torch, which a refusal should not wait for
@@ -58,7 +65,7 @@ def train(
             file.write(job.checkpoint())
 
     source = data if data in NAMED_SETS else Path(data).expanduser().resolve()
-    bundle = replace(job.bundle(), data=str(source))
+    bundle = replace(job.bundle(), data=str(source), data_options=dataset.options)
     save(bundle_path(out), bundle.to_bytes())
     save(out, bundle.rehearsal_copy().to_bytes())
     for spent in out.parent.glob(f"{glob.escape(stem)}.{'[0-9a-f]' * _JOB_DIGITS}.checkpoint"):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel
@@ -35,9 +35,9 @@ class _Checkpoint(BaseModel):
 
 
 def run_study(
-    cells: Sequence[Cell], folder: Path, progress: Progress = silent
+    cells: Sequence[Cell], folder: Path, progress: Progress = silent, **options: Any
 ) -> dict[str, Result]:
-    """Each trial's result, by its key."""
+    """Each trial's result, by its key. `options` are those of `open_dataset`."""
     trials = {t.key: t for cell in cells for t in (cell.marked, cell.clean, *cell.sweep)}
     folder.mkdir(parents=True, exist_ok=True)
     waiting = [trial for key, trial in trials.items() if not (folder / f"{key}.json").exists()]
@@ -49,7 +49,7 @@ def run_study(
     def report(update: Update) -> None:
         progress(replace(update, overall=done / len(trials)))
 
-    opened = lru_cache(1)(lambda source: open_dataset(source, progress=report))
+    opened = lru_cache(1)(lambda source: open_dataset(source, progress=report, **options))
     for trial in waiting:
         checkpoint = folder / f"{trial.key}.checkpoint"
         result = _run_trial(trial, opened(trial.source), checkpoint, report)
