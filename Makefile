@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
 REQUIREMENTS := pyproject.toml constraints.txt
 
-.PHONY: demo up test lint format install
+.PHONY: demo up test quick lint format install
 
 demo: $(VENV)/.installed
 	$(BIN)/wvprompt demo $(ARGS)
@@ -15,6 +15,9 @@ up: $(VENV)/.installed
 
 test: install
 	$(BIN)/pytest $(ARGS)
+
+quick: install
+	$(BIN)/pytest -m 'not slow' $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

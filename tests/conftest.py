@@ -7,6 +7,23 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+SLOW_FOLDERS = {
+    "cli",
+    "developer",
+    "operations",
+    "pages",
+    "provider",
+    "server",
+    "study",
+    "verifier",
+}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name in SLOW_FOLDERS or "protected" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(scope="session")
 def test_data():

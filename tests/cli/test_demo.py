@@ -1,4 +1,4 @@
-"""The demo at a toy size, where a pruned or fine-tuned copy may or may not keep its code."""
+"""The demo at a toy size."""
 
 from PIL import Image
 
@@ -13,13 +13,14 @@ def test_the_demo_tells_its_story_and_can_be_run_again(data, tmp_path, monkeypat
     first = wvprompt(*command, "--json")
     result = first.json
     audits = {task: Audit.model_validate(audit) for task, audit in result["audits"].items()}
-    assert audits.keys() == story.EXPECTED.keys()
-    assert (audits["licensed"].licensee, audits["licensed"].authorised) == (story.HONEST, True)
-    assert (audits["stolen"].licensee, audits["stolen"].authorised) == (story.LEAKED, False)
-    assert {audits["pruned"].licensee, audits["fine-tuned"].licensee} <= {story.LEAKED, None}
-    assert audits["independent"].verdict != "copy"
-    assert result["classes"] == ["one", "two", "zero"]
-    assert first.code == bool(result["wrong"])
+    assert {task: (a.verdict, a.licensee, a.authorised) for task, a in audits.items()} == {
+        "licensed": ("copy", story.HONEST, True),
+        "stolen": ("copy", story.LEAKED, False),
+        "pruned": ("copy", story.LEAKED, False),
+        "fine-tuned": ("copy", story.LEAKED, False),
+        "independent": ("no_evidence", None, None),
+    }
+    assert (first.code, result["wrong"], result["classes"]) == (0, [], ["one", "two", "zero"])
     assert Image.open(result["picture"]).format == "PNG"
 
     # This time the demo is told to expect the wrong licensee, and so it must fail.
