@@ -47,7 +47,7 @@ DEVELOPERS = frozenset({Role.DEVELOPER})
 def fill_provider(server):
     """Gives the owner one of everything. Returns their ids, and a valid body for each route."""
     version = ProviderClient(server.url, server.key).publish("pets", random_prompt().to_bytes())
-    return {"prompt_id": version.id, "name": "pets"}, {}
+    return {"prompt_id": version.id, "name": "pets", "version": 1}, {}
 
 
 def fill_developer(server):
@@ -108,7 +108,7 @@ def test_every_route_keeps_to_its_roles_and_its_account(service, tmp_path):
 
         with httpx.Client(base_url=server.url, timeout=120) as http:
             for route in routes:
-                name = " ".join(route)
+                name = " ".join(route).replace("/versions/{version}", "")
                 allowed = next((r for r, names in ALLOWED.items() if name in names), DEVELOPERS)
                 assert {ask(*route, key).status_code for key in (None, "wrong")} == {401}, name
                 assert {ask(*route, keys[r]).status_code for r in set(Role) - allowed} <= {403}, (

@@ -48,9 +48,6 @@ class IdempotencyKey:
         return row.reserved_id
 
 
-Reserver = IdempotencyKey
-
-
 async def _from_request(
     request: Request,
     context: AnyContext,
