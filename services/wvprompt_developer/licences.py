@@ -94,8 +94,7 @@ def licensed_copy(
     if (licence := own.get(prompt.claim_id or "")) is None:
         with calling(context, caller.account_id, "verifier", VerifierClient) as verifier:
             issuer = receipts.issuer_of(context, verifier, prompt)
-            drawn = (licence.licensee for licence in verifier.licences(issuer.claim_id))
-            if own or name == caller.account or name in drawn:
+            if own or name == caller.account or issuer.has_drawn(name):
                 licence = issuer.license(drawing.LicenceRequest(licensee=name))
     if licence is None:
         raise NotFoundError(f'"{name}" has no licence. Check the name, or issue one first.')

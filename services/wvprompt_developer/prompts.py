@@ -163,15 +163,15 @@ def delete_prompt(context: Context[Settings], caller: Caller, prompt_id: str) ->
 
 
 def prompt_view(row: PromptRow) -> PromptInfo:
-    report = row.facts["report"]
+    facts = PromptFacts(**row.facts)
     return PromptInfo(
         id=row.id,
         name=row.name,
         dataset=row.dataset_id,
-        protected=bool(report and report["protected"]),
+        protected=bool(facts.report and facts.report.protected),
         claim=row.claim_id,
         created_at=row.created_at,
-        **row.facts,
+        **dict(facts),
     )
 
 

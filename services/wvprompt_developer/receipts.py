@@ -65,7 +65,7 @@ def register(context: Context[Settings], verifier: VerifierClient, prompt: Promp
     with context.db.write() as session:
         session.execute(update(PromptRow).filter_by(id=prompt.id).values(claim_id=claim_id))
     issuer = Issuer(verifier, claim_id, StoredReceipts(context, prompt.id))
-    issuer.hand_back()
+    issuer.hand_back(adopt=True)
     return issuer
 
 
@@ -90,7 +90,9 @@ def hand_back(context: Context[Settings], account_id: str, seen: _Seen) -> None:
                 continue
             try:
                 if info and not verifier.claim(info.id).lost:
-                    Issuer(verifier, info.id, StoredReceipts(context, prompt.id)).hand_back()
+                    Issuer(verifier, info.id, StoredReceipts(context, prompt.id)).hand_back(
+                        adopt=True
+                    )
                     seen[prompt.id] = info
                 else:
                     register(context, verifier, prompt)

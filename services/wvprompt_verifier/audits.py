@@ -1,12 +1,12 @@
 """Asking for an audit, and reading what it found."""
 
+import hmac
 import secrets
 
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from wvprompt.audit.rounds import view_of
-from wvprompt.audit.urls import to_list
 from wvprompt.claims.plan import Query, render
 from wvprompt.errors import ConflictError, ForbiddenError, NotFoundError
 from wvprompt.evidence.certificate import current
@@ -21,10 +21,10 @@ from wvprompt_verifier.context import Verifier, signer
 from wvprompt_verifier.tables import AnswerRow, AuditRow, ClaimRow
 
 
-def fingerprint(request: VerifyRequest) -> str:
-    """What makes two requests the same. It is stored as a hash, so it holds no credential."""
-    suspect = f"{request.suspect.form().model_dump_json()} {to_list([request.suspect.url])}"
-    return request.model_dump_json(exclude={"suspect"}) + suspect
+def fingerprint(context: Verifier, request: VerifyRequest) -> bytes:
+    """What makes two requests the same. It is keyed, so no credential can be guessed from it."""
+    key = context.secret("fingerprints", secrets.token_bytes)
+    return hmac.digest(key, request.model_dump_json().encode(), "sha256")
 
 
 def start(context: Verifier, caller: Caller, request: VerifyRequest, audit_id: str) -> Audit:

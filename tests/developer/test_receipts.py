@@ -26,7 +26,7 @@ from wvprompt_cli.services import load_settings
 
 RELEASED = Path(__file__).parents[1] / "fixtures/v1"
 BITS = 40
-_seeds = itertools.count()
+_seeds = itertools.count(1000)
 
 
 @pytest.fixture
@@ -79,8 +79,12 @@ def test_a_restored_verifier_gets_everything_back_and_accuses_nobody_meanwhile(
     developer.connect("verifier", fragile.url, fragile.key)
     prompt = developer.add_prompt(path).id
     claim = developer.license(prompt, "Early").claim
-    owner = Licensor(path, verifier)
-    local_url = serve(suspects, path, owner.license("Local")[0].signs)
+    local, other = tmp_path / "local.bundle", tmp_path / "other.bundle"
+    for file in (local, other):
+        claim_of_file = make_claim(NAMES[:3], bits=BITS, seed=next(_seeds))
+        file.write_bytes(replace(load_bundle(path), claim=claim_of_file).to_bytes())
+    owner = Licensor(local, verifier)
+    local_url = serve(suspects, local, owner.license("Local")[0].signs)
     back_up(fragile.load_settings(), tmp_path / "backup.zip")
 
     developer.license(prompt, "Late")
@@ -92,14 +96,18 @@ def test_a_restored_verifier_gets_everything_back_and_accuses_nobody_meanwhile(
     developer.publish(prompt, "after the backup", "Early")
     owner.license("Local", [local_url])
     owner.license("Local and late", ["https://late.example/"])
-    other = tmp_path / "other.bundle"
-    other.write_bytes(replace(owner.bundle, claim=make_claim(bits=BITS, seed=999)).to_bytes())
+    Licensor(path, verifier).license("Early", ["https://added.example/on-disk"])
+    wait_until(
+        lambda: len(next(item for item in developer.licences(prompt) if item.serial == 1).urls) == 3
+    )
     deleted = developer.add_prompt(other).id
     lost_claim = developer.license(deleted, "Orphan", ["https://orphan.example/"]).claim
     developer.delete_prompt(deleted)
 
     def facts():
-        licences = [*verifier.licences(claim), *verifier.licences(lost_claim)]
+        licences = [
+            item for id_ in (claim, lost_claim, owner.claim.id) for item in verifier.licences(id_)
+        ]
         return {item.licensee: (item.signs, item.urls, item.confirmed) for item in licences}
 
     before = facts()
@@ -110,10 +118,8 @@ def test_a_restored_verifier_gets_everything_back_and_accuses_nobody_meanwhile(
     fragile.start()
 
     # Straight away, and with no word to the developer service. Only the library knows `Local`.
-    started = {
-        name: verifier.start_audit(claim, url, rate=1000).id
-        for name, url in (urls | {"Local": local_url}).items()
-    }
+    started = {name: verifier.start_audit(claim, url, rate=1000).id for name, url in urls.items()}
+    started["Local"] = verifier.start_audit(owner.claim.id, local_url, rate=1000).id
     audits = {name: verifier.wait(audit_id) for name, audit_id in started.items()}
     assert {name: (audit.licensee, audit.authorised) for name, audit in audits.items()} == {
         "Early": ("Early", True),
@@ -122,11 +128,11 @@ def test_a_restored_verifier_gets_everything_back_and_accuses_nobody_meanwhile(
     }
     assert check(verifier.certificate(started["Local"]), verifier.public_key()).authorised is None
 
-    Licensor(path, verifier)
+    Licensor(local, verifier)
     wait_until(lambda: lost_claim in {info.id for info in verifier.claims()} and facts() == before)
-    assert verifier.verify(claim, local_url, rate=1000).authorised is True
-    leak = serve(suspects, path, before["Local"][0])
-    assert verifier.verify(claim, leak, rate=1000).authorised is False
+    assert verifier.verify(owner.claim.id, local_url, rate=1000).authorised is True
+    leak = serve(suspects, local, before["Local"][0])
+    assert verifier.verify(owner.claim.id, leak, rate=1000).authorised is False
 
 
 def test_a_change_of_verifier_strands_nothing(verifier, fragile, developer, suspects, path):

@@ -34,6 +34,10 @@ def test_verify_answers_with_the_finished_audit(verifier, owner, suspects, leak)
     again = verifier.http.post("/verify", json=body, headers={"Idempotency-Key": "once"})
     assert (again.json(), len(api.seen)) == (audit, leak.per_view)
 
+    body["suspect"]["headers"]["X-Key"] = "corrected"
+    other = verifier.http.post("/verify", json=body, headers={"Idempotency-Key": "once"})
+    assert "different request" in other.json()["detail"]
+
     checked = check(owner.certificate(audit["id"]), owner.public_key())
     assert (checked.p_value, checked.licensee) == (audit["p_value"], LEAKY)
     assert checked.findings.claim.sha256 == leak.claim.digest()

@@ -26,8 +26,11 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Train a prompt, license it, leak a copy, and catch it from labels alone."""
+    from wvprompt.allocator import keep_freed_memory
+    from wvprompt.evidence import rounded_up
     from wvprompt_cli.demo.story import tell
 
+    keep_freed_memory()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     result = tell(home, data, skip_broken, overrides(changes))
     note("")
@@ -41,7 +44,7 @@ def demo(
                 audit.licensee or "-",
                 {True: "yes", False: "no", None: "-"}[audit.authorised],
                 f"{audit.matches}/{audit.bits}",
-                "-" if audit.p_value is None else f"{audit.p_value:.1e}",
+                "-" if audit.p_value is None else rounded_up(audit.p_value),
                 audit.queries,
             )
             for task, audit in result.audits.items()

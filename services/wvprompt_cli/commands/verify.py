@@ -192,7 +192,8 @@ def _header_lines(lines: list[str], file: Path | None, variable: str | None) -> 
 def _print_audit(audit: "Audit") -> None:
     from wvprompt.evidence import rounded_up
 
-    say(f"Verdict: {audit.verdict}{', licensed use' if audit.authorised else ''}\n")
+    use = {True: ", licensed use", False: "", None: ", licence unconfirmed"}[audit.authorised]
+    say(f"Verdict: {audit.verdict}{use if audit.licensee else ''}\n")
     say(f"{audit.summary}\n")
     rows = [
         (

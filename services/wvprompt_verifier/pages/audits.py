@@ -39,7 +39,7 @@ def start_audit(fields: Fields, context: Ctx, caller: Auditor, once: Idempotency
     if fields.pop("show_url", None) or "secret_parts" in suspect:
         suspect["secret_parts"] = lines(suspect.get("secret_parts", ""))
     body = parse(VerifyRequest, {**fields, "suspect": suspect})
-    audit = audits.start(context, caller, body, once.id_for(audits.fingerprint(body)))
+    audit = audits.start(context, caller, body, once.id_for(audits.fingerprint(context, body)))
     return go_to(f"/ui/audits/{audit.id}")
 
 

@@ -36,7 +36,7 @@ async def verify(
     """Audits an API, and answers with the finished audit if that takes under `wait` seconds."""
     give_up = time.monotonic() + wait
     audit = await run_in_threadpool(
-        lambda: audits.start(context, caller, body, once.id_for(audits.fingerprint(body)))
+        lambda: audits.start(context, caller, body, once.id_for(audits.fingerprint(context, body)))
     )
     while audit.finished_at is None and time.monotonic() < give_up:
         await asyncio.sleep(_POLL_SECONDS)

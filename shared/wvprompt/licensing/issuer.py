@@ -35,21 +35,34 @@ class Issuer:
     claim_id: str
     receipts: Receipts
 
-    def hand_back(self) -> None:
-        """Give the verifier each draw and URL that it has lost, and confirm the rest."""
+    def hand_back(self, *, adopt: bool = False) -> None:
+        """Give the verifier each draw and URL that it has lost, and confirm the rest.
+
+        URLs that were added elsewhere are kept and, with `adopt`, so are licences. That is for
+        one who looks often, since a list that is out of date would be confirmed as whole.
+        """
         kept = self.receipts.kept()
         ours = [licence for licence in kept if licence.claim == self.claim_id]
-        listed = self.verifier.licences(self.claim_id) if ours else ()
+        listed = self.verifier.licences(self.claim_id) if ours or adopt else ()
         theirs, urls = {licence.licensee: licence for licence in listed}, _urls_of(kept)
         # Lost draws go first, because audits wait only until the others are confirmed.
         for licence in sorted(ours, key=lambda ours: (ours.licensee in theirs, ours.serial)):
             held, wanted = theirs.get(licence.licensee), urls[licence.licensee]
             if held and held.confirmed and set(wanted) <= set(held.urls):
+                if held.urls != licence.urls:
+                    self.receipts.keep(held)
                 continue
             try:
                 self.receipts.keep(self.verifier.restore(self.claim_id, licence.receipt, wanted))
             except ConflictError as error:
                 log.warning("A lost licence of claim %s cannot go back: %s", self.claim_id, error)
+        known = {licence.licensee for licence in ours}
+        for licence in theirs.values():
+            if adopt and licence.confirmed and licence.licensee not in known:
+                self.receipts.keep(licence)
+
+    def has_drawn(self, licensee: str) -> bool:
+        return any(held.licensee == licensee for held in self.verifier.licences(self.claim_id))
 
     def license(self, request: LicenceRequest) -> Licence:
         """A licensee of an earlier verifier gets a new draw, for the same URLs.
@@ -59,7 +72,11 @@ class Issuer:
         kept, name = self.receipts.kept(), request.licensee
         own = [licence for licence in kept if licence.licensee == name]
         if not (own or request.distinct):
-            refuse_lookalike(name, (licence.licensee for licence in kept))
+            try:  # The verifier checks too, but may have lost a name, or never had it.
+                refuse_lookalike(name, (licence.licensee for licence in kept))
+            except ConflictError:
+                if not self.has_drawn(name):
+                    raise
         licence = next((licence for licence in own if licence.claim == self.claim_id), None)
         if licence is None:
             distinct = request.distinct or bool(own)

@@ -119,7 +119,7 @@ class PromptInfo(PromptFacts):
     id: str
     name: str = Field(examples=["land use"])
     dataset: str | None
-    protected: bool = Field(description="Whether a rehearsed audit proved a copy to be one.")
+    protected: bool = Field(description="Whether rehearsed copies were caught, with a margin.")
     claim: str | None = Field(description="Its id at the verifier, once it is registered.")
     created_at: datetime
 
