@@ -1,10 +1,6 @@
 """How a suspect was asked, as far as that may be shown."""
 
-from typing import Literal
-
 from pydantic import BaseModel
-
-Protocol = Literal["wvprompt", "v2", "huggingface", "json"]
 
 
 class RequestForm(BaseModel):
