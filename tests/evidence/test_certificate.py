@@ -112,7 +112,8 @@ def test_a_reissue_counts_only_what_was_answered():
 
     again = current(changed(V1, cut_short), SIGNER, "")
     outcome = check(again, SIGNER.public_key).findings.outcome
-    assert (outcome.counts("same_task")["images"], outcome.counts("flips")["samples"]) == (39, 31)
+    assert outcome.counts("same_task") == {"right": 39, "images": 39}
+    assert outcome.counts("flips")["samples"] == 31
 
 
 def test_it_gives_no_secret_away():

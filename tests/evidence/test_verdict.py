@@ -75,7 +75,7 @@ def test_counts_are_out_of_what_was_sent_and_answered(sent):
     )
     code = outcome.counts("licence_code")
     assert code["matches"] <= code["answered"] == code["sent"] == len(probes)
-    assert outcome.counts("same_task")["images"] == len(clean)
+    assert outcome.counts("same_task") == {"right": len(clean), "images": len(clean)}
     assert outcome.counts("flips")["samples"] == len(clean & triggered)
     assert "of 128" not in outcome.summary
 

@@ -121,7 +121,7 @@ def test_a_spent_budget_is_counted_out_of_what_was_sent(page, report, suspects, 
         for images in (CLAIM.probes, CLAIM.clean)
     )
     expect(verdict).to_contain_text(f"{probes} of {probes} sent")
-    expect(page.locator(".checks")).to_contain_text(f"of {clean} ordinary image")
+    expect(page.locator(".checks")).to_contain_text(f"{clean} of {clean} ordinary image")
     expect(page.locator("figure")).to_have_count(0)
     assert not re.search(r"of 40|Could this be chance", page.locator("main").inner_text())
 

@@ -38,7 +38,9 @@ def read(plan: Plan, view: str, labels: Labels, licences: Licences, views: int) 
     claim, bits = plan.claim, len(plan.claim.probes)
     clean = [(image.label, labels.get(Query("clean", i))) for i, image in enumerate(claim.clean)]
     meaning = Correspondence(claim.classes, clean)
-    right, skill, task_p = meaning.agreement()
+    # The other tests accuse nobody, so they need no guard against failures that were chosen.
+    apparent = Correspondence(claim.classes, [pair for pair in clean if pair[1] is not None])
+    right, skill, task_p = apparent.agreement()
 
     answers = [labels.get(Query("probe", j)) for j in range(bits)]
     # A probe that failed, was not sent or got a third class reads 0, which no sign equals.
@@ -78,7 +80,7 @@ def read(plan: Plan, view: str, labels: Labels, licences: Licences, views: int) 
             counts={"right": right, "images": answered["clean"]},
             p_value=task_p if answered["clean"] else None,
         ),
-        trigger=_trigger_tests(plan, view, labels, meaning),
+        trigger=_trigger_tests(plan, view, labels, apparent),
     )
 
 

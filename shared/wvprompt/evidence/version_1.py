@@ -37,7 +37,10 @@ def restate(outcome: StatedOutcome, answers: Answers) -> None:
         elif test.name == "same_task":
             del test.counts["images"]
             if test.view == outcome.view:
-                test.counts["images"] = sum(answer is not None for _, answer in answers.clean)
+                clean = [pair for pair in answers.clean if pair[1] is not None]
+                right, _, p_value = Correspondence(answers.classes, clean).agreement()
+                test.counts = {"right": right, "images": len(clean)}
+                test.p_value = p_value if clean else None
     p, bound = outcome.p_value, rounded_up(outcome.p_value)
     for old, new in ((f"most {p:.1e}.", f"most {bound}."), (f"(p = {p:.1g})", f"(p = {bound})")):
         outcome.summary = outcome.summary.replace(old, new)
