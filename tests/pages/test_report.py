@@ -54,7 +54,7 @@ def test_an_audit_is_started_by_keyboard_watched_and_printed(page, verifier, sus
         ("Tab Enter Tab Tab", api.url),
         ("Tab", "X-Key: their-secret"),
         ("Tab", "Any"),
-        ("Tab Enter Tab Tab Tab", ".\n"),
+        ("Tab Tab Enter Tab Tab Tab", ".\n"),
     ]:
         for key in keys.split():
             page.keyboard.press(key)
