@@ -71,6 +71,8 @@ UNSPLIT = {
     | {"test_images/99.png": noise_png(), "test.csv": b"id,site\n99,apple"}
     | {"sample_submission.csv": b"id,target\n99,0"},
     "kaggle, one-hot": FLAT | {"train.csv": table("image_id,apple,pear,plum", "{n},{hot}")},
+    "one-hot, with a row of units": FLAT
+    | {"l.csv": table("id,apple,pear,plum\n-,-,-,-", "{n},{hot}").replace(b" 1", b" 1.0e+00")},
     "kaggle, a notebook's paths": FLAT
     | {"l.csv": table("path,class", "../input/fruit/photos/{n}.png,{label}")},
     "pandas index": FLAT | {"l.csv": table(",id,breed", "{index},{n},{label}", SHUFFLED)},
@@ -85,6 +87,7 @@ UNSPLIT = {
     | {"l.csv": table("file,label", "{n}.png,{label}")},
     "folders, a few rows": FOLDERS | {"l.csv": table("file,label", "{n}.png,{label}", [4, 5])},
     "folders, a legend": FOLDERS | {"classes.csv": b"id,label\n0,plum\n1,pear\n2,apple"},
+    "folders, a list": FOLDERS | {"train.txt": table("", "{label}/{n}.png {code}")},
     "folders, a log": FOLDERS | {"log.csv": table("epoch,loss", "{n},0.{n}1")},
     "folders, captions": FOLDERS | {"metadata.csv": table("file_name,text", "{n}.png,No. {n}")},
 }
@@ -125,6 +128,21 @@ DOUBTFUL = {
         FLAT | {"l.csv": table("row,id,label", "{index},{n},{label}", SHUFFLED)},
         "file_column 'row'",
         {"file_column": "id"},
+    ),
+    "a list that cannot be read": (
+        FOLDERS | {"l.json": json.dumps({f"{n}.png": n % 2 for n in ALL}).encode()},
+        "l.json.*seems to label",
+        {"layout": "class"},
+    ),
+    "a table of other names": (
+        FOLDERS | {"l.csv": table("file,label", "x{n}.jpg,{half}")},
+        "l.csv.*seems to label",
+        {"layout": "class"},
+    ),
+    "row numbers, and names that are missing": (
+        FLAT | {"l.csv": table(",id,label", "{n},IMG{index},{label}", SHUFFLED)},
+        "file_column 'id'",
+        {"file_column": "1"},
     ),
     "no header": (
         FLAT | {"l.csv": table("", "{n}.png,{other},{label}")},
@@ -206,6 +224,11 @@ def test_a_table_is_named_whether_or_not_it_is_obeyed(open_bytes):
     assert "'part0'" in open_bytes(zipped(UNSPLIT["hugging face, batches"])).warnings[-1]
     passed_over = open_bytes(zipped(DOUBTFUL["old predictions"][0]), layout="class")
     assert "'old.csv'" in passed_over.warnings[-1]
+
+
+def test_labels_that_join_other_labels_are_named(open_bytes):
+    rows = table("image,labels", "{n}.png,{label}", labels=["rust", "scab", "scab rust"] * 6)
+    assert "several labels: 'scab rust'" in open_bytes(zipped(FLAT | {"l.csv": rows})).warnings[-1]
 
 
 def test_a_parquet_file_stands_alone(tmp_path):

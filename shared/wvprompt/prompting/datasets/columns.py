@@ -18,7 +18,7 @@ _PLAIN_HEADING = re.compile(rf"{LABEL_HEADING.pattern}( name| id)?")
 _SPLIT_HEADING = re.compile(r"(data ?)?(split|set|subset|partition)")
 # Label Studio exports these beside the image and its answer.
 _BOOKKEEPING = {"annotation id", "annotator", "created at", "updated at", "lead time", "id"}
-_ONE, _ZERO = {"1", "1.0", "true"}, {"0", "0.0", "false", ""}
+_FLAG = re.compile(r"|[01](\.0*)?(e\+0+)?|true|false", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def label_columns(sheet: Sheet, chosen: str | None) -> list[Column]:
     idle |= {c for c, title in enumerate(titles) if studio and title in _BOOKKEEPING}
     idle |= {0} if header.cells and INDEX_HEADING.fullmatch(titles[0]) else set()
     cells = {c: values for c in range(width) if c not in idle and any(values := sheet.column(c))}
-    flags = [c for c in cells if header[c] and set(map(str.lower, set(cells[c]))) <= _ONE | _ZERO]
+    flags = [c for c in cells if header[c] and all(map(_FLAG.fullmatch, set(cells[c])))]
     hot = _one_hot(sheet, flags) if len(flags) > 1 else []
     if chosen or (hot and len(flags) == len(cells)):
         return [column for column in hot if chosen in (None, column.name)]
@@ -86,7 +86,9 @@ def label_columns(sheet: Sheet, chosen: str | None) -> list[Column]:
 
 def _one_hot(sheet: Sheet, flags: list[int]) -> list[Column]:
     """A column for each class, with a 1 in each row, as Roboflow exports."""
-    ones = [[sheet.header[c] for c in flags if row[c].lower() in _ONE] for row in sheet.rows]
+    ones = [
+        [sheet.header[c] for c in flags if row[c].startswith(("1", "t", "T"))] for row in sheet.rows
+    ]
     single = sum(len(names) == 1 for names in ones)
     # `label` and `blurry` are also 0 or 1, but not one to a row.
     headed = any(_PLAIN_HEADING.fullmatch(words(sheet.header[column])) for column in flags)

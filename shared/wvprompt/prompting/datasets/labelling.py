@@ -4,20 +4,23 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import PurePosixPath
 
 from wvprompt.errors import InvalidInputError, TooLargeError
 from wvprompt.formats.dataset_options import DatasetOptions
-from wvprompt.prompting.datasets.dataset import Example, Labels, some
+from wvprompt.prompting.datasets.dataset import AmbiguousDatasetError, Example, Labels, some
 from wvprompt.prompting.datasets.files import File
 from wvprompt.prompting.datasets.layout import label_by_folder
 from wvprompt.prompting.datasets.names import fold
-from wvprompt.prompting.datasets.sources import is_hidden, is_table, may_be_image
+from wvprompt.prompting.datasets.sources import is_hidden, is_table, may_be_image, may_hold_labels
 from wvprompt.prompting.datasets.table import label_by_table
 
 MAX_CLASSES = 1000
 MAX_CLASS_NAME_LENGTH = 200
 
-_MAY_HOLD_LABELS = re.compile(r"(?!readme|licen[cs]e).*\.(txt|json|xml|xlsx?)", re.IGNORECASE)
+_LISTS_SEARCHED = 20
+_IMAGE_NAME = re.compile(rb"\.(jpe?g|png|webp|gif|bmp|tiff?|avif|hei[cf])\b", re.IGNORECASE)
 
 
 def label(files: Sequence[File], options: DatasetOptions) -> Labels:
@@ -27,15 +30,19 @@ def label(files: Sequence[File], options: DatasetOptions) -> Labels:
     tables = [file for file in shown if is_table(file) and "submission" not in file.name.lower()]
     if not (options.layout in (None, "table") or options.label_column or options.file_column):
         tables = []
-    labels = label_by_folder(images, options.layout)
+    labels, read = label_by_folder(images, options.layout), images
     if tables:
-        labels = label_by_table(tables, images, labels, options)
+        labels, read = label_by_table(tables, images, labels, options)
     elif options.label_column or options.file_column:
         raise InvalidInputError("A column was named, but the dataset has no table.")
     _check_classes(labels.examples)
     if labels.doubt:
         raise labels.doubt
-    labels.warnings += _left_out(files, list(dict.fromkeys(images)), tables, labels.examples)
+    known = dict.fromkeys(read)
+    unread = [file for file in shown if may_hold_labels(file) and file not in known]
+    if not options.layout and {example.origin for example in labels.examples} == {"folders"}:
+        _check_unread([file for file in unread if "submission" not in file.name.lower()], labels)
+    labels.warnings += _left_out(files, list(known), unread, labels.examples)
     if not labels.examples:
         cause = (
             "The dataset has no labelled images. Put each class's images in a folder named for "
@@ -45,35 +52,42 @@ def label(files: Sequence[File], options: DatasetOptions) -> Labels:
     return labels
 
 
+def _check_unread(unread: list[File], labels: Labels) -> None:
+    """A list of the images that does not speak of the folders may hold the true labels."""
+    classes = {example.label for example in labels.examples}
+    for file in unread[:_LISTS_SEARCHED]:
+        text = b""
+        with suppress(InvalidInputError, TooLargeError):
+            text = file.read().replace(b"\0", b"")
+        listed = sum(1 for _ in _IMAGE_NAME.finditer(text))
+        if 2 * listed > len(labels.examples) and not any(c.encode() in text for c in classes):
+            raise AmbiguousDatasetError(
+                f"{file.path!r} seems to label the images, but is no table that names them. Save "
+                'their names and labels as "CSV UTF-8", or use the folders.',
+                [("layout", labels.layout, classes)],
+            )
+
+
 def _left_out(
-    files: Sequence[File], images: list[File], tables: list[File], examples: list[Example]
+    files: Sequence[File], read: list[File], unread: list[File], examples: list[Example]
 ) -> Iterator[str]:
-    labelled, read = {example.file for example in examples}, {*images, *tables}
+    labelled = {example.file for example in examples}
     hidden = [file.path for file in files if is_hidden(file) and may_be_image(file)]
-    others = [file for file in files if file not in read and not is_hidden(file)]
-    unread = [f.path for f in others if is_table(f) or _MAY_HOLD_LABELS.fullmatch(f.name)]
-    full = {f"{f[:end]}/" for f in {x.folder for x in read} for end in _ends(f)}
-    empty = sorted({f"{file.folder}/" for file in others if file.folder} - full)
-    unlabelled = [file for file in images if file not in labelled]
+    full = {str(up) for path in {f.folder for f in read} for up in PurePosixPath(path, "_").parents}
+    empty = {file.folder for file in files if file.folder and not is_hidden(file)} - full
+    unlabelled = [file for file in read if file not in labelled and not is_table(file)]
     # A folder stands for its images, if none of them has a label.
-    whole = Counter(file.folder for file in unlabelled if file.folder)
-    taught = {file.folder for file in labelled}
-    names = [
-        f"{f.folder}/" if whole[f.folder] > 1 and f.folder not in taught else f.path
-        for f in unlabelled
-    ]
+    counts = Counter(file.folder for file in unlabelled if file.folder)
+    whole = {folder for folder in counts if counts[folder] > 1} - {f.folder for f in labelled}
+    names = {f"{file.folder}/" if file.folder in whole else file.path for file in unlabelled}
     for text, paths in (
         ("Hidden files are left out", hidden),
-        ("These files are not read, so any labels in them are not used", unread),
-        ("These folders hold no image", empty),
-        (f"Files with no label are left out ({len(unlabelled):,})", list(dict.fromkeys(names))),
+        ("These files are not read, so any labels in them are not used", [f.path for f in unread]),
+        ("These folders hold no image", [f"{folder}/" for folder in empty]),
+        (f"Files with no label are left out ({len(unlabelled):,})", list(names)),
     ):
         if paths:
-            yield f"{text}: {some(paths, 10)}."
-
-
-def _ends(folder: str) -> list[int]:
-    return [slash.start() for slash in re.finditer("/|$", folder)]
+            yield f"{text}: {some(sorted(paths), 10)}."
 
 
 def _check_classes(examples: Sequence[Example]) -> None:

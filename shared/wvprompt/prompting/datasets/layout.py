@@ -26,6 +26,9 @@ def label_by_folder(images: Sequence[File], layout: Layout | None) -> Labels:
         found = {name: {each.label for each in _READERS[name](placed, [])} for name in layouts}
         readings = [("layout", name, found[name]) for name in layouts if len(found[name]) > 1]
         labels.doubt = AmbiguousDatasetError(why, readings)
+    odd = sorted(top for top in _names(placed) if part_named(top) in ("val", "test"))
+    if odd and not layout and layouts == ["class"] and len(_names(placed)) > 1:
+        labels.warnings.append(f"These folders are taken for classes, not splits: {some(odd)}.")
     return labels
 
 
@@ -63,10 +66,10 @@ def _layouts_that_fit(placed: Placed) -> tuple[str, list[Layout]]:
         return "", [layout]
 
     if _shared(inner.values()):
-        return (
-            f"The folders {some(tops)} share their subfolders, as splits and folds do.",
-            ["class", "any/class", "split/class", "class/split"],
-        )
+        layouts: list[Layout] = ["class", "any/class"]
+        layouts += ["split/class"] if len(tops) <= 3 else []
+        layouts += ["class/split"] if len(set().union(*inner.values())) <= 3 else []
+        return f"The folders {some(tops)} share their subfolders, as splits and folds do.", layouts
     if len(plain) > 1 or (plain and len(tops) == 2 and not deep) or (len(parts) > 1 and not others):
         return (
             f"The folders {some(tops)} look like splits, and give no labels. Put each class in "
@@ -82,9 +85,9 @@ def _layouts_that_fit(placed: Placed) -> tuple[str, list[Layout]]:
 
 
 def _shared(subfolders: Iterable[set[str]]) -> bool:
-    """Whether at least half of the names occur under more than one folder."""
+    """Whether at least half of the subfolders have a name that another has too."""
     counts = Counter(fold(name) for names in subfolders for name in names)
-    return 2 * sum(count > 1 for count in counts.values()) >= len(counts) > 1
+    return len(counts) > 1 and 2 * sum(n for n in counts.values() if n > 1) >= counts.total()
 
 
 def _names(placed: Placed) -> set[str]:

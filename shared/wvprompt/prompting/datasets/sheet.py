@@ -78,10 +78,15 @@ def read_sheet(
     tied.sort(key=lambda column: score[column], reverse=True)
     if header is None:
         header, rows = _body(rows, tied[0], lambda cell: bool(finder.find(cell, file)))
-    tied = [c for c in tied if not LABEL_HEADING.search(words(header[c]))] or tied
+    tied = [c for c in tied if whole or not LABEL_HEADING.search(words(header[c]))]
+    if not (tied or file_column):
+        return None
     columns = [
         c for c in tied if not INDEX_HEADING.fullmatch(words(header[c]) or header[c])
     ] or tied
+    if not file_column and columns == [0] and header.cells and not header[0] and not whole:
+        # Beside the real names, even if those are all missing, row numbers name nothing.
+        columns = [c for c in range(len(score)) if not c or _all_differ(rows, c)]
     if file_column:
         if (chosen := column_named(header, file_column, len(score))) is None:
             return Sheet(file, header, [], [], [], False)
@@ -90,13 +95,17 @@ def read_sheet(
     columns.sort(key=lambda column: -sum(len(files) == 1 for files in found[column]))
     for other in columns[1:]:
         for row, ours, theirs in zip(rows, found[columns[0]], found[other], strict=True):
-            if ours and theirs and ours[0] not in theirs:
+            if ours and (theirs or other not in tied) and ours[0] not in theirs:
                 raise AmbiguousDatasetError(
                     f"In {file.path!r}, several columns name images. Line {row.line} may mean:",
                     [("file_column", heading(header, c), [row[c]]) for c in columns],
                 )
     legacy = encoding is not None and not encoding.startswith("utf")
     return Sheet(file, header, rows, found[columns[0]], columns + tied, legacy)
+
+
+def _all_differ(rows: list[Row], column: int) -> bool:
+    return len({row[column] for row in rows}) == len(rows)
 
 
 def _body(rows: list[Row], column: int, exists: Callable[[str], bool]) -> tuple[Row, list[Row]]:
@@ -117,5 +126,9 @@ def _body(rows: list[Row], column: int, exists: Callable[[str], bool]) -> tuple[
         last += 1
     above = [row for row in rows[:first] if len(row.cells) > 1]
     headed = [row for row in above if LABEL_HEADING.search(words(" ".join(row.cells)))]
-    header = (headed or above or [Row(0, [])])[-1]
+    # The nearest, but for a row of units or dashes, which says less.
+    header = max(
+        reversed(headed or above or [Row(0, [])]),
+        key=lambda row: len({cell for cell in row.cells if re.search(r"\w", cell)}),
+    )
     return header, [row for row in rows[first : last + 1] if row.cells != header.cells]

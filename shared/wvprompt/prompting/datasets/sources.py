@@ -20,6 +20,7 @@ _NOT_AN_IMAGE = re.compile(
     r"|(^|/)(readme|licen[cs]e|notice|copying)$|/$",
     re.IGNORECASE,
 )
+_ANNOTATIONS = re.compile(r"(?!readme|licen[cs]e).*\.(txt|json|xml|xlsx?)", re.IGNORECASE)
 # `.22 LR` and `.NET` are names.
 _HIDDEN = re.compile(r"(^|/)\.(?!\d|[A-Z]+\b)")
 
@@ -34,6 +35,10 @@ def may_be_image(file: File) -> bool:
 
 def is_table(file: File) -> bool:
     return file.path.lower().endswith((*_TEXT_TABLES, ".parquet"))
+
+
+def may_hold_labels(file: File) -> bool:
+    return is_table(file) or bool(_ANNOTATIONS.fullmatch(file.name))
 
 
 def is_text_table(source: str | Path) -> bool:
@@ -78,7 +83,7 @@ def packed(source: str | Path) -> Iterator[tuple[str, IO[bytes]]]:
             for file in files:
                 # Only the name is sent of what is not read, or cannot be, for the warnings.
                 data = b""
-                if (may_be_image(file) or is_table(file)) and not is_hidden(file):
+                if (may_be_image(file) or may_hold_labels(file)) and not is_hidden(file):
                     with suppress(InvalidInputError, TooLargeError):
                         data = file.read()
                 archive.writestr(zipfile.ZipInfo(file.path), data)

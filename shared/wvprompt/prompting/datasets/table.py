@@ -28,14 +28,14 @@ _GARBLED = re.compile("[^\0-\x7fÀ-ÿŒœ\u2019\u2013°€]|[À-ÿ]{3}")
 
 
 def label_by_table(
-    tables: Sequence[File], images: list[File], folders: Labels, options: DatasetOptions
-) -> Labels:
-    """The labels of the tables and the folders together. Images in Parquet join `images`."""
-    finder, held = Finder(tuple(images)), {each.file: each.label for each in folders.examples}
+    tables: Sequence[File], images: Sequence[File], folders: Labels, options: DatasetOptions
+) -> tuple[Labels, list[File]]:
+    """The labels of tables and folders together, and the tables and images that go with them."""
+    finder, held = Finder(images), {each.file: each.label for each in folders.examples}
     held = held if len(set(held.values())) > 1 else {}
     read = list(_sheets(tables, finder, options.file_column))
     sheets = [sheet for sheet in read if sheet.rows]
-    images += [file for sheet in sheets for found in sheet.found for file in found[:1]]
+    images = [*images, *(found[0] for sheet in sheets for found in sheet.found if found)]
     candidates = [label_columns(sheet, options.label_column) for sheet in sheets]
     if any(len(columns) == 1 and columns[0].plain for columns in candidates):
         # The others then hold other facts, as a competition's `test.csv` does.
@@ -67,9 +67,14 @@ def label_by_table(
     labels = (
         _join(examples, folders, held, plain, bool(options.label_column)) if listed else folders
     )
-    if unused := [table.path for table in tables if table not in used]:
+    if unused := [sheet.file.path for sheet in sheets if sheet.file not in used]:
         labels.warnings.append(f"These tables give no labels, and are not used: {some(unused)}.")
-    return labels
+    names = {example.label for example in examples}
+    if joined := [
+        n for n in names if len(each := set(re.split(r"[ |;,]+", n))) > 1 and each < names
+    ]:
+        labels.warnings.append(f"These classes may each be several labels: {some(sorted(joined))}.")
+    return labels, [*images, *(sheet.file for sheet in sheets)]
 
 
 def _sheets(tables: Sequence[File], finder: Finder, file_column: str | None) -> Iterator[Sheet]:
