@@ -78,7 +78,10 @@ def _prompt(**changes):
         geometry=geometry,
         mapping="flm",
     )
-    tensors = {"pixels": np.zeros((geometry.size, 3), "f4"), "sources": np.arange(2)}
+    tensors = {
+        "pixels": np.zeros(geometry.make_form().shapes()["pixels"], "f4"),
+        "sources": np.arange(2),
+    }
     return pack(header, tensors | {name: change(tensors[name]) for name, change in changes.items()})
 
 

@@ -39,6 +39,7 @@ def attack(
     as_json: AsJson = False,
 ) -> None:
     """Attack a copy of your prompt, audit each result, and write the attacked prompt files."""
+    from wvprompt.allocator import keep_freed_memory
     from wvprompt.attacks.table import attack_table, choose
     from wvprompt.evidence import rounded_up
     from wvprompt.files import require_writable
@@ -55,6 +56,7 @@ def attack(
         data, layout=layout, label_column=label_column, file_column=file_column
     )
     dataset, rows, files = read_dataset(data, skip_broken, **options), [], {}
+    keep_freed_memory()
     with progress_bar() as progress:
         for row, pirate in attack_table(secrets, dataset, names, stolen=stolen, progress=progress):
             rows.append(row)

@@ -42,6 +42,7 @@ def reproduce(
 
     If it is cut short, the same command resumes it.
     """
+    from wvprompt.allocator import keep_freed_memory
     from wvprompt.study.findings import findings
     from wvprompt.study.plan import SCALES, cells
     from wvprompt.study.report import write_report
@@ -66,6 +67,7 @@ def reproduce(
     options = {name: value for name, value in given.items() if value}
     # Trials of another reading are other trials, and must not be resumed as these.
     trials = f"trials-{sha256(repr(options).encode()).hexdigest()[:8]}" if options else "trials"
+    keep_freed_memory()
     with progress_bar() as progress:
         tables = tabulate(planned, run_study(planned, out / trials, progress, **options))
     report, found = write_report(tables, planned[0].marked, out), findings(tables)

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from tests.archives import noise_png, parquet, tarred, write_folder, zipped
-from wvprompt.errors import InvalidInputError
+from tests.archives import mutate, noise_png, parquet, tarred, write_folder, zipped
+from wvprompt.errors import InvalidInputError, TooLargeError, WvpromptError
 from wvprompt.prompting.datasets import AmbiguousDatasetError, open_dataset
 
 CLASSES = ["apple", "pear", "plum"]
@@ -280,6 +280,24 @@ def test_a_column_that_is_not_there_lists_those_that_are(open_bytes):
     for option in ("label_column", "file_column"):
         with pytest.raises(InvalidInputError, match="columns are 'file', 'label'"):
             open_bytes(archive, **{option: "dx"})
+
+
+def test_a_parquet_file_that_expands_too_far_is_refused(open_bytes, monkeypatch):
+    monkeypatch.setattr("wvprompt.prompting.datasets.records.MAX_CELLS", 999)
+    with pytest.raises(TooLargeError, match="expands too far"):
+        open_bytes(shard(ALL, embedding=[[0] * 99] * 18))
+
+
+@pytest.mark.parametrize("name", ["l.parquet", "l.jsonl"])
+def test_fuzzed_tables_open_or_are_refused(open_bytes, name):
+    rng, refused = random.Random(name), 0
+    whole = shard(TRAIN) if name == "l.parquet" else table("", JSONL)
+    for _ in range(150):
+        try:
+            assert len(open_bytes(zipped(FLAT | {name: mutate(whole, rng)})).everything) <= 18
+        except WvpromptError:
+            refused += 1
+    assert refused
 
 
 def written(rng):

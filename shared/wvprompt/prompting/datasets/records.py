@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from wvprompt.errors import InvalidInputError, TooLargeError
+from wvprompt.images import MAX_IMAGE_BYTES
 from wvprompt.prompting.datasets.files import MAX_ENTRIES, MAX_PARQUET_BYTES, File
 
 MAX_ROWS = 2 * MAX_ENTRIES
 MAX_CELLS = 32 * MAX_ROWS
+_TOO_MUCH = "It expands too far. Keep only the images and labels, in smaller row groups."
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,9 +64,11 @@ def parquet_rows(file: File, keep: Callable[[str, bytes], None]) -> Iterator[Row
         table = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(file.read()))
         about, schema = table.metadata, table.schema_arrow
         _check_size(about.num_rows, about.num_columns)
-        room = 2 * MAX_PARQUET_BYTES
-        if any(about.row_group(n).total_byte_size > room for n in range(about.num_row_groups)):
-            raise TooLargeError(f"A row group expands past {room // 2**30} GiB.")
+        groups = [about.row_group(index) for index in range(about.num_row_groups)]
+        largest = max((group.total_byte_size for group in groups), default=0)
+        values = sum(g.column(c).num_values for g in groups for c in range(g.num_columns))
+        if largest > MAX_PARQUET_BYTES or values > MAX_CELLS:
+            raise TooLargeError(_TOO_MUCH)
         # Hugging Face stores a class as its number, or -1 for none, and the names in the schema.
         info = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
         names = {
@@ -73,7 +77,9 @@ def parquet_rows(file: File, keep: Callable[[str, bytes], None]) -> Iterator[Row
             if "names" in feature
         }
         yield Row(0, [_text(name) for name in schema.names])
-        batches = table.iter_batches(batch_size=16, use_threads=False)
+        # A value that is stored once may fill its row group, and every row may repeat it.
+        batches = table.iter_batches(min(256, 2**26 // max(1, largest) + 1), use_threads=False)
+        room = 4 * MAX_IMAGE_BYTES
         for line, record in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
             for column, value in record.items():
                 if isinstance(value, dict) and "bytes" in value:
@@ -84,8 +90,8 @@ def parquet_rows(file: File, keep: Callable[[str, bytes], None]) -> Iterator[Row
                 elif column in names:
                     record[column] = names[column].get(value)
             row = Row(line, [_text(value) for value in record.values()])
-            if (room := room - 8 * sum(map(len, row.cells))) < 0:
-                raise TooLargeError("It holds too much text. Keep only the images and labels.")
+            if (room := room - sum(map(len, row.cells))) < 0:
+                raise TooLargeError(_TOO_MUCH)
             yield row
     except (pyarrow.ArrowException, OSError, ValueError, TypeError, AttributeError) as error:
         raise InvalidInputError(f"It cannot be read as Parquet: {error}") from error
