@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from wvprompt import evidence
+from wvprompt.claims.draws import draw_signs
 
 
 def test_the_tail_equals_a_count_of_all_outcomes():
@@ -61,7 +62,7 @@ def test_differences_that_do_not_vary_give_limits_and_never_nan():
 
 
 def test_signs_are_fair_and_follow_no_seed():
-    signs = evidence.draw_signs(40_000)
+    signs = draw_signs(40_000)
     assert set(signs) == {-1, 1}
     assert abs(sum(signs)) < 7 * 200
     script = (
