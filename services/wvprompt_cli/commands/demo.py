@@ -11,7 +11,10 @@ from wvprompt_cli.options import (
     DEFAULT_HOME,
     AsJson,
     Changes,
+    FileColumn,
     Home,
+    LabelColumn,
+    LayoutOption,
     SkipBroken,
     overrides,
 )
@@ -23,6 +26,9 @@ def demo(
     data: Annotated[str, typer.Option(help=DATASET_HELP)] = "digits",
     changes: Changes = None,
     skip_broken: SkipBroken = False,
+    layout: LayoutOption = None,
+    label_column: LabelColumn = None,
+    file_column: FileColumn = None,
     as_json: AsJson = False,
 ) -> None:
     """Train a prompt, license it, leak a copy, and catch it from labels alone."""
@@ -32,7 +38,8 @@ def demo(
 
     keep_freed_memory()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    result = tell(home, data, skip_broken, overrides(changes))
+    reading = {"layout": layout, "label_column": label_column, "file_column": file_column}
+    result = tell(home, data, skip_broken, overrides(changes), **reading)
     note("")
     if as_json:
         print_json(result.model_dump(mode="json"))

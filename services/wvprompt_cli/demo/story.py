@@ -54,10 +54,12 @@ class Result(BaseModel):
     public_key: Path
 
 
-def tell(home: Path, data: str, skip_broken: bool, changes: dict[str, Any]) -> Result:
+def tell(
+    home: Path, data: str, skip_broken: bool, changes: dict[str, Any], **reading: Any
+) -> Result:
     recipe = make_recipe("quick", **changes)
     note(f"1. Checking {data}, and starting the provider, the developer service and the verifier.")
-    images = read_for_training(data, skip_broken)
+    images = read_for_training(data, skip_broken, **reading)
     job = changes | {"skip_broken": skip_broken}
     with (
         running(home) as stack,
@@ -68,7 +70,7 @@ def tell(home: Path, data: str, skip_broken: bool, changes: dict[str, Any]) -> R
         _as_account(provider, "demo rival") as rival,
     ):
         _cancel_leftovers(developer)
-        dataset = developer.add_dataset(data).id
+        dataset = developer.add_dataset(data, **reading).id
 
         note(f"2. The owner trains a prompt for {recipe.backbone}, with a trigger and a code.")
         prompt = _train(developer, dataset, _WATERMARKED, job)
