@@ -199,7 +199,7 @@ def test_its_backups_restore_and_a_new_one_misses_any_file(folder, service, tmp_
     assert restore(again, tmp_path / "new.zip").files == restored.files
 
     storage = Context(settings).storage
-    for key in storage.keys():
+    for key in storage.keys(""):
         storage.delete(key)
     with pytest.raises(NotFoundError, match=f"lacks {restored.files} of the files"):
         back_up(settings, tmp_path / "new.zip")
