@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from wvprompt.formats.report import Report
+from wvprompt.evidence import code_p_value
+from wvprompt.formats.report import MARGIN, Report, margin
 from wvprompt.pipeline.assessing import REHEARSALS
-from wvprompt.pipeline.rehearsal import MARGIN, margin
 
 BITS, NEEDED = 184, 134
 
@@ -35,10 +35,13 @@ def test_the_copies_of_a_prompt_that_passes_are_caught():
     assert np.mean(sold[rehearsed[:, 0] >= NEEDED] < NEEDED) > 0.03
 
 
-@pytest.mark.parametrize(("matches", "p_value", "kept"), [(134, 9e-7, False), (180, 8e-45, True)])
-def test_a_stored_report_of_one_narrow_rehearsal_is_not_protected(matches, p_value, kept):
-    code = {"bits": BITS, "strength": 1, "cost_mean": 0, "cost_worst": 0, "queries": 396}
-    code |= {"matches": matches, "p_value": p_value, "verdict": "copy"}
+@pytest.mark.parametrize(
+    ("matches", "bits", "kept"),
+    [(134, 184, False), (153, 184, False), (155, 184, True), (64, 64, True), (60, 64, False)],
+)
+def test_a_stored_report_of_one_narrow_rehearsal_is_not_protected(matches, bits, kept):
+    code = {"bits": bits, "strength": 1, "cost_mean": 0, "cost_worst": 0, "queries": 396}
+    code |= {"matches": matches, "p_value": code_p_value(matches, bits, 1024, 4), "verdict": "copy"}
     measured = {"dacc": 1, "uncoded_dacc": 1, "per_class": {}, "images": 9, "wsr": 1}
     report = Report(**measured, code=code, protected=True, notes=[])
     assert (report.protected, not report.notes) == (kept, kept)

@@ -1,23 +1,37 @@
 """What a job measured of its own prompt, on images that training never saw."""
 
+import math
+import statistics
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-# Version 1 rehearsed one copy. This is the p-value at which one alone shows the margin.
-_SURE_FROM_ONE = 1e-19
+MARGIN = 4  # Standard deviations. About one copy in 30,000 falls so far below the mean.
+_ALPHA_IN_VERSION_1 = 1e-6
+
+
+def margin(matches: Sequence[int], bits: int, needed: int) -> float:
+    """How many standard deviations the copies' mean lies above what a verdict needs.
+
+    A few copies can agree by luck, so the deviation is at least that of independent probes.
+    """
+    share = (sum(matches) + 1) / (len(matches) * bits + 2)
+    seen = statistics.stdev(matches) if len(matches) > 1 else 0
+    return (statistics.fmean(matches) - needed) / max(seen, math.sqrt(bits * share * (1 - share)))
 
 
 class CodeReport(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    bits: int
+    bits: int = Field(ge=0, le=512)
     strength: float
     # Points of DAcc lost, over a few rehearsal copies.
     cost_mean: float
     cost_worst: float
     # The worst of the rehearsed audits, each of an exact copy.
-    matches: int
+    matches: int = Field(ge=0)
     p_value: float
     verdict: str
     queries: int
@@ -45,9 +59,10 @@ class Report(BaseModel):
     notes: list[str]
 
     @model_validator(mode="after")
-    def _one_rehearsal_must_be_clear(self) -> Self:
+    def _judge_version_1_again(self) -> Self:
+        """It rehearsed one copy, and asked for no margin."""
         code = self.code
-        if self.protected and code and code.copies == 1 and code.p_value > _SURE_FROM_ONE:
+        if self.protected and code and code.margin is None and _margin_of_one(code) < MARGIN:
             self.protected = False
             self.notes = [
                 f"Not protected: one rehearsed copy matched {code.matches} of {code.bits} probes, "
@@ -55,3 +70,11 @@ class Report(BaseModel):
                 *self.notes,
             ]
         return self
+
+
+def _margin_of_one(code: CodeReport) -> float:
+    """Its p-value is a multiple of a binomial tail, which tells what a verdict needed."""
+    tails = [*accumulate(math.comb(code.bits, misses) for misses in range(code.bits + 1))]
+    own = tails[max(0, code.bits - code.matches)]
+    needed = code.bits + 1 - sum(code.p_value * tail / own <= _ALPHA_IN_VERSION_1 for tail in tails)
+    return margin([code.matches], code.bits, needed)

@@ -6,8 +6,8 @@ from wvprompt.claims.claim import Claim
 from wvprompt.claims.draws import draw_signs
 from wvprompt.formats.code import Code
 from wvprompt.formats.recipe import Recipe
-from wvprompt.formats.report import CodeReport, Report
-from wvprompt.pipeline.rehearsal import MARGIN, margin, matches_needed, rehearse
+from wvprompt.formats.report import MARGIN, CodeReport, Report, margin
+from wvprompt.pipeline.rehearsal import matches_needed, rehearse
 from wvprompt.progress import Progress, Update
 from wvprompt.prompting.datasets import Split
 from wvprompt.prompting.prompt import Prompt

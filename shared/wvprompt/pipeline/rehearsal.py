@@ -1,9 +1,5 @@
 """Tries a code with signs drawn here: its cost, whether it reads, and how strong to make it."""
 
-import math
-import statistics
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 
@@ -13,6 +9,7 @@ from wvprompt.claims.draws import draw_signs
 from wvprompt.evidence.outcome import Outcome
 from wvprompt.formats.code import Code
 from wvprompt.formats.prompt_file import PromptFile
+from wvprompt.formats.report import MARGIN, margin
 from wvprompt.progress import Progress, Update, silent
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.training import metrics
@@ -23,7 +20,6 @@ STRENGTHS = (1.35, 1.1, 0.85)
 STRENGTHS_WITH_ROWS = (1.0, 0.8)
 TUNING_COST = 1.5  # Points. Under the 2 that a code may cost, as the measure is noisy.
 TUNING_COPIES = 2
-MARGIN = 4  # Standard deviations. About one copy in 30,000 falls so far below the mean.
 
 
 def rehearse(prompt: PromptFile, code: Code, claim: Claim) -> Outcome:
@@ -35,16 +31,6 @@ def rehearse(prompt: PromptFile, code: Code, claim: Claim) -> Outcome:
 
 def matches_needed(outcome: Outcome) -> int:
     return outcome.counts("licence_code")["needed"]
-
-
-def margin(matches: Sequence[int], bits: int, needed: int) -> float:
-    """How many standard deviations the copies' mean lies above what a verdict needs.
-
-    A few copies can agree by luck, so the deviation is at least that of independent probes.
-    """
-    share = (sum(matches) + 1) / (len(matches) * bits + 2)
-    seen = statistics.stdev(matches) if len(matches) > 1 else 0
-    return (statistics.fmean(matches) - needed) / max(seen, math.sqrt(bits * share * (1 - share)))
 
 
 @torch.no_grad()
