@@ -110,9 +110,7 @@ def test_its_datasets_jobs_and_prompts_are_there_and_give_the_same_copies(was, n
     assert as_before(developer.datasets(), was.datasets) == was.datasets
     assert as_before([developer.job(job["id"]) for job in was.jobs], was.jobs) == was.jobs
     prompts = [developer.prompt(prompt["id"]) for prompt in was.prompts]
-    # "Protected" is judged by today's margin, which the one rehearsal of that release may miss.
-    assert as_before(prompts, was.prompts, but=["protected", "notes"]) == was.prompts
-    assert all(item.protected == bool(item.report and item.report.protected) for item in prompts)
+    assert as_before(prompts, was.prompts) == was.prompts
     assert sha256(developer.bundle(was.prompt)) == was.bundle
     assert {item.licensee for item in developer.licences(was.prompt)} == {
         "Aurora Labs",
