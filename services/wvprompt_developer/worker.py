@@ -10,6 +10,7 @@ from wvprompt.errors import NotFoundError
 from wvprompt.formats.bundle import Bundle
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.progress import Progress, Update
+from wvprompt.prompting.datasets.dataset import Dataset, some
 from wvprompt.schemas.developer import UNFINISHED, Job, JobKind
 from wvprompt.server.jobs.runner import Jobs
 from wvprompt.server.store import trash
@@ -57,12 +58,21 @@ def _make_prompt(context: Context[Settings], job: Job, progress: Progress) -> It
     with suppress(NotFoundError):
         checkpoint = context.vault.open(context.storage.get(key))
     with datasets.opened(context, job.dataset, progress) as dataset:
+        _name_skipped(context, job, dataset)
         work = TrainingJob(dataset, job.recipe, checkpoint, start=_source(context, job))
         while not work.done:
             work.advance(progress)
             context.storage.put(key, context.vault.seal(work.checkpoint()))
             yield
         _deliver(context, job, work.bundle())
+
+
+def _name_skipped(context: Context[Settings], job: Job, dataset: Dataset) -> None:
+    """An image may have been stored by a release that showed it blank, and be refused now."""
+    warning = f"Images that cannot be used are left out: {some([i.path for i in dataset.skipped])}."
+    if dataset.skipped and warning not in job.warnings:
+        with context.db.write() as session:
+            session.get_one(JobRow, job.id).warnings = [*job.warnings, warning]
 
 
 def _source(context: Context[Settings], job: Job) -> Bundle | PromptFile | None:

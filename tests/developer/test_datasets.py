@@ -93,6 +93,7 @@ def test_broken_images_are_named_and_skipped_only_on_request(server, client):
         client.start_job(added["id"], **TINY)
     job = client.start_job(added["id"], skip_broken=True, **TINY | {"code_bits": 0})
     assert client.wait(job.id).classes == ["one", "two", "zero"]
+    assert client.job(job.id).warnings[-1].endswith("left out: 'one/cut.png'.")
 
 
 @pytest.mark.parametrize(
