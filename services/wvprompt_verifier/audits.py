@@ -2,11 +2,13 @@
 
 import hmac
 import secrets
+from typing import Any
 
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from wvprompt.audit.rounds import view_of
+from wvprompt.audit.urls import redact
 from wvprompt.claims.plan import Query, render
 from wvprompt.errors import ConflictError, ForbiddenError, NotFoundError
 from wvprompt.evidence.certificate import current
@@ -41,7 +43,7 @@ def start(context: Verifier, caller: Caller, request: VerifyRequest, audit_id: s
             claim_id=claim.id,
             account_id=caller.account_id,
             status="queued",
-            form=suspect.form().model_dump(),
+            form=suspect.form().model_dump() | {"version": 2},
             sealed_suspect=context.vault.seal(suspect.model_dump_json().encode()),
             limits=request.model_dump(include=set(Limits.model_fields)),
             seed=secrets.randbits(63),
@@ -73,7 +75,7 @@ def certificate(context: Verifier, caller: Caller, audit_id: str) -> bytes:
         row = _visible(session, caller, audit_id)
         if row.certificate is None:
             raise ConflictError(f"Only a finished audit has a certificate. This is {row.status}.")
-    return current(row.certificate, signer(context), row.form["url"])
+    return current(row.certificate, signer(context), _form(row)["url"])
 
 
 def list_queries(
@@ -123,11 +125,16 @@ def _visible(session: Session, caller: Caller, audit_id: str) -> AuditRow:
     return row
 
 
+def _form(row: AuditRow) -> dict[str, Any]:
+    """One with no version may hold a key in its URL."""
+    return row.form if "version" in row.form else row.form | {"url": redact(row.form["url"])}
+
+
 def _view(row: AuditRow) -> Audit:
     standing = {
         "id": row.id,
         "claim": row.claim_id,
-        "suspect": row.form,
+        "suspect": _form(row),
         "status": row.status,
         "created_at": row.created_at,
         "finished_at": row.finished_at,

@@ -33,7 +33,7 @@ def test_a_prompt_is_licensed_downloaded_and_deleted(page, server, verifier):
     form.get_by_label("Where it may be served").fill("https://a.example/x, https://b.example/y")
     press(form, "Issue the licence")
     expect(form.get_by_role("alert")).to_contain_text('"Acme Ltd" already has a licence')
-    form.get_by_label("A different licensee").check()
+    form.get_by_label("Someone else").check()
     press(form, "Issue the licence")
     expect(page.locator("td code")).to_have_text(["https://a.example/x", "https://b.example/y"])
     review(page, "digits")

@@ -101,6 +101,14 @@ def test_secret_parts_are_compared_but_never_stored_or_shown(verifier, owner, su
     assert not [key for key in keys for text in shown if key in text]
 
 
+def test_a_key_in_an_audit_of_the_first_release_is_hidden(verifier, owner, suspects, leak):
+    audit = owner.verify(leak.id, suspects.add(lambda _: {}).url, budget=1)
+    stored = audit.suspect.model_dump() | {"url": "https://a.example/sk_live_x/classify"}
+    with verifier.context.db.write() as session:
+        session.get_one(AuditRow, audit.id).form = stored
+    assert owner.audit(audit.id).suspect.url == "https://a.example/REDACTED/classify"
+
+
 def test_a_licence_drawn_while_an_audit_runs_takes_no_part(verifier, owner, suspects):
     leak, ready, late = make_leak(owner), threading.Event(), []
     api = suspects.add(lambda seen: ready.wait() and {"label": late[0].label(seen.image)})

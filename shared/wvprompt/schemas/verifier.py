@@ -45,7 +45,7 @@ def refuse_lookalike(licensee: str, others: Iterable[str]) -> None:
     if twin := next((other for other in others if _outline(other) == outline), None):
         raise ConflictError(
             f'"{twin}" already has a licence. Use that name or, if "{licensee}" is someone else, '
-            'set distinct (--distinct, or "A different licensee" on a page).'
+            'set distinct (--distinct, or "Someone else" on a page).'
         )
 
 
