@@ -22,7 +22,7 @@ TINY_JOB = TINY | {"licence_cap": 100_000}
 
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
-    [__name__, "wvprompt.pipeline.job", *(f"wvprompt_{name}.app" for name in services.Service)]
+    [__name__, "wvprompt.pipeline.stages", *(f"wvprompt_{name}.app" for name in services.Service)]
 )
 
 

@@ -44,10 +44,10 @@ def refusals(folder, _):
 
 
 def fuzz(folder, count):
-    from wvprompt.pipeline.job import Run
+    from wvprompt.pipeline.stages import TrainingJob
 
     dataset = open_dataset(write_folder(folder / "digits", digit_files()))
-    bundle = Run(dataset, make_recipe(**TINY_JOB)).finish()
+    bundle = TrainingJob(dataset, make_recipe(**TINY_JOB)).finish()
     envelope = json.loads((ROOT / "tests/evidence/certificate_v1.json").read_text())
     readers = {
         "prompt file": (PromptFile.from_bytes, _containers(bundle.prompt.to_bytes())),
