@@ -3,6 +3,10 @@
 import subprocess
 import sys
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 FILES = {
     "backbones/sources/tiny.py": """
 import torch

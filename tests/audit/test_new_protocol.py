@@ -2,11 +2,15 @@ import os
 import shutil
 from pathlib import Path
 
+import pytest
+
 import wvprompt
 from tests.claiming import NAMES, Model, make_claim
 from tests.servers import Server
 from tests.suspects import Suspects
 from wvprompt.client.verifier import VerifierClient
+
+pytestmark = pytest.mark.slow
 
 NEW_FILE = """
 from wvprompt.audit.protocols.base import Adapter, as_label

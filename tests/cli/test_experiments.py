@@ -10,7 +10,7 @@ def test_attack_audits_each_pirate_and_writes_files_that_can_be_served(prompt, d
     only = ["--only", "none", "--only", "prune-all-90", "--only", "mirror"]
     done = wvprompt("attack", prompt, *only, "--out", tmp_path, "--json")
     rows = {row["attack"]: row for row in done.json["rows"]}
-    assert list(rows) == ["none", "prune-all-90", "mirror"]
+    assert list(rows) == ["none", "mirror", "prune-all-90"]
     assert rows["none"]["verdict"] == "copy"
     assert rows["mirror"]["file"] is None
     assert (tmp_path / "none.safetensors").read_bytes() == prompt.read_bytes()

@@ -20,6 +20,8 @@ from wvprompt.pipeline.stages import TrainingJob
 from wvprompt.prompting.datasets import open_dataset
 from wvprompt.prompting.prompt import Prompt
 
+pytestmark = pytest.mark.slow
+
 BAREST = {"canvas": 32, "images": 64, "code_steps": 2, "code_bits": 8, "code_strength": 1.0}
 
 

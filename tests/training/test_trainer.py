@@ -8,6 +8,8 @@ from wvprompt.formats.recipe import make_recipe
 from wvprompt.training import metrics
 from wvprompt.training.trainer import Trainer, blank_prompt
 
+pytestmark = pytest.mark.slow
+
 
 def trainer(digits, trigger=None, images=96, **settings):
     recipe = make_recipe(**{"canvas": 32, "mapping": "flm", "epochs": 2} | settings)
