@@ -76,7 +76,7 @@ def test_a_very_strong_prompt_is_not_clipped(runtimes, queries):
 
 @pytest.mark.parametrize(
     ("name", "canvas", "kind"),
-    [("rn18", 96, "auto"), ("vit_tiny_patch16_224.augreg_in21k_ft_in1k", 224, "openvino")],
+    [("rn18", 224, "auto"), ("vit_tiny_patch16_224.augreg_in21k_ft_in1k", 224, "openvino")],
 )
 def test_one_path_converts_any_backbone(name, canvas, kind, pictures):
     prompt = Prompt(random_prompt(list("abcdefgh"), backbone=name, canvas=canvas))

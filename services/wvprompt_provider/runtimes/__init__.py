@@ -18,8 +18,8 @@ from wvprompt_provider.settings import RuntimeName
 
 # Each takes seconds to make and holds the weights several times. Further canvases run in torch.
 MAX_CANVASES = 4
-# OpenVINO takes one image at a time. Below this, it would wait for the weights to be read.
-SMALLEST_CANVAS = 96
+# OpenVINO takes one image at a time. Below these, torch's batches are quicker.
+SMALLEST_CANVAS, SMALLEST_CANVAS_WITH_BF16 = 224, 96
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,8 @@ class Runtimes:
     def _make(self, canvas: int) -> Runtime | None:
         if self._backbone.device.type == "cuda":
             return CudaGraphs(self._backbone)
-        if self._name == "auto" and canvas < SMALLEST_CANVAS:
+        smallest = SMALLEST_CANVAS_WITH_BF16 if self._backbone.bf16 else SMALLEST_CANVAS
+        if self._name == "auto" and canvas < smallest:
             return None
         from wvprompt_provider.runtimes.vino import OpenVino
 
