@@ -5,7 +5,7 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 from shlex import quote
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import typer
 
@@ -68,14 +68,8 @@ def read_dataset(
     return dataset
 
 
-def read_for_training(
-    source: str | Path,
-    skip_broken: bool,
-    layout: Layout | None = None,
-    label_column: str | None = None,
-    file_column: str | None = None,
-) -> "Dataset":
-    dataset = read_dataset(source, skip_broken, layout, label_column, file_column)
+def read_for_training(source: str | Path, skip_broken: bool, **options: Any) -> "Dataset":
+    dataset = read_dataset(source, skip_broken, **options)
     dataset.require_trainable()
     with redirect_stdout(sys.stderr):
         describe(dataset)

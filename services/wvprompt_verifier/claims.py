@@ -27,9 +27,11 @@ def register(context: Verifier, caller: Caller, claim: Claim) -> ClaimInfo:
     with context.db.read() as session:
         is_known = session.get(ClaimRow, claim_id) is not None
     if is_known:
-        if get(context, caller, claim_id).lost:
+        info = get(context, caller, claim_id)
+        if info.lost:
             context.storage.put(_key(claim_id), context.vault.seal(claim.to_bytes()))
-        return get(context, caller, claim_id)
+            info.lost = False
+        return info
 
     for name, pictures in (("clean", claim.clean), ("probes", claim.probes)):
         for index, picture in enumerate(pictures):

@@ -35,7 +35,6 @@ def evaluate(
 ) -> None:
     """Measure a prompt on a dataset's test folder, or else on all its images."""
     from wvprompt.formats.prompt_file import MAX_BYTES, PromptFile
-    from wvprompt.licensing import find_bundle, load_bundle
 
     prompt = PromptFile.from_bytes(read_bytes(file, MAX_BYTES))
     options: dict[str, Any] = {
@@ -43,8 +42,11 @@ def evaluate(
         "label_column": label_column,
         "file_column": file_column,
     }
-    if held_out and find_bundle(file):
-        options = load_bundle(file).options_for(data, **options)
+    if held_out:
+        from wvprompt.licensing import find_bundle, load_bundle
+
+        if find_bundle(file):
+            options = load_bundle(file).options_for(data, **options)
     dataset = read_dataset(data, skip_broken, **options)
     for warning in dataset.warnings:
         note(f"Warning: {warning}")
