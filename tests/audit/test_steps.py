@@ -26,6 +26,7 @@ INDEPENDENT = SPREAD.margins + 2 * NOISE
 PIRATES = {
     "noise": (COPIES[0] + 2.5 * NOISE, 1),
     "coin": (np.where(np.abs(COPIES[0]) < 1.5, NOISE, COPIES[0]), 1),
+    "coin on most probes": (np.where(np.abs(COPIES[0]) < 3, NOISE, COPIES[0]), 1),
     "unsure": (np.where(np.abs(COPIES[0]) < 1.5, 0, COPIES[0]), 1),
     "errors": (np.where(np.abs(COPIES[0]) < 0.3, np.nan, COPIES[0]), 1),
     "third class": (np.sign(COPIES[0]) + np.sign(COPIES[1]), 2),
@@ -130,15 +131,21 @@ def test_the_seal_owes_nothing_to_the_claim_that_came_after_its_draw():
 def test_each_try_multiplies_its_own_mark():
     first = audit(COPIES[0])
     later = audit(COPIES[0], history=History(claim=3, seal=4, claim_audit=2, seal_audit=5))
-    assert later.code_p_value == pytest.approx(first.code_p_value * (12 * 6) / (6 * 2), abs=0)
-    assert later.seal_p_value == pytest.approx(first.seal_p_value * (20 * 30) / (2 * 2), abs=0)
+    assert later.code_p_value == pytest.approx(
+        first.code_p_value * (12 * 6) / (6 * 2), rel=1e-12, abs=0
+    )
+    assert later.seal_p_value == pytest.approx(
+        first.seal_p_value * (20 * 30) / (2 * 2), rel=1e-12, abs=0
+    )
 
 
 def test_the_right_normalisation_is_found_and_all_are_paid_for():
     suspect = Simulated(CLAIM, COPIES[0], view="plain, c")
     outcome = simulate(CLAIM, LICENCES, suspect.answer, normalisations=list("abcd"))
     assert (outcome.licensee, outcome.view) == ("0", "plain, c")
-    assert outcome.code_p_value == pytest.approx(4 * audit(COPIES[0]).code_p_value, abs=0)
+    assert outcome.code_p_value == pytest.approx(
+        4 * audit(COPIES[0]).code_p_value, rel=1e-12, abs=0
+    )
 
 
 @pytest.mark.parametrize("probes", [100, 700, 4096])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from wvprompt.evidence import code_p_value
-from wvprompt.formats.report import MARGIN, Report, margin
+from wvprompt.formats.report import MARGIN, Report, margin, score_margin
 from wvprompt.pipeline.assessing import REHEARSALS
 
 BITS, NEEDED = 184, 134
@@ -46,3 +46,9 @@ def test_a_stored_report_of_one_narrow_rehearsal_is_not_protected(matches, bits,
     report = Report(**measured, code=code, protected=True, notes=[])
     assert (report.protected, not report.notes) == (kept, kept)
     assert Report.model_validate_json(report.model_dump_json()) == report
+
+
+def test_a_score_far_above_a_verdicts_neither_widens_the_deviation_nor_hides_a_weak_copy():
+    assert score_margin([14, 20, 30], needed=7) == MARGIN + 2
+    assert score_margin([7, 30, 30, 30, 30, 30], needed=7) < MARGIN
+    assert score_margin([9, 9.5], needed=7) == 2.25

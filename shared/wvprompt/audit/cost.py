@@ -62,7 +62,7 @@ def cost(sizes: Sizes, m: int, *, licensed: bool, normalisations: int = 1) -> Co
     seal, code = sizes.seal_looks or [0], (licensed and sizes.spread_looks) or [0]
     least = plain + sizes.seal_clean + seal[0] + code[-1] // 2 ** (len(code) - 1)
 
-    scouts, views = code[-1] - code[-1] // 2, len(ORDINARY_VIEWS)
+    scouts, views = rounds.count_scouts(code[-1]), len(ORDINARY_VIEWS)
     always = (every_view if sizes.probes else plain) + sizes.seal_clean + _scouting(scouts)
     if normalisations > 1:
         each = sizes.clean + min(scouts, rounds.SCOUTS_OF_NORMALISATION)

@@ -38,6 +38,11 @@ def default_budget(claim: Claim) -> int:
     return 50_000 if claim.probes or not claim.in_steps else 8_192
 
 
+def count_scouts(probes: int) -> int:
+    """Scouts are among the surest probes, which a pirate's coin is least likely to reach."""
+    return min(probes - probes // 2, max(probes // 8, SCOUTING[-1][0]))
+
+
 @dataclass(frozen=True)
 class Round:
     """Queries that are sent together."""
@@ -90,7 +95,7 @@ class Rounds:
             self._looks["seal"] = looks.seal_looks(claim.seal)
         if claim.spread and licences:
             self._looks["probe"] = looks.spread_looks(claim.spread, start)
-            surest = looks.by_doubt(claim.spread)[len(claim.spread.pngs) // 2 :]
+            surest = looks.by_doubt(claim.spread)[-count_scouts(len(claim.spread.pngs)) :]
             self._scouts = self._shuffled(Query("probe", item) for item in surest.tolist())
 
         self._labels = defaultdict[str, dict[Query, str | None]](dict)
@@ -225,11 +230,15 @@ class Rounds:
         if (spread := self._claim.spread) is None:
             return 0
         meaning, labels = self._reader.meaning(self._labels_in(PLAIN)), self._labels_in(view)
-        return sum(
-            meaning.class_of(labels.get(query))
-            == (spread.plus if spread.margins[query.item] >= 0 else spread.minus)[query.item]
-            for query in scouts
-        )
+        merit = 0
+        for query in scouts:
+            pair = spread.plus[query.item], spread.minus[query.item]
+            answer = meaning.class_of(labels.get(query))
+            # A coin may pick the other class of the two, but a third speaks against the view.
+            merit += (answer == pair[spread.margins[query.item] < 0]) - (
+                answer not in (*pair, None)
+            )
+        return merit
 
     def _find_seal(self, ranked: list[View]) -> Iterator[Round]:
         # A seal is trained to bear small crops and turns, so those need the scouts' word.

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-# In units of the code's typical move of a margin. They suit exact, noisy and averaged copies.
+# Margins are in units of the code's typical move. These suit exact, noisy and averaged copies.
 _BLUR = 1.2  # An answer is expected to be tanh(margin / _BLUR), with +1 for the class `plus`.
-_PRECISION = 0.6  # What an answer at the very boundary tells of the move.
-_DRIFT = 0.5  # How far a pirate may favour a whole class, or stretch all margins.
+_PRECISION = 0.3, 0.05  # What an answer tells of the move: more at the boundary, and anywhere.
+_MOST_WEIGHT = 5
+_COINS = np.arange(9)  # Margins under which a pirate may answer at random.
 
 
 def estimate_signs(
@@ -25,25 +26,42 @@ def estimate_signs(
 
     Gives c and B. Whatever the open answers were, the estimate is c + B u, with u in [-1, 1].
     """
-    probes, bits = responses.shape
+    probes = len(responses)
     move = np.linalg.norm(responses) / np.sqrt(probes) or 1.0
-    expected = np.tanh(margins / move / _BLUR)
+    responses, margins = responses / move, margins / move
+    expected = np.tanh(margins / _BLUR)
+    doubt = 1 - expected**2
 
-    places = np.unique(classes, return_inverse=True)[1].reshape(classes.shape)
-    favour = np.zeros((probes, places.max() + 1))
-    np.put_along_axis(favour, places, np.array([[1.0, -1.0]]), axis=1)
-    design = np.column_stack([responses / move, _DRIFT * favour, _DRIFT * expected])
-    weighted = design * np.sqrt(_PRECISION * (1 - expected**2))[:, None]
-    gram = weighted.T @ weighted + np.eye(design.shape[1])
+    choices = np.column_stack([1 - expected, -1 - expected, np.zeros(probes)])
+    low = np.where(possible, choices, np.inf).min(axis=1)
+    high = np.where(possible, choices, -np.inf).max(axis=1)
+    is_open = np.flatnonzero(high > low)
+    # The middle of each answer's range, and then a column for how far each open one reaches.
+    surprises = np.zeros((probes, 1 + len(is_open)))
+    surprises[:, 0] = (high + low) / 2
+    surprises[is_open, 1 + np.arange(len(is_open))] = (high - low)[is_open] / 2
 
-    surprises = np.column_stack([1 - expected, -1 - expected, np.zeros(probes)])
-    low = np.where(possible, surprises, np.inf).min(axis=1)
-    high = np.where(possible, surprises, -np.inf).max(axis=1)
-    middle, reach = (high + low) / 2, (high - low) / 2
-    is_open = reach > 0
-    columns = np.column_stack([design.T @ middle, design[is_open].T * reach[is_open]])
-    solved = np.linalg.solve(gram, columns)[:bits].astype(np.float64)
+    habits = _habits(margins, doubt, classes)
+    surprises -= habits @ _ridge(habits, habits.T @ surprises)
+    # Sure probes are silent in an exact copy, and all that is left behind a coin.
+    weights = np.minimum(1 + np.abs(margins), _MOST_WEIGHT)
+    precise = responses * np.sqrt(_PRECISION[0] * doubt + _PRECISION[1])[:, None]
+    solved = _ridge(precise, (responses.T * weights) @ surprises)
     return solved[:, 0], solved[:, 1:]
+
+
+def _habits(margins: Floats, doubt: Floats, classes: NDArray[np.int64]) -> Floats:
+    """What a pirate's answers may follow besides the code: the margin alone, or a whole class."""
+    places = np.unique(classes, return_inverse=True)[1].reshape(classes.shape)
+    favour = np.zeros((len(margins), places.max() + 1))
+    np.put_along_axis(favour, places, np.column_stack([doubt, -doubt]), axis=1)
+    coins = (np.tanh(margins[:, None] - _COINS) + np.tanh(margins[:, None] + _COINS)) / 2
+    return np.column_stack([coins, favour / 2])
+
+
+def _ridge(design: Floats, moments: Floats) -> Floats:
+    gram = design.T @ design + np.eye(design.shape[1])
+    return np.linalg.solve(gram, moments).astype(np.float64)
 
 
 def score_targets(possible: NDArray[np.bool_]) -> tuple[Floats, Floats]:
