@@ -19,20 +19,25 @@ from pathlib import Path
 from benchmarks.common import record
 from benchmarks.timing import jpegs, phone_photo
 from tests.archives import class_folders, tarred, zipped
+from tests.developer.tiny import TINY, digit_files
 from tests.factories import random_prompt
 from tests.servers import Server, wait_until
+from tests.suspects import Suspects
+from tests.verifier.conftest import make_leak
+from wvprompt.client.verifier import VerifierClient
 
 REQUESTS = 10
 PAUSE = 0.05
+SHORT_EPOCHS = 30
 
 
-def compare(service, name, ask, load, rounds):
+def compare(service, name, ask, load, rounds, requests=REQUESTS):
     """`load()` is a context that may give a function, which says whether the load still lasts."""
     idle, loaded, failed = [], [], 0
 
     def sample(times, lasts=None):
         nonlocal failed
-        for _ in range(REQUESTS):
+        for _ in range(requests):
             time.sleep(PAUSE)
             start = time.perf_counter()
             failed += not ask().is_success
@@ -143,23 +148,73 @@ def developer(folder, options):
             yield compare("developer", name, ask, load, options.rounds)
 
 
-SERVICES = {"provider": provider, "developer": developer}
+def training(folder, options):
+    """The other account's request is a whole job, of about 20 seconds."""
+    with Server("developer", folder) as server:
+        clients = server.http, server.client(server.new_key("other", "developer"))
+        files = {"file": zipped(digit_files())}
+        datasets = [client.post("/datasets", files=files).json()["id"] for client in clients]
+
+        def start(who, **overrides):
+            body = {"dataset": datasets[who], "overrides": TINY | overrides}
+            return f"/jobs/{clients[who].post('/jobs', json=body).json()['id']}"
+
+        def ask():
+            job = start(1, epochs=SHORT_EPOCHS)
+            wait_until(lambda: clients[1].get(job).json()["status"] == "done", 600)
+            return clients[1].get(job)
+
+        @contextmanager
+        def long_job():
+            job = start(0, epochs=1000, canvas=224)
+            wait_until(lambda: server.http.get(job).json()["status"] == "running")
+            yield
+            server.http.post(f"{job}/cancel").raise_for_status()
+
+        ask()
+        yield compare("developer", "a job of 1,000 epochs", ask, long_job, options.rounds, 2)
+
+
+def verifier(folder, options):
+    """The other account's request is a whole audit."""
+    with Server("verifier", folder, allow_outgoing="127.0.0.1/32") as server, Suspects() as apis:
+        sleeper = VerifierClient(server.url, server.key)
+        other = VerifierClient(server.url, server.new_key("other", "developer"))
+        asleep, leak = make_leak(sleeper), make_leak(other)
+        later = apis.add(lambda _: (429, {}, {"Retry-After": "1800"}))
+        body = {"claim": leak.id, "suspect": {"url": apis.serving(leak.copy).url}, "rate": 1000}
+
+        def ask():
+            reply = other.send("POST", "/verify", json=body)
+            assert reply.json()["status"] == "done"
+            return reply
+
+        @contextmanager
+        def sleeping_audits():
+            audits = [sleeper.start_audit(asleep.id, later.url).id for _ in range(20)]
+            wait_until(lambda: all(sleeper.audit(audit).queries for audit in audits))
+            yield
+            for audit in audits:
+                sleeper.cancel(audit)
+
+        ask()
+        name = "20 audits asleep on Retry-After"
+        yield compare("verifier", name, ask, sleeping_audits, options.rounds)
+
+
+SERVICES = {service.__name__: service for service in (provider, developer, training, verifier)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=SERVICES, help="print one service's rows, and keep none")
+    parser.add_argument("--only", choices=SERVICES, help="measure these loads alone")
     parser.add_argument("--canvas", type=int, default=224)
     parser.add_argument("--deep", metavar="BACKBONE", help="in place of a frame on ResNet-18")
     parser.add_argument("--rounds", type=int, default=3)
-    options, rows = parser.parse_args(), []
+    options = parser.parse_args()
     for name in [options.only] if options.only else SERVICES:
         with tempfile.TemporaryDirectory() as folder:
-            for row in SERVICES[name](Path(folder), options):
-                print(row)
-                rows.append(row)
-    if not options.only:
-        record("fairness", rows)
+            record(f"fairness-{name}", list(SERVICES[name](Path(folder), options)))
 
 
 if __name__ == "__main__":

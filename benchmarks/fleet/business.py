@@ -72,7 +72,7 @@ class Business:
         return [*self._seals(), *self._licences(), *self._customers()]
 
     def _claim(self):
-        claim = make_claim(NAMES[:2], bits=8, per_class=2, seed=next(self._seeds))
+        claim = make_claim(NAMES[:2], bits=8, per_class=3, seed=next(self._seeds))
         body = claim.model_dump(mode="json")
         return self.work.send(self.fleet.verifier, "POST", "/claims", json=body).json()["id"]
 

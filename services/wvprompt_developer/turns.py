@@ -54,14 +54,17 @@ def begin(context: Context[Settings], turn: Turn) -> bool:
     return row.turn == turn.number and row.status == "running"
 
 
-def give_way(context: Context[Settings], turn: Turn) -> bool:
-    """Queues the job again, if an account waits that has fewer running. Call it at a checkpoint."""
+def give_way(context: Context[Settings], turn: Turn, *, early: bool = False) -> bool:
+    """Queues the job again, if an account waits that has fewer running. Call it at a checkpoint.
+
+    A turn ends `early` only for a job that has had none, since that one may be short.
+    """
     with context.db.write(_LOCK) as session:
         row = session.get_one(JobRow, turn.job_id, with_for_update=True)
         first, running = _first_in_line(session), _running(session)
         if not (first and row.turn == turn.number and row.status == "running"):
             return False
-        if running[first.account_id] >= running[row.account_id]:
+        if running[first.account_id] >= running[row.account_id] or (early and first.served_at):
             return False
         row.status, row.turn, row.served_at = "queued", row.turn + 1, now()
         row.progress = row.progress | {

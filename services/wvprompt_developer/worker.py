@@ -39,15 +39,16 @@ def _run(context: Context[Settings], turn_id: str) -> Iterator[None]:
 def _take(context: Context[Settings], turn: Turn) -> Iterator[None]:
     with context.db.read() as session:
         job = job_view(context, session.get_one(JobRow, turn.job_id))
-    progress, began, length = Reporter(context.db, turn), time.monotonic(), 0.0
+    progress, began, shortest = Reporter(context.db, turn), time.monotonic(), 0.0
     progress(Update("starting", 0, 0))
     with closing(KINDS[job.kind](context, job, progress)) as checkpoints:
         for _ in checkpoints:
             yield
             taken = time.monotonic() - began
             # Each turn opens the dataset again, and that must not become most of the work.
-            length = length or max(context.settings.turn_seconds, 2 * taken)
-            if taken >= length and turns.give_way(context, turn):
+            shortest = shortest or 2 * taken
+            early = taken < context.settings.turn_seconds
+            if taken >= shortest and turns.give_way(context, turn, early=early):
                 return
 
 

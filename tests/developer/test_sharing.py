@@ -129,9 +129,12 @@ def test_every_account_has_a_turn_before_any_has_another(tmp_path, seed):
     # One that was handed out before the others came steps back.
     assert not turns.begin(context, turns.Turn("7", 0))
     taken = []
-    for _ in range(3 * len(oldest)):
+    for number in range(3 * len(oldest)):
         [turn] = map(turns.Turn.of, turns.due(context))
-        assert turns.begin(context, turn) and turns.give_way(context, turn)
+        assert turns.begin(context, turn)
+        next_is_new = number + 1 < len(oldest)
+        assert turns.give_way(context, turn, early=True) == next_is_new
+        assert next_is_new or turns.give_way(context, turn)
         assert not turns.begin(context, turn)
         taken.append(turn)
     assert [turn.job_id for turn in taken] == 3 * oldest
