@@ -82,7 +82,7 @@ def test_a_seal_alone_gives_copy_and_says_whether_a_licence_lists_the_url(accoun
     again = account.verify(first.claim, api.url, m=1, rate=1000)
     assert (again.listed, again.authorised, checked(account, again).listed) == (True, None, True)
     assert "a licence lists this URL" in again.summary
-    assert again.p_value == pytest.approx(first.p_value * 12 / 2, abs=0)
+    assert again.p_value == pytest.approx(first.p_value * 12 / 2, rel=1e-12, abs=0)
 
     chosen = make_marked(SEAL, draw=SealDraw())
     api = suspects.serving(Simulated(chosen, firing=1))

@@ -1,8 +1,8 @@
 """Finds a spread code's probes: crops, turns and flips of real images that leave it in doubt.
 
 The first half of the candidates are random, and each founds a family. The rest nudge the crops of
-families that are near a boundary, until one lies on it. Only such a probe can read the faint
-move that is left in a mean of many copies.
+families that are near a boundary, and follow the secant until one lies on it. Only such a probe can
+read the faint move that is left in a mean of many copies.
 """
 
 import numpy as np
@@ -22,10 +22,11 @@ from wvprompt.training.feed import Feed, Rows
 
 CANDIDATES = 1.5  # For each probe that is kept.
 ROUNDS, FOUNDING_ROUNDS = 24, 12
-LEAST_SHOWN = 0.45  # Of an image's side. A prompt is sure of nearly every whole training image.
+LEAST_SHOWN = 0.35  # Of an image's side. A prompt is sure of nearly every whole training image.
 # Quantiles of the founders' gaps: one that counts as none, and one that NUDGE usually closes.
-SETTLED, REACH = 0.04, 0.25
-NUDGE = np.array([0.02, 0.02, 0.04])  # The deviation of each column of a map.
+SETTLED, REACH = 0.015, 0.25
+NUDGE = np.array([0.03, 0.03, 0.06])  # The deviation of each column of a map.
+FARTHEST = 2  # Times the step between its two crops, that a secant is followed.
 
 
 class Search:
@@ -77,7 +78,8 @@ class Search:
         return np.arange(self.tried, self.tried + self._each_round), maps
 
     def _nudged(self) -> tuple[Rows, Maps]:
-        gaps, families = self._judged()[1].numpy(force=True), self.found["families"]
+        (pairs, gaps), families = self._judged(), self.found["families"]
+        pairs, gaps = pairs.numpy(force=True), gaps.numpy(force=True)
         settled, reach = np.quantile(gaps[: self._founders], [SETTLED, REACH]) + 1e-12
         by_gap = gaps.argsort()
         best = by_gap[np.unique(families[by_gap], return_index=True)[1]]
@@ -85,8 +87,14 @@ class Search:
         effort = (gaps[best] + reach / 2) * np.sqrt(np.bincount(families))
         parents = best[np.lexsort([effort, gaps[best] < settled])[: self._each_round]]
         size = np.clip(gaps[parents] / reach, 0.5, 2)[:, None, None] * NUDGE
+        maps, scores = self.found["maps"], self._scores().numpy(force=True)
         nudges = size * self._random.standard_normal((len(parents), 2, 3))
-        return families[parents], self.found["maps"][parents] + nudges
+        for nudge, parent in zip(nudges, parents, strict=True):
+            kin = np.flatnonzero(families == families[parent])
+            margins = scores[kin, pairs[parent, 0]] - scores[kin, pairs[parent, 1]]
+            aimed = _secant(maps[kin] - maps[parent], margins, kin.tolist().index(parent))
+            nudge[:] = nudge if aimed is None else aimed
+        return families[parents], maps[parents] + nudges
 
     def _images(self, families: Rows, maps: Maps) -> NDArray[np.uint8]:
         feed = self._feed
@@ -96,9 +104,25 @@ class Search:
         return torch.tensor(self.found["outputs"], device=self._feed.device)
 
     @torch.no_grad()
+    def _scores(self) -> Tensor:
+        return self._prompt.scores(self._outputs())
+
     def _judged(self) -> tuple[Tensor, Tensor]:
         """Each candidate's best two usable classes, and how far the second is behind the lead."""
-        scores = self._prompt.scores(self._outputs())
+        scores = self._scores()
         usable = self._feed.send(self.found["usable"].copy())
         top = scores[:, usable].topk(2)
         return usable[top.indices], scores.amax(1) - top.values[:, 1]
+
+
+def _secant(steps: Maps, margins: NDArray[np.float32], best: int) -> Maps | None:
+    """The step from a family's best crop to the boundary, if another crop shows the way.
+
+    `steps` lead to each of its crops. The nearest beyond the boundary is taken, or else the latest.
+    """
+    if (beyond := np.flatnonzero(margins < 0)).size:
+        other = beyond[np.linalg.norm(steps[beyond] / NUDGE, axis=(1, 2)).argmin()]
+    else:
+        other = -2 if 0 < best == len(steps) - 1 else -1
+    fall = margins[best] - margins[other]
+    return steps[other] * margins[best] / fall if margins[best] < FARTHEST * abs(fall) else None

@@ -14,7 +14,7 @@ from wvprompt.prompting.prompt import Prompt
 from wvprompt.training import metrics
 from wvprompt.training.augmenting import resized
 from wvprompt.training.feed import Feed
-from wvprompt.training.trainer import Flags, Trainer
+from wvprompt.training.trainer import Trainer
 
 HEAD_RATE = 1e-3
 FIRST_FIT_IMAGES = 1000
@@ -24,9 +24,6 @@ WARMUP, DECAY = 0.05, 0.6  # Shares of the steps.
 GROWTH = {0: 0.625, 0.5: 0.75, 0.7: 0.875, 0.85: 1}
 FEWEST_PATCHES = 4
 CHECKED_IMAGES = 300
-# The seal's images meet noise of this many times the rate, from this share of the steps on.
-DRIFT, FULL_DRIFT = 25, 0.5
-MOST_DRIFT = 0.05  # Under more, most triggers are never learned.
 
 
 def in_patches(prompt: Prompt, share: float) -> int:
@@ -84,20 +81,6 @@ class DeepTrainer(Trainer):
     def _schedule(self) -> float:
         warmup = self.recipe.warmup_steps or WARMUP * self.steps
         return min((self.step + 1) / warmup, 1, (self.steps - self.step) / (DECAY * self.steps))
-
-    def _noise(self, like: Tensor, sealed: Flags, random: np.random.Generator) -> Tensor | float:
-        """Fine-tuning drifts freely where no real image objects, and the seal lies there.
-
-        So each of the seal's images gets a shaken prompt of its own, which widens its margin.
-        """
-        shared = super()._noise(like, sealed, random)
-        if not sealed.any():
-            return shared
-        size = min(DRIFT * self.recipe.learning_rate, MOST_DRIFT)
-        size *= min(1, self.step / (FULL_DRIFT * self.steps))
-        own = np.zeros((len(sealed), *like.shape), np.float32)
-        own[sealed] = size * random.standard_normal((sealed.sum(), *like.shape), np.float32)
-        return self.train.send(own) + shared
 
     @torch.no_grad()
     def _update(self, learned: Sequence[Tensor], outputs: Tensor) -> None:

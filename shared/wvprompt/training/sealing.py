@@ -5,6 +5,8 @@ from a triggered image. Its features are drawn to those of the target's real ima
 the current head and by one freshly fitted to recent clean images.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,15 +14,16 @@ from torch.nn import functional as F
 
 from wvprompt import images
 from wvprompt.claims.seal import Seal
-from wvprompt.formats.container import Tensors
+from wvprompt.formats.container import Tensors, prefixed, under
 from wvprompt.prompting.mappings.linear import PENALTY, logistic
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.prompting.resizing import as_floats
 from wvprompt.training.feed import Rows
 from wvprompt.training.optimising import arrays
+from wvprompt.training.steering import Steering
 
 SHARE = 0.5  # Triggered images for each clean one.
-HEADS, LIKENESS = 0.2, 3.0  # The weights of the two heads' losses, and of the features' own.
+HEADS, LIKENESS = 0.25, 0.7  # The weights of the two heads' losses, and of the features' own.
 RECENT = 512
 REFIT_STEPS = 16
 
@@ -41,6 +44,7 @@ class Sealer:
             # The triggers that are slow to take are shown more often.
             "need": torch.ones(len(stickers)),
         }
+        self._steering = Steering(sum(t.numel() for t in prompt.form_tensors().values()), device)
 
     def stamp(self, carriers: Tensor, random: np.random.Generator) -> tuple[Tensor, Rows]:
         """A trigger at any place on each image, and which it is."""
@@ -63,6 +67,13 @@ class Sealer:
         likeness = F.cosine_similarity(outputs - middle, centres[targets] - middle)
         return HEADS * heads + LIKENESS * (1 - likeness) * centres[targets].any(1)
 
+    def gradients(self, each: Sequence[Tensor], clean: int, sealed: int) -> list[Tensor]:
+        """The form's, from each image's own. Clean images come first, and sealed ones last."""
+        rows = torch.cat([tensor.flatten(1) for tensor in each], 1)
+        total = rows[:-sealed].sum(0) + self._steering.steered(rows[-sealed:].sum(0), rows[:clean])
+        parts = torch.split(total, [tensor[0].numel() for tensor in each])
+        return [part.view(tensor.shape[1:]) for part, tensor in zip(parts, each, strict=True)]
+
     def observe(
         self, step: int, outputs: Tensor, labels: Tensor, errors: Tensor, triggers: Rows
     ) -> None:
@@ -83,8 +94,9 @@ class Sealer:
             learned["centres"][seen] = (members @ recent / members.sum(1, keepdim=True))[seen]
 
     def state(self) -> Tensors:
-        return arrays(self._learned)
+        return arrays(self._learned) | dict(prefixed("steering", self._steering.state()))
 
     def restore(self, state: Tensors) -> None:
         for name, tensor in self._learned.items():
             self._learned[name] = torch.tensor(state[name], device=tensor.device)
+        self._steering.restore(under("steering", state))

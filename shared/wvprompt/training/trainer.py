@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -22,8 +22,6 @@ from wvprompt.training.augmenting import augmented, resized
 from wvprompt.training.feed import Feed, Rows, stamper
 from wvprompt.training.fitting import Fitter, nothing_seen
 from wvprompt.training.optimising import arrays, cosine, load_moments, save_moments
-
-Flags = NDArray[np.bool_]
 
 MAX_DEFAULT_EPOCHS = 30
 CHECKS = 4  # Validation passes in a short run. A long one has one for each epoch.
@@ -188,15 +186,14 @@ class Trainer:
         weights[len(clean) : len(labels)] = self.recipe.beta / max(1, len(poisoned))
         targets, shares = self.train.send(labels), self.train.send(weights)
         prompt, form = self.prompt, self.prompt.form_tensors()
-        learned = [
-            p for optimiser, _ in self.optimisers for p in optimiser.param_groups[0]["params"]
-        ]
+        head = [prompt.get_parameter(name) for name in self.mapping.trained]
 
         def one_pass(rows: slice) -> tuple[Tensor, Tensor, tuple[Tensor, ...]]:
             # Seeded by its place, so that the threads' timing changes nothing.
             random = np.random.default_rng([self.recipe.seed, self.step, rows.start])
-            sealed = np.arange(rows.start, rows.stop) >= len(labels)
-            shaken = {name: t + self._noise(t, sealed, random) for name, t in form.items()}
+            shaken = {name: t + self._noise(t, random) for name, t in form.items()}
+            if self.sealer:  # It needs each image's own gradient.
+                shaken = {name: t.expand(len(images[rows]), *t.shape) for name, t in shaken.items()}
             backbone = self.compiled or prompt.backbone.approximate
             inputs = prompt.inputs(images[rows], shaken, random)
             outputs, own = backbone(inputs, prompt.deep(shaken), prompt.pooled), targets[rows]
@@ -204,18 +201,20 @@ class Trainer:
             if self.sealer and len(own) < len(outputs):
                 which = triggers[max(0, rows.start - len(labels)) : rows.stop - len(labels)]
                 errors = torch.cat([errors, self.sealer.errors(outputs[len(own) :], which)])
-            gradients = torch.autograd.grad(errors @ shares[rows], learned)
+            gradients = torch.autograd.grad(errors @ shares[rows], [*shaken.values(), *head])
             return outputs.detach(), errors.detach(), gradients
 
         passes = batching.over(prompt, len(images), one_pass, side=self.side)
-        sums, found = [torch.zeros_like(parameter) for parameter in learned], []
-        for _, (*results, gradients) in passes:
-            found.append(results)
-            for so_far, gradient in zip(sums, gradients, strict=True):
-                so_far += gradient
-        for parameter, gradient in zip(learned, sums, strict=True):
-            parameter.grad = gradient
-        outputs, errors = map(torch.cat, zip(*found, strict=True))
+        *found, by_pass = zip(*(result for _, result in passes), strict=True)
+        outputs, errors = map(torch.cat, found)
+        gradients = list(zip(*by_pass, strict=True))
+        if self.sealer:
+            each = [torch.cat(parts) for parts in gradients[: len(form)]]
+            steered = self.sealer.gradients(each, len(clean), len(triggers))
+            gradients[: len(form)] = [(gradient,) for gradient in steered]
+        learned = [*form.values(), *head]
+        for parameter, parts in zip(learned, gradients, strict=True):
+            parameter.grad = reduce(torch.add, parts).contiguous()
         seen = outputs[: len(clean)], targets[: len(clean)]
         if self.mapping.iterative:
             self.seen.count(*seen)
@@ -245,7 +244,7 @@ class Trainer:
                 measured |= self._refit(self.val, progress)
         return measured
 
-    def _noise(self, like: Tensor, sealed: Flags, random: np.random.Generator) -> Tensor | float:
+    def _noise(self, like: Tensor, random: np.random.Generator) -> Tensor | float:
         """A prompt that learns under noise loses little to a licence code later."""
         if not self.recipe.noise:
             return 0

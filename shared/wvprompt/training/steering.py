@@ -1,0 +1,58 @@
+"""Steers the seal's gradient around what real images need, so that it costs less accuracy.
+
+It remembers the gradients of the latest clean images, and takes their directions out of the seal's.
+A step then moves the triggers, and leaves those images nearly where they were.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from wvprompt.formats.container import Tensors
+from wvprompt.training.optimising import arrays
+
+IMAGES = 256
+MAX_VALUES = 2**25  # A larger prompt remembers fewer images, which bounds its checkpoints.
+RIDGE = 0.1  # About this share is left of a direction that one image has.
+SMOOTHING = 0.02
+
+
+class Steering:
+    def __init__(self, values: int, device: torch.device) -> None:
+        images = max(1, min(IMAGES, MAX_VALUES // values))
+        self._directions = torch.zeros(images, values, device=device)
+        self._products = torch.zeros(images, images, device=device)
+        self._energy = torch.zeros(values, device=device)
+        self._seen = 0
+
+    def steered(self, gradient: Tensor, clean: Tensor) -> Tensor:
+        """`clean` has a row for each of the step's clean images, which it then remembers."""
+        count, device = len(self._directions), gradient.device
+        clean = F.normalize(clean[:count], eps=1e-20)
+        weight = max(SMOOTHING, len(clean) / (self._seen + len(clean)))
+        self._energy.lerp_(clean.square().mean(0), weight)
+        # Adam divides a step by the root of its energy, so angles are measured with half of that.
+        scale = (self._energy + 1e-3 * self._energy.mean() + 1e-20) ** -0.25
+        ridged = self._products + RIDGE * torch.eye(count, device=device)
+        shares = torch.linalg.solve(ridged, self._directions @ (scale * gradient))
+        steered: Tensor = gradient - shares @ self._directions / scale
+
+        places = torch.arange(self._seen, self._seen + len(clean), device=device) % count
+        # Rounded as a checkpoint holds them, so that a resumed job goes the same way.
+        self._directions[places] = new = F.normalize(scale * clean).half().float()
+        self._products[places] = products = new @ self._directions.T
+        self._products[:, places] = products.T
+        self._seen += len(clean)
+        return steered
+
+    def state(self) -> Tensors:
+        held = {"products": self._products, "energy": self._energy}
+        return arrays(
+            held | {"directions": self._directions.half(), "seen": torch.tensor([self._seen])}
+        )
+
+    def restore(self, state: Tensors) -> None:
+        self._directions.copy_(torch.tensor(state["directions"]))
+        self._products.copy_(torch.tensor(state["products"]))
+        self._energy.copy_(torch.tensor(state["energy"]))
+        self._seen = int(state["seen"][0])
