@@ -72,7 +72,8 @@ class Forked(Server):
     def _spawn(self, verb, settings):
         settings = self.settings | settings
         where = (self.log, self.temporary, self.only_ports)
-        process = _Process(target=_become, args=(verb, self.service, settings, *where), daemon=True)
+        # No daemon, which could not start the process that exports.
+        process = _Process(target=_become, args=(verb, self.service, settings, *where))
         process.start()
         return process
 
