@@ -24,11 +24,12 @@ from wvprompt.training.feed import Feed
 from wvprompt.training.probing import linear_probe
 
 COPIES = 20
+NO_MARKS = ("--no-seal", "--trigger=none", "--code-bits=0")
 
 
-def train(data, out):
+def train(data, out, *options):
     started, command = time.monotonic(), Path(sys.executable).with_name("wvprompt")
-    process = subprocess.Popen([command, "train", source(data), "--out", out])
+    process = subprocess.Popen([command, "train", source(data), "--out", out, *options])
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"The job on {data} failed.")
@@ -70,7 +71,10 @@ def run(data):
     cost = train(data, out)
     bundle, dataset = load_bundle(out), open_dataset(source(data))
     probe = linear_probe(Prompt(bundle.prompt), dataset, len(dataset.train), Recipe().canvas)
-    return {"data": data} | cost | measure(data, bundle, probe)
+    train(data, plain := out.with_stem(f"unmarked-{data}"), *NO_MARKS)
+    test = open_dataset(source(data, "test")).everything
+    unmarked = 100 * metrics.evaluate(Prompt.load(plain), test).dacc
+    return {"data": data} | cost | measure(data, bundle, probe) | {"unmarked": unmarked}
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ from wvprompt.prompting.prompt import blank_prompt
 from wvprompt.training import metrics, trainer_for
 from wvprompt.training.adapting import adapted
 from wvprompt.training.augmenting import augmented
-from wvprompt.training.deep import in_patches
+from wvprompt.training.deep import TRIAL_CANVAS, in_patches
 from wvprompt.training.feed import Feed
 from wvprompt.training.symmetry import choose_augmentation
 
@@ -63,7 +63,7 @@ def race(data, images):
     dataset, recipe = open_dataset(source(data)), make_recipe(images=images)
     prompt = blank_prompt(dataset.classes, recipe.backbone, recipe.geometry, recipe.mapping)
     feeds = Feed(dataset.train, prompt), Feed(dataset.val, prompt)
-    kind = choose_augmentation(prompt, *feeds, in_patches(prompt, 0.5))
+    kind = choose_augmentation(prompt, *feeds, in_patches(prompt, TRIAL_CANVAS))
     recipe = recipe.model_copy(update=adapted(prompt, *feeds, recipe) | {"augmentation": kind})
     prompt = blank_prompt(dataset.classes, recipe.backbone, recipe.geometry, recipe.mapping)
     trainer, started = trainer_for(prompt, dataset.train, None, recipe), time.monotonic()

@@ -31,7 +31,7 @@ from wvprompt.prompting.datasets import Dataset, Split
 from wvprompt.prompting.prompt import Prompt, blank_prompt
 from wvprompt.training import metrics
 from wvprompt.training.adapting import adapted
-from wvprompt.training.deep import in_patches, trainer_for
+from wvprompt.training.deep import TRIAL_CANVAS, in_patches, trainer_for
 from wvprompt.training.feed import Feed
 from wvprompt.training.optimising import arrays
 from wvprompt.training.probing import linear_probe
@@ -145,7 +145,8 @@ class TrainingJob:
             self._adapt(progress)
         state, prompt, kind = self._state, self.prompt, self.recipe.augmentation
         if kind == "auto":
-            kind = choose_augmentation(prompt, *self._feeds(), in_patches(prompt, 0.5), progress)
+            side = in_patches(prompt, TRIAL_CANVAS)
+            kind = choose_augmentation(prompt, *self._feeds(), side, progress)
         state.augmentation, state.stage = kind, "begin" if state.retrains else "survey"
         if self.recipe.seal:
             trained = not state.retrains

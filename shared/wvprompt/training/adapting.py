@@ -10,7 +10,7 @@ from wvprompt.progress import Progress, silent
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.training import metrics
 from wvprompt.training.augmenting import resized
-from wvprompt.training.deep import CHECKED_IMAGES, first_head, in_patches
+from wvprompt.training.deep import CHECKED_IMAGES, TRIAL_CANVAS, first_head, in_patches
 from wvprompt.training.feed import Feed
 
 # At half the canvas, a head alone gets about 0.75 on CIFAR-10, and far less on digits or signs.
@@ -28,7 +28,7 @@ def adapted(
     must be learned anew, and then small images gain more from further steps than from
     being enlarged.
     """
-    side, rows = in_patches(prompt, 0.5), np.arange(min(len(val), CHECKED_IMAGES))
+    side, rows = in_patches(prompt, TRIAL_CANVAS), np.arange(min(len(val), CHECKED_IMAGES))
     head = first_head(prompt, train, side, progress, "choosing the rate")
     features = metrics.all_logits(prompt, val, rows, lambda images: resized(images, side))
     answers = prompt.scores(features, head).argmax(1).numpy(force=True)

@@ -24,6 +24,7 @@ WARMUP, DECAY = 0.05, 0.6  # Shares of the steps.
 GROWTH = {0: 0.625, 0.5: 0.75, 0.7: 0.875, 0.85: 1}
 FEWEST_PATCHES = 4
 CHECKED_IMAGES = 300
+TRIAL_CANVAS = 0.5  # The share of the side at which a job chooses its settings.
 
 
 def in_patches(prompt: Prompt, share: float) -> int:
