@@ -53,6 +53,7 @@ def _fuzz(server, pins, examples):
             *("st", "run", f"{server.url}/openapi.json", "--checks=not_a_server_error"),
             *("--phases=examples,coverage,fuzzing", f"--max-examples={examples}", "--seed=0"),
             *("--no-shrink", "--max-redirects=0", "--suppress-health-check=all", "--warnings=off"),
+            "--request-timeout=120",  # An export takes longer than the default.
             f"--header=Authorization: Bearer {server.key}",
         ],
         env=os.environ | {"SCHEMATHESIS_HOOKS": str(hooks), "PINS": json.dumps(pins)},

@@ -3,7 +3,7 @@ import pytest
 
 from wvprompt.evidence import code_p_value
 from wvprompt.formats.report import MARGIN, Report, margin, score_margin
-from wvprompt.pipeline.assessing import REHEARSALS
+from wvprompt.pipeline.assessing import REHEARSALS, costs_too_much
 
 BITS, NEEDED = 184, 134
 
@@ -52,3 +52,9 @@ def test_a_score_far_above_a_verdicts_neither_widens_the_deviation_nor_hides_a_w
     assert score_margin([14, 20, 30], needed=7) == MARGIN + 2
     assert score_margin([7, 30, 30, 30, 30, 30], needed=7) < MARGIN
     assert score_margin([9, 9.5], needed=7) == 2.25
+
+
+def test_three_images_of_a_small_test_split_are_no_reason_to_weaken_the_code():
+    assert not costs_too_much(0, 300 / 44, 44)
+    assert costs_too_much(0, 400 / 44, 44) and costs_too_much(0, 4.5, 600)
+    assert costs_too_much(2.2, 3.3, 600) and not costs_too_much(1.8, 3, 269)

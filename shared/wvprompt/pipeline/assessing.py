@@ -23,6 +23,7 @@ REHEARSALS = 6  # Audited.
 TRIGGERED_IMAGES, SEAL_CARRIERS = 300, 4
 MIN_WSR, MIN_SEAL_SHARE = 0.8, 0.6
 MAX_COST_MEAN, MAX_COST_WORST = 2, 4
+LUCKY_IMAGES = 3.5  # A smaller loss says nothing, however many points it is of a small test split.
 REDO = "The trained prompt is kept: redo the embedding alone with"
 
 
@@ -70,7 +71,7 @@ def assess(
         code=coded,
         seal=sealed,
         protected=coded is not None and protects(coded),
-        notes=_shortfalls(recipe, wsr, coded, sealed),
+        notes=_shortfalls(recipe, uncoded.images, wsr, coded, sealed),
     )
 
 
@@ -126,8 +127,13 @@ def protects(code: CodeReport) -> bool:
     return code.verdict == "copy" and (code.margin or 0) >= MARGIN
 
 
+def costs_too_much(mean: float, worst: float, images: int) -> bool:
+    luck = 100 * LUCKY_IMAGES / images
+    return mean > max(MAX_COST_MEAN, luck) or worst > max(MAX_COST_WORST, luck)
+
+
 def _shortfalls(
-    recipe: Recipe, wsr: float | None, code: CodeReport | None, seal: SealReport | None
+    recipe: Recipe, images: int, wsr: float | None, code: CodeReport | None, seal: SealReport | None
 ) -> list[str]:
     notes = []
     if seal and seal.share < MIN_SEAL_SHARE:
@@ -159,7 +165,7 @@ def _shortfalls(
             f"verdict needs {code.needed}, and every copy must clear that with room to spare. "
             f"{REDO} more code steps or bits, or a greater code strength."
         )
-    if code and (code.cost_mean > MAX_COST_MEAN or code.cost_worst > MAX_COST_WORST):
+    if code and costs_too_much(code.cost_mean, code.cost_worst, images):
         notes.append(
             f"The code costs {code.cost_mean:.1f} points of DAcc on average and up to "
             f"{code.cost_worst:.1f}. {REDO} a code strength below {code.strength:g}."
