@@ -6,7 +6,15 @@ import numpy as np
 import pytest
 
 from tests.claiming import Model, make_claim, seeded_signs
-from tests.marking import Simulated, copy_margins, make_marked, make_seal, make_spread, simulate
+from tests.marking import (
+    CLASSES,
+    Simulated,
+    copy_margins,
+    make_marked,
+    make_seal,
+    make_spread,
+    simulate,
+)
 from wvprompt.audit.local import audit_function
 from wvprompt.claims import looks
 from wvprompt.claims.plan import Query
@@ -115,6 +123,19 @@ def test_a_seal_that_no_verifier_drew_counts_only_at_2_to_the_minus_100():
     assert (alone.verdict, "2^80" in alone.summary) == ("copy", True)
     weaker = audit((), claim, {}, firing=0.3)
     assert (weaker.verdict, "2^80" in weaker.summary) == ("inconclusive", True)
+
+
+def test_a_seal_that_shows_in_every_view_and_cannot_decide_leaves_the_budget_to_the_code():
+    """As in a recheck, where each mark bears 2^80, of a task that a flip does not change."""
+    claim = make_marked(make_seal(CLASSES[:2], triggers=128), make_spread(2))
+    suspect = Simulated(claim, copy_margins(claim, LICENCES["0"]) + 4 * NOISE, firing=0.3)
+
+    def answer(query, view):
+        return suspect.answer(query, "plain" if query.kind == "seal" else view)
+
+    history = History(claim=1, seal=None)
+    outcome = simulate(claim, LICENCES, answer, history=history, budget=12_288, start=15)
+    assert (outcome.licensee, outcome.seal_p_value > 1e-6) == ("0", True)
 
 
 def test_the_seal_owes_nothing_to_the_claim_that_came_after_its_draw():

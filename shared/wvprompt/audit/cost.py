@@ -71,9 +71,8 @@ def cost(sizes: Sizes, m: int, *, licensed: bool, normalisations: int = 1) -> Co
     seal_to_clear = (glanced_at - 1) * seal[0] + _largest(seal, rounds.UNPROMISING_SEAL)
     code_to_clear = 2 * code[0] + _largest(code, rounds.TO_CLEAR)
     whole_code = _largest(code, rounds.BEFORE_SCOUTING) + 2 * code[0] + code[-1]
-    return Cost(
-        least, always + seal_to_clear + code_to_clear, always + views * seal[-1] + whole_code
-    )
+    whole_seal = (glanced_at - 2) * seal[0] + 2 * seal[-1]
+    return Cost(least, always + seal_to_clear + code_to_clear, always + whole_seal + whole_code)
 
 
 def _scouting(scouts: int) -> int:

@@ -186,9 +186,7 @@ class Rounds:
         if "probe" in self._looks:  # 5
             for view in ranked[:2]:
                 yield from self._grow("probe", view, first_only=True)
-            promising = [view for view in ORDINARY_VIEWS if self._is_promising("probe", view)]
-            best = min(promising, key=lambda v: self._grown["probe", v][0].rank, default=ranked[0])
-            yield from self._grow("probe", best)
+            yield from self._grow("probe", self._most_promising("probe") or ranked[0])
 
     def _choose_normalisation(self) -> Iterator[Round]:
         clean = [query for query in self._plan.queries if query.kind == "clean"]
@@ -241,14 +239,16 @@ class Rounds:
         return merit
 
     def _find_seal(self, ranked: list[View]) -> Iterator[Round]:
+        """A seal may show in every view, so only the best grows. The rest is left for the code."""
         # A seal is trained to bear small crops and turns, so those need the scouts' word.
         for view in ranked:
             if view.is_exact or view == ranked[0] or not self._scouts:
                 yield from self._grow("seal", view, first_only=True)
-                if self._is_promising("seal", view):
-                    yield from self._grow("seal", view)
                 if _least(self._found.seals) <= ALPHA:
                     return
+        if best := self._most_promising("seal"):
+            yield from self._grow("seal", best)
+            return
         yield from self._grow("seal", ranked[0], UNPROMISING_SEAL)
         if self._is_promising("seal", ranked[0]):
             yield from self._grow("seal", ranked[0])
@@ -286,6 +286,11 @@ class Rounds:
             bounds.chance(test) * test.counts.get("licence_cap", 1) <= bounds.SUGGESTIVE
             for test in (reading.test for reading in self._grown[mark, view])
         )
+
+    def _most_promising(self, mark: Mark) -> View | None:
+        """By their first looks, which are of one size."""
+        promising = [view for view in ORDINARY_VIEWS if self._is_promising(mark, view)]
+        return min(promising, key=lambda view: self._grown[mark, view][0].rank, default=None)
 
     def _can_afford(self, *rounds: Round, needed: bool = True) -> bool:
         cost = sum(len(current.queries) for current in rounds)
