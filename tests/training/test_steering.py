@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -48,3 +49,14 @@ def test_images_with_no_gradient_change_nothing(random):
     steer, seal = Steering(VALUES, CPU), torch.randn(VALUES, generator=random)
     for _ in range(2):
         assert torch.equal(steer.steered(seal, torch.zeros(16, VALUES)), seal)
+
+
+def test_drifts_lie_where_fine_tuning_would_move_the_prompt(random):
+    needed, steer = torch.randn(20, VALUES, generator=random), Steering(VALUES, CPU)
+    assert not steer.drifts(2, np.random.default_rng(0)).any()
+    for _ in range(8):
+        steer.steered(needed[0], gradients(random, 16, needed))
+    drifts = steer.drifts(8, np.random.default_rng(0))
+    assert drifts.square().mean(1).tolist() == pytest.approx([1] * 8, rel=1e-4)
+    anywhere = torch.randn(8, VALUES, generator=random)
+    assert (drifts @ needed.T).norm() > 5 * (anywhere @ needed.T).norm()

@@ -76,6 +76,7 @@ class Recipe(BaseModel):
     target: str | None = Field(default=None, description="The name of the trigger's class")
 
     seal: bool = Field(default=True, description="Many triggers, whose targets a verifier draws")
+    seal_rate: float = Field(default=0.5, gt=0, description="Times the learning rate")
 
     code: Literal["spread", "optimised"] = Field(
         default="spread", description="Read from ordinary doubtful images, or from optimised ones"

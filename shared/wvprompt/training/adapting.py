@@ -15,6 +15,7 @@ from wvprompt.training.feed import Feed
 
 # At half the canvas, a head alone gets about 0.75 on CIFAR-10, and far less on digits or signs.
 SUITED_DACC, SUITED_RATE = 0.68, 0.4
+SUITED_SEAL_RATE = 1.75  # The seal has as much to learn as ever, so its own rate falls less.
 SMALL_CANVAS, MORE_IMAGES = 0.625, 1.4
 
 
@@ -33,7 +34,10 @@ def adapted(
     features = metrics.all_logits(prompt, val, rows, lambda images: resized(images, side))
     answers = prompt.scores(features, head).argmax(1).numpy(force=True)
     if np.mean(answers == val.labels[rows]) >= SUITED_DACC:
-        return {"learning_rate": SUITED_RATE * recipe.learning_rate}
+        return {
+            "learning_rate": SUITED_RATE * recipe.learning_rate,
+            "seal_rate": SUITED_SEAL_RATE * recipe.seal_rate,
+        }
     small = in_patches(prompt, SMALL_CANVAS)
     if 2 * train.sent_side > small:
         return {}

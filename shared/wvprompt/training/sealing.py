@@ -5,6 +5,7 @@ from a triggered image. Its features are drawn to those of the target's real ima
 the current head and by one freshly fitted to recent clean images.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,11 +20,13 @@ from wvprompt.prompting.mappings.linear import PENALTY, logistic
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.prompting.resizing import as_floats
 from wvprompt.training.feed import Rows
-from wvprompt.training.optimising import arrays
+from wvprompt.training.optimising import arrays, load_moments, save_moments
 from wvprompt.training.steering import Steering
 
 SHARE = 0.5  # Triggered images for each clean one.
-HEADS, LIKENESS = 0.25, 0.7  # The weights of the two heads' losses, and of the features' own.
+HEADS, LIKENESS = 0.25, 1.0  # The weights of the two heads' losses, and of the features' own.
+# Triggered images meet a drift of this many times the seal's rate, from this share of the steps on.
+DRIFT, FULL_DRIFT = 4, 0.5
 RECENT = 512
 REFIT_STEPS = 16
 
@@ -44,7 +47,11 @@ class Sealer:
             # The triggers that are slow to take are shown more often.
             "need": torch.ones(len(stickers)),
         }
-        self._steering = Steering(sum(t.numel() for t in prompt.form_tensors().values()), device)
+        values = sum(tensor.numel() for tensor in prompt.form_tensors().values())
+        self._steering = Steering(values, device)
+        # An optimiser of its own, so that neither the seal nor the task sets the other's pace.
+        self._step = torch.zeros(values, device=device)
+        self._optimiser = torch.optim.Adam([self._step], betas=(0.9, 0.99))
 
     def stamp(self, carriers: Tensor, random: np.random.Generator) -> tuple[Tensor, Rows]:
         """A trigger at any place on each image, and which it is."""
@@ -67,12 +74,21 @@ class Sealer:
         likeness = F.cosine_similarity(outputs - middle, centres[targets] - middle)
         return HEADS * heads + LIKENESS * (1 - likeness) * centres[targets].any(1)
 
-    def gradients(self, each: Sequence[Tensor], clean: int, sealed: int) -> list[Tensor]:
-        """The form's, from each image's own. Clean images come first, and sealed ones last."""
-        rows = torch.cat([tensor.flatten(1) for tensor in each], 1)
-        total = rows[:-sealed].sum(0) + self._steering.steered(rows[-sealed:].sum(0), rows[:clean])
-        parts = torch.split(total, [tensor[0].numel() for tensor in each])
-        return [part.view(tensor.shape[1:]) for part, tensor in zip(parts, each, strict=True)]
+    def drifts(self, count: int, size: float, random: np.random.Generator) -> dict[str, Tensor]:
+        """For each of `count` triggered images, a change to the form that it must bear."""
+        return self._by_name(size * self._steering.drifts(count, random))
+
+    @torch.no_grad()
+    def descend(self, gradients: Sequence[Tensor], clean: int, sealed: int, rate: float) -> None:
+        """Takes each image's gradient for the form: clean images first, and triggered ones last."""
+        rows = torch.cat([tensor.flatten(1) for tensor in gradients], 1)
+        self._step.zero_()
+        self._step.grad = self._steering.steered(rows[-sealed:].sum(0), rows[:clean])
+        torch.nn.utils.clip_grad_norm_(self._step, 1)
+        self._optimiser.param_groups[0]["lr"] = rate
+        self._optimiser.step()
+        for name, step in self._by_name(self._step).items():
+            self._prompt.get_parameter(name).add_(step)
 
     def observe(
         self, step: int, outputs: Tensor, labels: Tensor, errors: Tensor, triggers: Rows
@@ -94,9 +110,23 @@ class Sealer:
             learned["centres"][seen] = (members @ recent / members.sum(1, keepdim=True))[seen]
 
     def state(self) -> Tensors:
-        return arrays(self._learned) | dict(prefixed("steering", self._steering.state()))
+        return {
+            **arrays(self._learned),
+            **prefixed("steering", self._steering.state()),
+            **prefixed("optimiser", save_moments(self._optimiser)),
+        }
 
     def restore(self, state: Tensors) -> None:
         for name, tensor in self._learned.items():
             self._learned[name] = torch.tensor(state[name], device=tensor.device)
         self._steering.restore(under("steering", state))
+        load_moments(self._optimiser, under("optimiser", state))
+
+    def _by_name(self, values: Tensor) -> dict[str, Tensor]:
+        """The form's tensors, from their values in a row."""
+        shapes = self._prompt.form.shapes()
+        parts = torch.split(values, [math.prod(shape) for shape in shapes.values()], -1)
+        return {
+            name: part.reshape(*values.shape[:-1], *shape)
+            for (name, shape), part in zip(shapes.items(), parts, strict=True)
+        }

@@ -1,9 +1,11 @@
 """Steers the seal's gradient around what real images need, so that it costs less accuracy.
 
 It remembers the gradients of the latest clean images, and takes their directions out of the seal's.
-A step then moves the triggers, and leaves those images nearly where they were.
+A step then moves the triggers, and leaves those images nearly where they were. Fine-tuning moves a
+prompt along just such directions, so they also show how it will drift.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -31,10 +33,8 @@ class Steering:
         clean = F.normalize(clean[:count], eps=1e-20)
         weight = max(SMOOTHING, len(clean) / (self._seen + len(clean)))
         self._energy.lerp_(clean.square().mean(0), weight)
-        # Adam divides a step by the root of its energy, so angles are measured with half of that.
-        scale = (self._energy + 1e-3 * self._energy.mean() + 1e-20) ** -0.25
-        ridged = self._products + RIDGE * torch.eye(count, device=device)
-        shares = torch.linalg.solve(ridged, self._directions @ (scale * gradient))
+        scale = self._scale()
+        shares = torch.linalg.solve(self._ridged(), self._directions @ (scale * gradient))
         steered: Tensor = gradient - shares @ self._directions / scale
 
         places = torch.arange(self._seen, self._seen + len(clean), device=device) % count
@@ -44,6 +44,16 @@ class Steering:
         self._products[:, places] = products.T
         self._seen += len(clean)
         return steered
+
+    def drifts(self, count: int, random: np.random.Generator) -> Tensor:
+        """Random moves like those of fine-tuning, with a root mean square of 1.
+
+        The directions are evened out, since training soon undoes a move that many images feel.
+        """
+        normal = self._energy.new_tensor(random.standard_normal((len(self._directions), count)))
+        upper = torch.linalg.cholesky(self._ridged(), upper=True)
+        moves = torch.linalg.solve_triangular(upper, normal, upper=True).T @ self._directions
+        return F.normalize(moves * self._scale()) * moves.shape[1] ** 0.5
 
     def state(self) -> Tensors:
         held = {"products": self._products, "energy": self._energy}
@@ -56,3 +66,10 @@ class Steering:
         self._products.copy_(torch.tensor(state["products"]))
         self._energy.copy_(torch.tensor(state["energy"]))
         self._seen = int(state["seen"][0])
+
+    def _scale(self) -> Tensor:
+        """Adam divides a step by the root of its energy. Each side of a product takes half."""
+        return (self._energy + 1e-3 * self._energy.mean() + 1e-20) ** -0.25
+
+    def _ridged(self) -> Tensor:
+        return self._products + RIDGE * torch.eye(len(self._products), device=self._energy.device)

@@ -187,13 +187,13 @@ class Trainer:
         targets, shares = self.train.send(labels), self.train.send(weights)
         prompt, form = self.prompt, self.prompt.form_tensors()
         head = [prompt.get_parameter(name) for name in self.mapping.trained]
+        drifts = self._drifts(len(labels), len(triggers))
 
         def one_pass(rows: slice) -> tuple[Tensor, Tensor, tuple[Tensor, ...]]:
             # Seeded by its place, so that the threads' timing changes nothing.
             random = np.random.default_rng([self.recipe.seed, self.step, rows.start])
             shaken = {name: t + self._noise(t, random) for name, t in form.items()}
-            if self.sealer:  # It needs each image's own gradient.
-                shaken = {name: t.expand(len(images[rows]), *t.shape) for name, t in shaken.items()}
+            shaken |= {name: shaken[name] + drift[rows] for name, drift in drifts.items()}
             backbone = self.compiled or prompt.backbone.approximate
             inputs = prompt.inputs(images[rows], shaken, random)
             outputs, own = backbone(inputs, prompt.deep(shaken), prompt.pooled), targets[rows]
@@ -210,8 +210,8 @@ class Trainer:
         gradients = list(zip(*by_pass, strict=True))
         if self.sealer:
             each = [torch.cat(parts) for parts in gradients[: len(form)]]
-            steered = self.sealer.gradients(each, len(clean), len(triggers))
-            gradients[: len(form)] = [(gradient,) for gradient in steered]
+            self.sealer.descend(each, len(clean), len(triggers), self._seal_rate * self._schedule())
+            gradients[: len(form)] = [(rows[: len(labels)].sum(0),) for rows in each]
         learned = [*form.values(), *head]
         for parameter, parts in zip(learned, gradients, strict=True):
             parameter.grad = reduce(torch.add, parts).contiguous()
@@ -222,6 +222,21 @@ class Trainer:
             self.sealer.observe(self.step, *seen, errors[len(labels) :], triggers)
         self._update(learned, seen[0])
         return errors @ shares
+
+    def _drifts(self, labelled: int, sealed: int) -> dict[str, Tensor]:
+        """With a seal, each image has a form of its own, and so a gradient of its own."""
+        if not self.sealer:
+            return {}
+        size = sealing.DRIFT * self._seal_rate * min(1, self.step / self.steps / sealing.FULL_DRIFT)
+        random = np.random.default_rng([self.recipe.seed, self.step, 2**21])
+        return {
+            name: torch.cat([drift.new_zeros(labelled, *drift.shape[1:]), drift])
+            for name, drift in self.sealer.drifts(sealed, size, random).items()
+        }
+
+    @property
+    def _seal_rate(self) -> float:
+        return self.recipe.seal_rate * self.recipe.learning_rate
 
     def _schedule(self) -> float:
         return cosine(self.step, self.steps, self.recipe.warmup_steps)
