@@ -136,7 +136,7 @@ def moral(retrained: Audit) -> str:
         f"The pirate who fine-tuned at the full rate {ending}.\n"
         "The demo's prompt is the paper's frame, which has no seal. The default prompt of "
         "`wvprompt train` adds one: triggers whose targets your verifier draws. It outlasts a new "
-        "head, and gives `copy` with no licensee. Fine-tuning as long as this can remove it too."
+        "head and fine-tuning such as this, and gives `copy` with no licensee."
     )
 
 
