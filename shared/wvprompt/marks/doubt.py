@@ -78,8 +78,8 @@ class Search:
         return np.arange(self.tried, self.tried + self._each_round), maps
 
     def _nudged(self) -> tuple[Rows, Maps]:
-        (pairs, gaps), families = self._judged(), self.found["families"]
-        pairs, gaps = pairs.numpy(force=True), gaps.numpy(force=True)
+        pairs, gaps = (each.numpy(force=True) for each in self._judged())
+        families = self.found["families"]
         settled, reach = np.quantile(gaps[: self._founders], [SETTLED, REACH]) + 1e-12
         by_gap = gaps.argsort()
         best = by_gap[np.unique(families[by_gap], return_index=True)[1]]

@@ -5,6 +5,8 @@ A step then moves the triggers, and leaves those images nearly where they were. 
 prompt along just such directions, so they also show how it will drift.
 """
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -53,7 +55,7 @@ class Steering:
         normal = self._energy.new_tensor(random.standard_normal((len(self._directions), count)))
         upper = torch.linalg.cholesky(self._ridged(), upper=True)
         moves = torch.linalg.solve_triangular(upper, normal, upper=True).T @ self._directions
-        return F.normalize(moves * self._scale()) * moves.shape[1] ** 0.5
+        return F.normalize(moves * self._scale()) * math.sqrt(moves.shape[1])
 
     def state(self) -> Tensors:
         held = {"products": self._products, "energy": self._energy}
