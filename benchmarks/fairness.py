@@ -149,7 +149,7 @@ def developer(folder, options):
 
 
 def training(folder, options):
-    """The other account's request is a whole job, of about 20 seconds."""
+    """The other account's request is a whole job, of about half a minute."""
     with Server("developer", folder) as server:
         clients = server.http, server.client(server.new_key("other", "developer"))
         files = {"file": zipped(digit_files())}
