@@ -68,6 +68,18 @@ def test_the_code_names_a_guilty_licensee(pirate):
     assert int(outcome.licensee) < guilty
 
 
+def test_an_unsure_on_a_clean_image_too_costs_the_code_nothing():
+    suspect = Simulated(CLAIM, PIRATES["unsure"][0], firing=0)
+
+    def refusing(query, name):
+        return (
+            "unsure" if query.kind == "clean" and query.item == 4 else suspect.answer(query, name)
+        )
+
+    plain, refused = (simulate(CLAIM, LICENCES, answer) for answer in (suspect.answer, refusing))
+    assert (refused.licensee, refused.score) == ("0", plain.score)
+
+
 @pytest.mark.parametrize("view", ["mirrored and turned right", "widened"])
 def test_the_scouts_find_the_view_and_spend_the_budget_there(view):
     sent, suspect = Counter(), Simulated(CLAIM, COPIES[0] + 3 * NOISE, firing=0, view=view)

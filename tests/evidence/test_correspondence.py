@@ -1,7 +1,9 @@
 import itertools
 import random
 
-from wvprompt.evidence.correspondence import Correspondence
+import pytest
+
+from wvprompt.evidence.correspondence import REFUSAL, Correspondence
 
 DIGITS = list("0123456789")
 
@@ -28,17 +30,27 @@ def test_letter_case_counts_only_where_the_claim_uses_it():
     assert (meaning.class_of("a"), meaning.class_of("A")) == (0, 1)
 
 
-def test_no_pattern_of_failures_changes_what_a_label_means():
+def test_a_refusal_on_a_few_clean_images_does_not_pass_for_their_class():
+    clean = [(k, "unsure" if k == 4 and n < 3 else f"c{k}") for k in range(10) for n in range(12)]
+    meaning = Correspondence(DIGITS, clean, REFUSAL)
+    assert meaning.could_be("unsure", [4, 9]) == [False, False, True]
+    assert [meaning.class_of(f"c{index}") for index in range(10)] == list(range(10))
+
+
+@pytest.mark.parametrize("floor", [0, REFUSAL])
+def test_no_pattern_of_failures_changes_what_a_label_means(floor):
     chance, labels = random.Random(0), ["a", "b", "x", "y"]
     lost = 0
     for _ in range(40):
         clean = [(index, chance.choice(labels)) for index in (0, 0, 0, 1, 1, 1, 2, 2)]
-        whole = Correspondence(["a", "b", "c"], clean)
+        whole = Correspondence(["a", "b", "c"], clean, floor)
         for failed in itertools.product((False, True), repeat=len(clean)):
             partial = [(c, None if f else a) for (c, a), f in zip(clean, failed, strict=True)]
-            meaning = Correspondence(["a", "b", "c"], partial)
+            meaning = Correspondence(["a", "b", "c"], partial, floor)
             for label in labels:
                 assert meaning.class_of(label) in (None, whole.class_of(label))
+                could = meaning.could_be(label, range(3))
+                assert could[whole.could_be(label, range(3)).index(True)]
                 lost += meaning.class_of(label) != whole.class_of(label)
     assert lost
 

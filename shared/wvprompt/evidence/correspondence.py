@@ -14,6 +14,8 @@ from fractions import Fraction
 # A label that spells a class's name starts this far ahead for that class, so a pirate whose
 # accuracy has suffered is still read by name, while one who permutes the names is not.
 _HEAD_START = Fraction(1, 2)
+# A refusal such as "unsure" falls on a few clean images, and must not pass for their class.
+REFUSAL = Fraction(1, 4)
 
 
 def _fold(label: str) -> str:
@@ -25,8 +27,17 @@ def _sole(meanings: frozenset[int | None]) -> int | None:
 
 
 class Correspondence:
-    def __init__(self, classes: Sequence[str], clean: Sequence[tuple[int, str | None]]) -> None:
-        """`clean` holds each clean image's class and its answer, which is None if it got none."""
+    def __init__(
+        self,
+        classes: Sequence[str],
+        clean: Sequence[tuple[int, str | None]],
+        floor: Fraction | int = 0,
+    ) -> None:
+        """`clean` holds each clean image's class and its answer, which is None if it got none.
+
+        A label stands for no class unless its score for one is above `floor`.
+        """
+        self._floor = floor
         # Letter case is ignored, unless the claim itself tells classes apart by it.
         self._key = _fold if len(set(map(_fold, classes))) == len(classes) else str
         self._named = {self._key(name): index for index, name in enumerate(classes)}
@@ -72,10 +83,11 @@ class Correspondence:
         best = max(classes, key=least.__getitem__, default=None)
         if best is None:
             return frozenset([None])
-        if least[best] > max((most[index] for index in classes - {best}), default=0):
+        if least[best] > max([self._floor, *(most[index] for index in classes - {best})]):
             return frozenset([best])
-        runner_up = max((least[index] for index in classes - {best}), default=0)
-        could_win = (k for k in classes if most[k] > (runner_up if k == best else least[best]))
+        runner_up = max([self._floor, *(least[index] for index in classes - {best})])
+        lead = max(self._floor, least[best])
+        could_win = (k for k in classes if most[k] > (runner_up if k == best else lead))
         return frozenset([None, *could_win])
 
     def agreement(self) -> tuple[int, float, float]:

@@ -14,7 +14,7 @@ from wvprompt.claims.spread import Spread
 from wvprompt.errors import InvalidInputError
 from wvprompt.evidence import bounds, scoring, statistics, tails
 from wvprompt.evidence.bounds import History
-from wvprompt.evidence.correspondence import Correspondence
+from wvprompt.evidence.correspondence import REFUSAL, Correspondence
 from wvprompt.evidence.outcome import Statistic
 
 Licences = Mapping[str, Sequence[int]]  # Each licensee's signs.
@@ -62,7 +62,8 @@ class Reader:
     def meaning(self, clean: Labels) -> Correspondence:
         images = enumerate(self._claim.clean)
         answers = [(image.label, clean.get(Query("clean", place))) for place, image in images]
-        return Correspondence(self._claim.classes, answers)
+        # To an optimised probe a third class is a mismatch, so any guess at a class is better.
+        return Correspondence(self._claim.classes, answers, 0 if self._claim.probes else REFUSAL)
 
     def probes(self, view: str, labels: Labels, views: int) -> Reading:
         """Optimised probes are the case M = identity. All weigh alike, so the tail is binomial."""

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
+_ANSWERS = 1, -1, 0  # Plus, minus and neither.
 # Margins are in units of the code's typical move. These suit exact, noisy and averaged copies.
-_BLUR = 1.2  # An answer is expected to be tanh(margin / _BLUR), with +1 for the class `plus`.
+_BLUR = 1.2  # An answer is expected to be tanh(margin / _BLUR).
 _PRECISION = 0.3, 0.05  # What an answer tells of the move: more at the boundary, and anywhere.
 _MOST_WEIGHT = 5
 _COINS = np.arange(9)  # Margins under which a pirate may answer at random.
@@ -22,7 +23,8 @@ def estimate_signs(
     """Ridge regression of the answers on the responses. Sign j scores +c[j] or -c[j].
 
     Each probe has a row: in `classes` its plus and minus, and in `possible` whether its answer
-    could be plus, minus or neither. Neither is no evidence.
+    could be plus, minus or neither. Neither counts as halfway between the two, since a pirate
+    gives it where a copy is in doubt, or where two copies differ.
 
     Gives c and B. Whatever the open answers were, the estimate is c + B u, with u in [-1, 1].
     """
@@ -32,21 +34,19 @@ def estimate_signs(
     expected = np.tanh(margins / _BLUR)
     doubt = 1 - expected**2
 
-    choices = np.column_stack([1 - expected, -1 - expected, np.zeros(probes)])
-    low = np.where(possible, choices, np.inf).min(axis=1)
-    high = np.where(possible, choices, -np.inf).max(axis=1)
-    is_open = np.flatnonzero(high > low)
-    # The middle of each answer's range, and then a column for how far each open one reaches.
-    surprises = np.zeros((probes, 1 + len(is_open)))
-    surprises[:, 0] = (high + low) / 2
-    surprises[is_open, 1 + np.arange(len(is_open))] = (high - low)[is_open] / 2
+    low = np.where(possible, _ANSWERS, np.inf).min(axis=1)
+    high = np.where(possible, _ANSWERS, -np.inf).max(axis=1)
+    is_open = high > low
 
-    habits = _habits(margins, doubt, classes)
-    surprises -= habits @ _ridge(habits, habits.T @ surprises)
     # Sure probes are silent in an exact copy, and all that is left behind a coin.
-    weights = np.minimum(1 + np.abs(margins), _MOST_WEIGHT)
+    reads = responses.T * np.minimum(1 + np.abs(margins), _MOST_WEIGHT)
+    habits = _habits(margins, doubt, classes)
+    reads -= reads @ habits @ _ridge(habits, habits.T)
+    # From the middle of each answer's range, and then from how far each open one reaches.
+    middle = reads @ ((high + low) / 2 - expected)
+    reach = reads[:, is_open] * (high - low)[is_open] / 2
     precise = responses * np.sqrt(_PRECISION[0] * doubt + _PRECISION[1])[:, None]
-    solved = _ridge(precise, (responses.T * weights) @ surprises)
+    solved = _ridge(precise, np.column_stack([middle, reach]))
     return solved[:, 0], solved[:, 1:]
 
 
