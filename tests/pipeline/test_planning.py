@@ -61,6 +61,8 @@ def test_a_new_code_records_the_prompt_as_it_is_and_takes_no_training_setting():
     file = random_prompt(form="inset", canvas=40, mapping="blm")
     recipe = plan_recipe(None, {"licence_cap": 5, "epochs": None}, file)
     assert (recipe.geometry, recipe.mapping, recipe.licence_cap) == (file.header.geometry, "blm", 5)
+    with pytest.raises(InvalidInputError, match="leave out: seal_rate"):
+        plan_recipe(None, {"seal_rate": 1}, file)
     with pytest.raises(InvalidInputError, match="leave out: canvas, epochs"):
         plan_recipe(None, {"canvas": 64, "epochs": 3}, file)
     with pytest.raises(InvalidInputError, match="nothing to embed"):

@@ -14,7 +14,15 @@ from wvprompt.marks import sizes
 from wvprompt.prompting.datasets import Dataset
 
 Start = Bundle | PromptFile | None
-_FOR_A_SEAL = ("images", "epochs", "learning_rate", "batch_size", "augmentation", "seed")
+_FOR_A_SEAL = {
+    "images",
+    "epochs",
+    "learning_rate",
+    "seal_rate",
+    "batch_size",
+    "augmentation",
+    "seed",
+}
 
 
 class Verifier(Protocol):
@@ -37,8 +45,8 @@ def plan_recipe(name: str | None, given: Mapping[str, Any], start: Start = None)
         inherit = name is None and start.code.bits and given.get("code") in (None, old["code"])
         kept = {key: value for key, value in old.items() if inherit or not key.startswith("code")}
     recipe = named_recipe(name or "default", kept | _facts(start) | {"seal": False} | given)
-    counting = ("code", "licence_", "seal", *(_FOR_A_SEAL if recipe.seal else ()))
-    if idle := [setting for setting in given if not setting.startswith(counting)]:
+    counting = {"seal", "licence_cap", *(_FOR_A_SEAL if recipe.seal else ())}
+    if idle := [each for each in given if each not in counting and not each.startswith("code")]:
         raise InvalidInputError(f"A new code does not train, so leave out: {', '.join(idle)}.")
     if not recipe.code_bits:
         raise InvalidInputError("With `code_bits` at 0 there is nothing to embed.")
