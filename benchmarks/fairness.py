@@ -24,6 +24,7 @@ from tests.factories import random_prompt
 from tests.servers import Server, wait_until
 from tests.suspects import Suspects
 from tests.verifier.conftest import make_leak
+from wvprompt.client.developer import DeveloperClient
 from wvprompt.client.verifier import VerifierClient
 
 REQUESTS = 10
@@ -151,25 +152,22 @@ def developer(folder, options):
 def training(folder, options):
     """The other account's request is a whole job, of about half a minute."""
     with Server("developer", folder) as server:
-        clients = server.http, server.client(server.new_key("other", "developer"))
+        keys = server.key, server.new_key("other", "developer")
+        busy, other = clients = [DeveloperClient(server.url, key) for key in keys]
         files = {"file": zipped(digit_files())}
-        datasets = [client.post("/datasets", files=files).json()["id"] for client in clients]
-
-        def start(who, **overrides):
-            body = {"dataset": datasets[who], "overrides": TINY | overrides}
-            return f"/jobs/{clients[who].post('/jobs', json=body).json()['id']}"
+        datasets = [each.send("POST", "/datasets", files=files).json()["id"] for each in clients]
 
         def ask():
-            job = start(1, epochs=SHORT_EPOCHS)
-            wait_until(lambda: clients[1].get(job).json()["status"] == "done", 600)
-            return clients[1].get(job)
+            job = other.start_job(datasets[1], **TINY | {"epochs": SHORT_EPOCHS}).id
+            other.wait(job)
+            return other.send("GET", f"/jobs/{job}")
 
         @contextmanager
         def long_job():
-            job = start(0, epochs=1000, canvas=224)
-            wait_until(lambda: server.http.get(job).json()["status"] == "running")
+            job = busy.start_job(datasets[0], **TINY | {"epochs": 1000, "canvas": 224}).id
+            wait_until(lambda: busy.job(job).status == "running")
             yield
-            server.http.post(f"{job}/cancel").raise_for_status()
+            busy.cancel(job)
 
         ask()
         yield compare("developer", "a job of 1,000 epochs", ask, long_job, options.rounds, 2)

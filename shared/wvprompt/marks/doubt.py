@@ -67,7 +67,7 @@ class Search:
 
     def result(self) -> tuple[NDArray[np.uint8], Tensor, Tensor]:
         """The probes, the backbone's outputs for them, and their two classes."""
-        pairs, gaps = self._judged()
+        _, pairs, gaps = self._judged()
         kept = gaps.argsort()[: self._probes]
         rounds = (np.split(self.found[name], ROUNDS) for name in ("families", "maps"))
         images = np.concatenate(list(map(self._images, *rounds)))
@@ -78,7 +78,7 @@ class Search:
         return np.arange(self.tried, self.tried + self._each_round), maps
 
     def _nudged(self) -> tuple[Rows, Maps]:
-        pairs, gaps = (each.numpy(force=True) for each in self._judged())
+        scores, pairs, gaps = (each.numpy(force=True) for each in self._judged())
         families = self.found["families"]
         settled, reach = np.quantile(gaps[: self._founders], [SETTLED, REACH]) + 1e-12
         by_gap = gaps.argsort()
@@ -87,7 +87,7 @@ class Search:
         effort = (gaps[best] + reach / 2) * np.sqrt(np.bincount(families))
         parents = best[np.lexsort([effort, gaps[best] < settled])[: self._each_round]]
         size = np.clip(gaps[parents] / reach, 0.5, 2)[:, None, None] * NUDGE
-        maps, scores = self.found["maps"], self._scores().numpy(force=True)
+        maps = self.found["maps"]
         nudges = size * self._random.standard_normal((len(parents), 2, 3))
         for nudge, parent in zip(nudges, parents, strict=True):
             kin = np.flatnonzero(families == families[parent])
@@ -104,15 +104,12 @@ class Search:
         return torch.tensor(self.found["outputs"], device=self._feed.device)
 
     @torch.no_grad()
-    def _scores(self) -> Tensor:
-        return self._prompt.scores(self._outputs())
-
-    def _judged(self) -> tuple[Tensor, Tensor]:
-        """Each candidate's best two usable classes, and how far the second is behind the lead."""
-        scores = self._scores()
+    def _judged(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Each candidate's scores, best two usable classes, and the second's gap to the lead."""
+        scores = self._prompt.scores(self._outputs())
         usable = self._feed.send(self.found["usable"].copy())
         top = scores[:, usable].topk(2)
-        return usable[top.indices], scores.amax(1) - top.values[:, 1]
+        return scores, usable[top.indices], scores.amax(1) - top.values[:, 1]
 
 
 def _secant(steps: Maps, margins: NDArray[np.float32], best: int) -> Maps | None:

@@ -251,7 +251,8 @@ class TrainingJob:
         if self._trainer is None:
             state, prompt, sealer = self._state, self.prompt, None
             if state.seal and state.seal_draw:
-                sealer = Sealer(prompt, state.seal, state.seal_draw.nonce)
+                rate = self.recipe.seal_rate * self.recipe.learning_rate
+                sealer = Sealer(prompt, state.seal, state.seal_draw.nonce, rate)
             recipe = self.recipe.model_copy(update={"augmentation": state.augmentation})
             train, val = (s.relabel(prompt.classes) for s in (self.dataset.train, self.dataset.val))
             self._trainer = trainer_for(

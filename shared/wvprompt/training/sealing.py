@@ -32,8 +32,8 @@ REFIT_STEPS = 16
 
 
 class Sealer:
-    def __init__(self, prompt: Prompt, seal: Seal, nonce: str) -> None:
-        self._prompt, device = prompt, prompt.backbone.device
+    def __init__(self, prompt: Prompt, seal: Seal, nonce: str, rate: float) -> None:
+        self._prompt, self._rate, device = prompt, rate, prompt.backbone.device
         stickers = np.stack([np.asarray(images.decode(each.png)) for each in seal.triggers])
         self._stickers = as_floats(stickers, device)
         self._targets = torch.tensor(seal.targets(nonce), device=device)
@@ -74,21 +74,34 @@ class Sealer:
         likeness = F.cosine_similarity(outputs - middle, centres[targets] - middle)
         return HEADS * heads + LIKENESS * (1 - likeness) * centres[targets].any(1)
 
-    def drifts(self, count: int, size: float, random: np.random.Generator) -> dict[str, Tensor]:
-        """For each of `count` triggered images, a change to the form that it must bear."""
-        return self._by_name(size * self._steering.drifts(count, random))
+    def drifts(
+        self, labelled: int, sealed: int, done: float, random: np.random.Generator
+    ) -> dict[str, Tensor]:
+        """A change to the form for each image, which gives each a gradient of its own.
+
+        It is zero for the labelled images, which come first. `done` is the share of the steps.
+        """
+        size = DRIFT * self._rate * min(1, done / FULL_DRIFT)
+        moves = size * self._steering.drifts(sealed, random)
+        return self._by_name(F.pad(moves, (0, 0, labelled, 0)))
 
     @torch.no_grad()
-    def descend(self, gradients: Sequence[Tensor], clean: int, sealed: int, rate: float) -> None:
-        """Takes each image's gradient for the form: clean images first, and triggered ones last."""
-        rows = torch.cat([tensor.flatten(1) for tensor in gradients], 1)
+    def descend(
+        self, passes: Sequence[Sequence[Tensor]], clean: int, sealed: int, schedule: float
+    ) -> list[Tensor]:
+        """Takes the seal's step, and returns the task's gradient for each of the form's tensors.
+
+        Each pass has those tensors' gradients by image: clean ones first, and triggered ones last.
+        """
+        rows = torch.cat([torch.cat([part.flatten(1) for part in parts], 1) for parts in passes])
         self._step.zero_()
         self._step.grad = self._steering.steered(rows[-sealed:].sum(0), rows[:clean])
         torch.nn.utils.clip_grad_norm_(self._step, 1)
-        self._optimiser.param_groups[0]["lr"] = rate
+        self._optimiser.param_groups[0]["lr"] = self._rate * schedule
         self._optimiser.step()
         for name, step in self._by_name(self._step).items():
             self._prompt.get_parameter(name).add_(step)
+        return list(self._by_name(rows[:-sealed].sum(0)).values())
 
     def observe(
         self, step: int, outputs: Tensor, labels: Tensor, errors: Tensor, triggers: Rows

@@ -28,6 +28,7 @@ class Steering:
         self._products = torch.zeros(images, images, device=device)
         self._energy = torch.zeros(values, device=device)
         self._seen = 0
+        self._factorise()
 
     def steered(self, gradient: Tensor, clean: Tensor) -> Tensor:
         """`clean` has a row for each of the step's clean images, which it then remembers."""
@@ -36,7 +37,8 @@ class Steering:
         weight = max(SMOOTHING, len(clean) / (self._seen + len(clean)))
         self._energy.lerp_(clean.square().mean(0), weight)
         scale = self._scale()
-        shares = torch.linalg.solve(self._ridged(), self._directions @ (scale * gradient))
+        along = self._directions @ (scale * gradient)
+        shares = torch.cholesky_solve(along[:, None], self._upper, upper=True)[:, 0]
         steered: Tensor = gradient - shares @ self._directions / scale
 
         places = torch.arange(self._seen, self._seen + len(clean), device=device) % count
@@ -45,6 +47,7 @@ class Steering:
         self._products[places] = products = new @ self._directions.T
         self._products[:, places] = products.T
         self._seen += len(clean)
+        self._factorise()
         return steered
 
     def drifts(self, count: int, random: np.random.Generator) -> Tensor:
@@ -53,8 +56,7 @@ class Steering:
         The directions are evened out, since training soon undoes a move that many images feel.
         """
         normal = self._energy.new_tensor(random.standard_normal((len(self._directions), count)))
-        upper = torch.linalg.cholesky(self._ridged(), upper=True)
-        moves = torch.linalg.solve_triangular(upper, normal, upper=True).T @ self._directions
+        moves = torch.linalg.solve_triangular(self._upper, normal, upper=True).T @ self._directions
         return F.normalize(moves * self._scale()) * math.sqrt(moves.shape[1])
 
     def state(self) -> Tensors:
@@ -68,10 +70,12 @@ class Steering:
         self._products.copy_(torch.tensor(state["products"]))
         self._energy.copy_(torch.tensor(state["energy"]))
         self._seen = int(state["seen"][0])
+        self._factorise()
 
     def _scale(self) -> Tensor:
         """Adam divides a step by the root of its energy. Each side of a product takes half."""
         return (self._energy + 1e-3 * self._energy.mean() + 1e-20) ** -0.25
 
-    def _ridged(self) -> Tensor:
-        return self._products + RIDGE * torch.eye(len(self._products), device=self._energy.device)
+    def _factorise(self) -> None:
+        ridge = RIDGE * torch.eye(len(self._products), device=self._energy.device)
+        self._upper = torch.linalg.cholesky(self._products + ridge, upper=True)

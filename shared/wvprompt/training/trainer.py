@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 
 import numpy as np
 import torch
@@ -187,7 +186,10 @@ class Trainer:
         targets, shares = self.train.send(labels), self.train.send(weights)
         prompt, form = self.prompt, self.prompt.form_tensors()
         head = [prompt.get_parameter(name) for name in self.mapping.trained]
-        drifts = self._drifts(len(labels), len(triggers))
+        drifts: dict[str, Tensor] = {}
+        if self.sealer:
+            random = np.random.default_rng([self.recipe.seed, self.step, 2**21])
+            drifts = self.sealer.drifts(len(labels), len(triggers), self.step / self.steps, random)
 
         def one_pass(rows: slice) -> tuple[Tensor, Tensor, tuple[Tensor, ...]]:
             # Seeded by its place, so that the threads' timing changes nothing.
@@ -204,17 +206,19 @@ class Trainer:
             gradients = torch.autograd.grad(errors @ shares[rows], [*shaken.values(), *head])
             return outputs.detach(), errors.detach(), gradients
 
-        passes = batching.over(prompt, len(images), one_pass, side=self.side)
-        *found, by_pass = zip(*(result for _, result in passes), strict=True)
-        outputs, errors = map(torch.cat, found)
-        gradients = list(zip(*by_pass, strict=True))
+        learned, found, by_image = [*form.values(), *head], [], []
+        totals = [torch.zeros_like(parameter) for parameter in learned]
+        for _, (*result, parts) in batching.over(prompt, len(images), one_pass, side=self.side):
+            found.append(result)
+            by_image.append(parts[: len(drifts)])
+            for total, part in zip(totals[len(drifts) :], parts[len(drifts) :], strict=True):
+                total += part
+        outputs, errors = map(torch.cat, zip(*found, strict=True))
         if self.sealer:
-            each = [torch.cat(parts) for parts in gradients[: len(form)]]
-            self.sealer.descend(each, len(clean), len(triggers), self._seal_rate * self._schedule())
-            gradients[: len(form)] = [(rows[: len(labels)].sum(0),) for rows in each]
-        learned = [*form.values(), *head]
-        for parameter, parts in zip(learned, gradients, strict=True):
-            parameter.grad = reduce(torch.add, parts).contiguous()
+            counts = len(clean), len(triggers)
+            totals[: len(form)] = self.sealer.descend(by_image, *counts, self._schedule())
+        for parameter, total in zip(learned, totals, strict=True):
+            parameter.grad = total
         seen = outputs[: len(clean)], targets[: len(clean)]
         if self.mapping.iterative:
             self.seen.count(*seen)
@@ -222,21 +226,6 @@ class Trainer:
             self.sealer.observe(self.step, *seen, errors[len(labels) :], triggers)
         self._update(learned, seen[0])
         return errors @ shares
-
-    def _drifts(self, labelled: int, sealed: int) -> dict[str, Tensor]:
-        """With a seal, each image has a form of its own, and so a gradient of its own."""
-        if not self.sealer:
-            return {}
-        size = sealing.DRIFT * self._seal_rate * min(1, self.step / self.steps / sealing.FULL_DRIFT)
-        random = np.random.default_rng([self.recipe.seed, self.step, 2**21])
-        return {
-            name: torch.cat([drift.new_zeros(labelled, *drift.shape[1:]), drift])
-            for name, drift in self.sealer.drifts(sealed, size, random).items()
-        }
-
-    @property
-    def _seal_rate(self) -> float:
-        return self.recipe.seal_rate * self.recipe.learning_rate
 
     def _schedule(self) -> float:
         return cosine(self.step, self.steps, self.recipe.warmup_steps)
