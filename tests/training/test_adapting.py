@@ -10,16 +10,22 @@ from wvprompt.prompting.datasets import open_dataset
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("data", "chosen"), [("eurosat", (128, 0.0008, 10_000)), ("svhn", (80, 0.002, 14_000))]
+    ("data", "augmentation", "chosen"),
+    [
+        ("eurosat", "none", (128, 0.0008, 0.4, 10_000)),
+        ("eurosat", "turns", (128, 0.0008, 0.875, 10_000)),
+        ("svhn", "none", (80, 0.002, 0.5, 14_000)),
+    ],
 )
-def test_a_job_fits_itself_to_its_task_and_resumes_so(test_data, data, chosen):
+def test_a_job_fits_itself_to_its_task_and_resumes_so(test_data, data, augmentation, chosen):
     dataset = open_dataset(test_data / f"{data}-test.zip")
     dataset = dataclasses.replace(dataset, train=dataset.train.take(slice(600)))
-    recipe = make_recipe(backbone=TINY_VIT, augmentation="none")
+    recipe = make_recipe(backbone=TINY_VIT, augmentation=augmentation)
     job = TrainingJob(dataset, recipe)
     job.advance()
     for each in (job, TrainingJob(dataset, recipe, job.checkpoint())):
-        settings = each.prompt.geometry.canvas, each.recipe.learning_rate, each.recipe.images
+        rates = each.recipe.learning_rate, each.recipe.seal_rate
+        settings = each.prompt.geometry.canvas, *rates, each.recipe.images
         assert settings == pytest.approx(chosen)
 
 

@@ -141,21 +141,24 @@ class TrainingJob:
 
     def _prepare(self, progress: Progress) -> None:
         """The seal is saved before its draw, so that a job which dies there draws only once."""
-        if self.recipe.adapt and self._state.retrains:
-            self._adapt(progress)
-        state, prompt, kind = self._state, self.prompt, self.recipe.augmentation
+        state, kind = self._state, self.recipe.augmentation
         if kind == "auto":
-            side = in_patches(prompt, TRIAL_CANVAS)
-            kind = choose_augmentation(prompt, *self._feeds(), side, progress)
-        state.augmentation, state.stage = kind, "begin" if state.retrains else "survey"
+            side = in_patches(self.prompt, TRIAL_CANVAS)
+            kind = choose_augmentation(self.prompt, *self._feeds(), side, progress)
+        state.augmentation = kind
+        if self.recipe.adapt and state.retrains:
+            self._adapt(progress)
+        state.stage = "begin" if state.retrains else "survey"
         if self.recipe.seal:
-            trained = not state.retrains
+            prompt, trained = self.prompt, not state.retrains
             clean = clean_images(prompt, self.dataset, state.trigger, progress, trained=trained)
             state.seal, state.stage = make_seal(prompt, clean, self.dataset.val), "draw"
 
     def _adapt(self, progress: Progress) -> None:
         state = self._state
-        state.adapted = adapted(self.prompt, *self._feeds(), self.recipe, progress)
+        state.adapted = adapted(
+            self.prompt, *self._feeds(), self.recipe, state.augmentation, progress
+        )
         state.adapted["adapt"] = False  # So the bundle's recipe repeats the job as it ran.
         self.recipe = self.recipe.model_copy(update=state.adapted)
         self.prompt = self._blank()

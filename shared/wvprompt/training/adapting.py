@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from wvprompt.formats.recipe import Recipe
+from wvprompt.formats.recipe import Augmentation, Recipe
 from wvprompt.progress import Progress, silent
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.training import metrics
@@ -15,13 +15,20 @@ from wvprompt.training.feed import Feed
 
 # At half the canvas, a head alone gets about 0.75 on CIFAR-10, and far less on digits or signs.
 SUITED_DACC, SUITED_RATE = 0.68, 0.4
-SUITED_SEAL_RATE = 1.75  # The seal has as much to learn as ever, so its own rate falls less.
+# The seal's share of that rate. Its steps cost accuracy, but under turns each trigger has eight
+# faces to learn, and a slow seal does not outlast fine-tuning.
+SUITED_SEAL_RATE, TURNED_SEAL_RATE = 0.8, 1.75
 SMALL_CANVAS, MORE_IMAGES = 0.625, 1.4
 
 
 @torch.no_grad()
 def adapted(
-    prompt: Prompt, train: Feed, val: Feed, recipe: Recipe, progress: Progress = silent
+    prompt: Prompt,
+    train: Feed,
+    val: Feed,
+    recipe: Recipe,
+    augmentation: Augmentation,
+    progress: Progress = silent,
 ) -> dict[str, Any]:
     """The settings to change.
 
@@ -34,9 +41,10 @@ def adapted(
     features = metrics.all_logits(prompt, val, rows, lambda images: resized(images, side))
     answers = prompt.scores(features, head).argmax(1).numpy(force=True)
     if np.mean(answers == val.labels[rows]) >= SUITED_DACC:
+        seal_rate = TURNED_SEAL_RATE if augmentation == "turns" else SUITED_SEAL_RATE
         return {
             "learning_rate": SUITED_RATE * recipe.learning_rate,
-            "seal_rate": SUITED_SEAL_RATE * recipe.seal_rate,
+            "seal_rate": seal_rate * recipe.seal_rate,
         }
     small = in_patches(prompt, SMALL_CANVAS)
     if 2 * train.sent_side > small:
