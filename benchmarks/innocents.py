@@ -87,7 +87,8 @@ def _scores(claim, victim):
     if seal := claim.seal:
         shape = (len(seal.carriers), len(seal.triggers))
         possible = _one_of(framing.answers(claim, victim, "seal", np.prod(shape)), seal.among)
-        found["seal"] = tested(scoring.score_targets(possible.reshape(*shape, -1))[0])
+        for name, score in ("seal", scoring.score_targets), ("seal_counts", scoring.count_targets):
+            found[name] = tested(score(possible.reshape(*shape, -1))[0])
     return found
 
 

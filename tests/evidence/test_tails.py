@@ -14,8 +14,8 @@ from wvprompt.evidence import bounds
 from wvprompt.evidence.bounds import History
 from wvprompt.evidence.correspondence import Correspondence
 from wvprompt.evidence.outcome import Statistic
-from wvprompt.evidence.scoring import estimate_signs, score_targets
-from wvprompt.evidence.tails import signs_tail, targets_tail
+from wvprompt.evidence.scoring import count_targets, estimate_signs, score_targets
+from wvprompt.evidence.tails import counts_tail, seal_tail, signs_tail, targets_tail
 
 DRAWS = 1_000_000
 LEVELS = [0.1, 1e-2, 1e-3, 1e-4, 1e-5]
@@ -60,6 +60,9 @@ def test_the_seals_bound_is_above_the_count_of_all_draws(seed):
     bound = np.array([targets_tail(low, high, drawn).chance for drawn in draws])
     assert (bound >= exact_tails(low[np.arange(5), draws].sum(axis=1))).all()
     assert bound.min() < 0.05
+    # Taking the better of two scorings must not make a small p more common than it says.
+    stated = np.array([seal_tail(answers, drawn).chance for drawn in draws])
+    assert (stated >= exact_tails(-stated)).all()
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -74,17 +77,40 @@ def test_failed_probes_give_at_least_the_p_of_every_way_to_answer_them(seed):
     )
 
 
+def by_rarity(possible, drawn):
+    return targets_tail(*score_targets(possible), drawn)
+
+
+def by_count(possible, drawn):
+    return counts_tail(*count_targets(possible), drawn)
+
+
+@pytest.mark.parametrize("tail", [by_rarity, by_count, seal_tail])
 @pytest.mark.parametrize("seed", range(8))
-def test_failed_stamps_give_at_least_the_p_of_every_way_to_answer_them(seed):
+def test_failed_stamps_give_at_least_the_p_of_every_way_to_answer_them(seed, tail):
     chance = np.random.default_rng(seed)
     drawn = chance.integers(3, size=10)
     answers = np.where(chance.random((3, 10)) < 0.8, drawn, chance.integers(4, size=(3, 10)))
     possible = np.eye(4, dtype=bool)[answers]
     possible[chance.integers(3, size=2), chance.integers(10, size=2)] = True
     possible[0, 0] = [True, False, False, True]
-    stated = targets_tail(*score_targets(possible), drawn).chance
-    ways = [targets_tail(*score_targets(way), drawn).chance for way in fillings(possible)]
-    assert 0.5 > stated >= max(ways)
+    assert (
+        0.5
+        > tail(possible, drawn).chance
+        >= max(tail(way, drawn).chance for way in fillings(possible))
+    )
+
+
+def test_a_seal_shows_behind_failures_of_half_its_images_and_an_innocent_shows_nothing():
+    chance = np.random.default_rng(0)
+    drawn = chance.integers(10, size=44)
+    copy = np.eye(11, dtype=bool)[np.tile(drawn, (16, 1))]
+    copy[chance.random((16, 44)) < 0.5] = True
+    assert seal_tail(copy, drawn).chance < 1e-12
+    given = chance.integers(10, size=(16, 44))
+    innocent = np.eye(11, dtype=bool)[given]
+    innocent[given != drawn] = True
+    assert seal_tail(innocent, drawn).chance == 1
 
 
 def test_a_label_could_be_whatever_any_answers_to_failed_clean_images_would_make_it():
@@ -134,10 +160,15 @@ def test_over_a_million_draws_the_codes_p_is_under_each_level_no_more_often_than
 def test_over_a_million_draws_the_seals_p_is_under_each_level_no_more_often_than_that():
     chance = np.random.default_rng(2)
     favourite = np.where(chance.random((4, 32)) < 0.6, chance.integers(10, size=32), 3)
-    scores, _ = score_targets(np.eye(11, dtype=bool)[favourite])
-    draws = chance.integers(10, size=(DRAWS, 32), dtype=np.int8)
-    totals = sum(scores[j, draws[:, j]] for j in range(32))
-    found = rates(totals, lambda row: targets_tail(scores, scores, draws[row]).chance)
+    answers = np.eye(11, dtype=bool)[favourite]
+    draws, found = chance.integers(10, size=(DRAWS, 32), dtype=np.int8), 0
+    # At worst, the two scorings never err on the same draw.
+    for score, share in (score_targets, 0.9), (count_targets, 0.1):
+        v, _ = score(answers)
+        totals = sum(v[j, draws[:, j]] for j in range(32))
+        found += np.array(
+            rates(totals, lambda row, v=v, s=share: targets_tail(v, v, draws[row], s).chance)
+        )
     print(dict(zip(LEVELS, found, strict=True)))
     assert all(rate <= level for rate, level in zip(found, LEVELS, strict=True))
     assert found[2] > 1e-5

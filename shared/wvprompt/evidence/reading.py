@@ -118,7 +118,8 @@ class Reader:
         meaning = Correspondence(seal.classes, [(image.label, clean.get(q)) for image, q in known])
         possible = [meaning.could_be(labels.get(Query("seal", i)), seal.among) for i in look.items]
         shape = (-1, len(seal.triggers), len(seal.among) + 1)
-        low, high = scoring.score_targets(np.reshape(possible, shape))
+        answers = np.reshape(possible, shape)
+        low, _ = scoring.score_targets(answers)
         targets = seal.targets(self._claim.seal_draw.nonce if self._claim.seal_draw else "")
         drawn = np.array([seal.among.index(target) for target in targets])
         own = low[np.arange(len(drawn)), drawn]
@@ -132,7 +133,7 @@ class Reader:
             **({"ordinal": self._history.seal} if self._history.seal else {}),
             "audit_ordinal": self._history.seal_audit,
         }
-        sums = tails.targets_tail(low, high, drawn)._asdict()
+        sums = tails.seal_tail(answers, drawn)._asdict()
         return Reading(_stated(Statistic(name="seal", view=view, counts=counts, sums=sums)))
 
     def _of_licence(self, test: Statistic, place: int, score: float) -> Reading:

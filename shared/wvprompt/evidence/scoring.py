@@ -71,11 +71,23 @@ def score_targets(possible: NDArray[np.bool_]) -> tuple[Floats, Floats]:
     Gives the least and the most that each trigger can score for each class. Scores are the sums'
     square roots, since a trigger that gets one answer on every carrier mostly repeats itself.
     """
-    could = possible[..., :-1]
-    sure = could & (possible.sum(axis=2, keepdims=True) == 1)
+    could, sure = possible[..., :-1], _sure(possible)[..., :-1]
     triggers = possible.shape[1]
     most = could.sum(axis=1, keepdims=True)
     fewest = sure.sum(axis=1, keepdims=True) + ~sure  # An open answer counts itself.
     low = sure * np.log(triggers / np.maximum(most, 1))
     high = could * np.log(triggers / fewest)
     return np.sqrt(low.sum(axis=0)), np.sqrt(high.sum(axis=0))
+
+
+def count_targets(possible: NDArray[np.bool_]) -> tuple[Floats, Floats]:
+    """Each answer adds 1 to its class. Unlike a rarity, that owes nothing to the failed queries.
+
+    Gives each trigger's sure count for each class, and how many of its answers are open.
+    """
+    sure = _sure(possible)
+    return sure[..., :-1].sum(axis=0, dtype=float), (~sure.any(axis=2)).sum(axis=0, dtype=float)
+
+
+def _sure(possible: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    return np.logical_and(possible, possible.sum(axis=2, keepdims=True) == 1)

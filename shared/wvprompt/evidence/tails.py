@@ -13,10 +13,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wvprompt.evidence.scoring import Floats
+from wvprompt.evidence.scoring import Floats, count_targets, score_targets
 
 _TILTS = 2 ** np.linspace(-6, 6, 97)  # The values of λ.
 _SMALLEST = 1e-300
+_COUNTS_SHARE = 0.1  # Of a seal's chance of error. Its rarities have the rest.
 
 
 class Tail(NamedTuple):
@@ -30,13 +31,33 @@ class Tail(NamedTuple):
         return max(_SMALLEST, math.exp(min(0, round(self.cumulant - self.observed, 2))))
 
 
-def targets_tail(low: Floats, high: Floats, drawn: NDArray[np.int64]) -> Tail:
+def seal_tail(possible: NDArray[np.bool_], drawn: NDArray[np.int64]) -> Tail:
+    """The better of two scorings, each divided by its share.
+
+    Rarities find a seal that has faded, and counts find one behind many failed queries.
+    """
+    by_rarity = targets_tail(*score_targets(possible), drawn, 1 - _COUNTS_SHARE)
+    by_count = counts_tail(*count_targets(possible), drawn, _COUNTS_SHARE)
+    return min(by_rarity, by_count, key=lambda tail: tail.chance)
+
+
+def counts_tail(sure: Floats, unknown: Floats, drawn: NDArray[np.int64], share: float = 1) -> Tail:
+    """Holds wherever each trigger's `unknown` answers would have gone.
+
+    The bound is convex in the counts, so it is worst if all go to the leading class but the drawn.
+    """
+    classes = np.arange(sure.shape[1])
+    rivals = np.where(classes == drawn[:, None], -1, sure).argmax(axis=1)
+    return _tail(sure + unknown[:, None] * (classes == rivals[:, None]), drawn, -math.log(share))
+
+
+def targets_tail(low: Floats, high: Floats, drawn: NDArray[np.int64], share: float = 1) -> Tail:
     """Holds for all scores between `low` and `high`, which are [triggers, classes].
 
     The bound falls as a drawn class scores more, and rises as any other does.
     """
     is_drawn = np.arange(low.shape[1]) == drawn[:, None]
-    return _tail(np.where(is_drawn, low, high), drawn)
+    return _tail(np.where(is_drawn, low, high), drawn, -math.log(share))
 
 
 def signs_tail(c: Floats, reach: Floats, signs: NDArray[np.int8]) -> Tail:
