@@ -93,6 +93,23 @@ def test_the_scouts_find_the_view_and_spend_the_budget_there(view):
     assert sent.most_common(1)[0][0] == view
 
 
+def test_the_right_view_outlasts_others_that_tie_with_it_among_the_first_scouts():
+    """A prompt that learned under turns gets nearly every sure probe right in every turn."""
+    suspect = Simulated(CLAIM, COPIES[0], firing=0, view="half turn")
+    scouts, sent = set(looks.by_doubt(SPREAD)[-512:].tolist()), Counter()
+    lucky = {"plain": 96, "mirrored": 96, "upside down": 48}
+
+    def answer(query, name):
+        if query.kind == "probe" and query.item in scouts:
+            sent[name] += 1
+            if sent[name] <= lucky.get(name, 0):
+                return suspect.answer(query, "half turn")
+        return suspect.answer(query, name)
+
+    outcome = simulate(CLAIM, LICENCES, answer)
+    assert (outcome.licensee, outcome.view) == ("0", "half turn")
+
+
 @pytest.mark.parametrize("view", ["plain", "upside down"])
 def test_the_seal_alone_gives_a_copy_that_names_and_accuses_nobody(view):
     outcome = audit(INDEPENDENT, firing=0.4, view=view)

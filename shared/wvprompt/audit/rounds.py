@@ -26,7 +26,9 @@ from wvprompt.evidence.verdict import Gathered, judge
 
 Mark = Literal["probe", "seal"]
 
-SCOUTING = ((48, 4), (96, 2), (192, 2))  # Probes in each view, and the views that then go on.
+# Probes in each view, and the views that then go on. A prompt that learned under turns ties in
+# several, and the plain view's head start usually takes one place.
+SCOUTING = ((48, 6), (96, 3), (192, 2))
 SCOUTS_OF_NORMALISATION = 96
 BEFORE_SCOUTING = 1024  # The largest look of the code, while a better view may exist.
 UNPROMISING_SEAL = 512
