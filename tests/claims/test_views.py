@@ -32,6 +32,7 @@ def test_the_exact_views_are_the_8_flips_and_quarter_turns():
 def test_the_other_views_undo_their_crop_or_turn(view):
     smooth = resize(np.random.default_rng(0).integers(256, size=(6, 6, 3), dtype=np.uint8), 49)
     seen = Image.fromarray(view.show(smooth, 98)).rotate(-view.degrees, Image.Resampling.BILINEAR)
-    near, far = seen.width * (1 - view.kept) / 2, seen.width * (1 + view.kept) / 2
-    seen = seen.resize((98, 98), Image.Resampling.BILINEAR, box=(near, near, far, far))
+    top, left = (seen.width * (1 - view.kept) * share for share in view.place)
+    box = left, top, left + seen.width * view.kept, top + seen.width * view.kept
+    seen = seen.resize((98, 98), Image.Resampling.BILINEAR, box=box)
     assert np.abs(np.asarray(seen, int) - resize(smooth, 98))[12:-12, 12:-12].mean() < 2

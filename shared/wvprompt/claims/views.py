@@ -18,7 +18,8 @@ class View:
     mirrored: bool = False
     padded: bool = False  # Against Resize(256) and CenterCrop(224), to the pixel.
     quarter_turns: int = 0  # Anticlockwise, after any mirroring.
-    kept: float = 1  # The share of the side that a centre crop must keep to undo it.
+    kept: float = 1  # The share of the side that a crop must keep to undo it,
+    place: tuple[float, float] = (0.5, 0.5)  # and where that lies, from the top and the left.
     degrees: float = 0
 
     @property
@@ -39,7 +40,9 @@ class View:
         """At the prompt's own size, where it blurs least, with the edges reflected."""
         fitted = Image.fromarray(pixels).resize((side, side), Image.Resampling.BILINEAR)
         margin, spare = round(side * (1 / self.kept - 1) / 2), side // 4
-        wide = np.pad(np.asarray(fitted), [(margin + spare,) * 2] * 2 + [(0, 0)], mode="reflect")
+        before = [round(2 * margin * share) for share in self.place]
+        borders = [(spare + each, spare + 2 * margin - each) for each in before]
+        wide = np.pad(np.asarray(fitted), [*borders, (0, 0)], mode="reflect")
         turned = np.asarray(Image.fromarray(wide).rotate(self.degrees, Image.Resampling.BICUBIC))
         return turned[spare : len(wide) - spare, spare : len(wide) - spare]
 
@@ -65,6 +68,10 @@ ORDINARY_VIEWS = (  # For a seal and a spread.
     View("slightly widened", kept=0.94),
     View("tilted left", degrees=8),
     View("tilted right", degrees=-8),
+    View("in the upper left", kept=0.875, place=(0, 0)),
+    View("in the upper right", kept=0.875, place=(0, 1)),
+    View("in the lower left", kept=0.875, place=(1, 0)),
+    View("in the lower right", kept=0.875, place=(1, 1)),
 )
 
 
