@@ -90,4 +90,4 @@ def count_targets(possible: NDArray[np.bool_]) -> tuple[Floats, Floats]:
 
 
 def _sure(possible: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    return np.logical_and(possible, possible.sum(axis=2, keepdims=True) == 1)
+    return np.where(possible.sum(axis=2, keepdims=True) == 1, possible, False)
