@@ -15,14 +15,14 @@ from pathlib import Path
 import wvprompt
 from benchmarks.common import record
 from benchmarks.timing import seconds
-from tests.servers import Server
+from tests.servers import Spawned
 
 
 def race(bundle, queries, home):
     file = replace(bundle.rehearsal_copy(), untraceable=None)
     with (
-        Server("provider", home, backbones=file.header.backbone) as serving,
-        Server("verifier", home, allow_outgoing="127.0.0.1/32") as auditing,
+        Spawned("provider", home, backbones=file.header.backbone) as serving,
+        Spawned("verifier", home, allow_outgoing="127.0.0.1/32") as auditing,
     ):
         provider = wvprompt.ProviderClient(serving.url, serving.key)
         verifier = wvprompt.VerifierClient(auditing.url, auditing.key)

@@ -21,7 +21,7 @@ from benchmarks.timing import jpegs, phone_photo
 from tests.archives import class_folders, tarred, zipped
 from tests.developer.tiny import TINY, digit_files
 from tests.factories import random_prompt
-from tests.servers import Server, wait_until
+from tests.servers import Spawned, wait_until
 from tests.suspects import Suspects
 from tests.verifier.conftest import make_leak
 from wvprompt.client.developer import DeveloperClient
@@ -77,7 +77,7 @@ def stalled(server, count, sent):
 def provider(folder, options):
     photo, [image, *_] = phone_photo(), jpegs(2)
     url, canvas = "/classify?task=task", options.canvas
-    with Server("provider", folder) as server, ThreadPoolExecutor(1) as pool:
+    with Spawned("provider", folder) as server, ThreadPoolExecutor(1) as pool:
         deep = {"backbone": options.deep, "form": "lora", "rank": 16, "mapping": "head"}
         file = random_prompt(
             canvas=canvas, frame=canvas * 30 // 224, **deep if options.deep else {}
@@ -115,7 +115,7 @@ def developer(folder, options):
     few, many = (zipped(class_folders({"a": count, "b": count})) for count in (10, 2000))
     bomb = tarred({f"a/{number}.png": bytes(2**25) for number in range(4)}, "bz2")
     with (
-        Server("developer", folder, allow_outgoing="127.0.0.1/32", job_slots=0) as server,
+        Spawned("developer", folder, allow_outgoing="127.0.0.1/32", job_slots=0) as server,
         ThreadPoolExecutor(45) as pool,
     ):
         other = server.client(server.new_key("other", "developer"))
@@ -151,7 +151,7 @@ def developer(folder, options):
 
 def training(folder, options):
     """The other account's request is a whole job, of about half a minute."""
-    with Server("developer", folder) as server:
+    with Spawned("developer", folder) as server:
         keys = server.key, server.new_key("other", "developer")
         busy, other = clients = [DeveloperClient(server.url, key) for key in keys]
         files = {"file": zipped(digit_files())}
@@ -175,7 +175,7 @@ def training(folder, options):
 
 def verifier(folder, options):
     """The other account's request is a whole audit."""
-    with Server("verifier", folder, allow_outgoing="127.0.0.1/32") as server, Suspects() as apis:
+    with Spawned("verifier", folder, allow_outgoing="127.0.0.1/32") as server, Suspects() as apis:
         sleeper = VerifierClient(server.url, server.key)
         other = VerifierClient(server.url, server.new_key("other", "developer"))
         asleep, leak = make_leak(sleeper), make_leak(other)

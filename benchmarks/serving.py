@@ -30,7 +30,7 @@ from benchmarks.common import record, source
 from benchmarks.load import CLIENTS, Target, provider_target, publish
 from benchmarks.timing import ROUNDS, jpegs, medians, rate, seconds
 from tests.factories import random_prompt
-from tests.servers import Server, free_port, wait_until
+from tests.servers import Spawned, free_port, wait_until
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.prompting.batching import use_threads
 from wvprompt.prompting.prompt import Prompt
@@ -185,7 +185,7 @@ def run(file, layouts, prompts, at_least=2.0, rounds=ROUNDS, models=MODELS, file
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (folder / "prompt").write_bytes(file.to_bytes())
-        server = stack.enter_context(Server("provider", folder, backbones=backbones))
+        server = stack.enter_context(Spawned("provider", folder, backbones=backbones))
         publish(server, tasks, file)
         one = provider_target(server, tasks[:1], files)
         warm_up(one, file)
@@ -196,7 +196,7 @@ def run(file, layouts, prompts, at_least=2.0, rounds=ROUNDS, models=MODELS, file
             targets[f"provider, {prompts} prompts"] = many, server
         if "tuned" in models:
             (folder / "torch").mkdir()
-            unrounded = Server("provider", folder / "torch", backbones=backbones, runtime="torch")
+            unrounded = Spawned("provider", folder / "torch", backbones=backbones, runtime="torch")
             stack.enter_context(unrounded)
             publish(unrounded, tasks[:1], file)
             targets["provider torch"] = provider_target(unrounded, tasks[:1], files), unrounded

@@ -14,7 +14,7 @@ from benchmarks.common import record
 from benchmarks.load import CLIENTS, forget_peak, memory_mb, provider_target, publish
 from benchmarks.timing import ROUNDS, jpegs, medians, phone_photo, seconds
 from tests.factories import random_prompt
-from tests.servers import Server
+from tests.servers import Spawned
 
 
 def burst(server, bodies, clients, requests=None):
@@ -62,7 +62,7 @@ def scaling(server, file, files, images, prompts, rounds):
 
 def run(canvas=224, crowd=1000, images=CLIENTS, prompts=10, rounds=ROUNDS):
     file, files = random_prompt(canvas=canvas, frame=canvas * 30 // 224), jpegs()
-    with tempfile.TemporaryDirectory() as folder, Server("provider", Path(folder)) as server:
+    with tempfile.TemporaryDirectory() as folder, Spawned("provider", Path(folder)) as server:
         publish(server, ["task"], file)
         provider_target(server, ["task"], files).rate(2 * CLIENTS)
         bursts = [burst(server, [phone_photo()], CLIENTS), burst(server, files, crowd)]

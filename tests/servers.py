@@ -17,6 +17,7 @@ import httpx
 import psycopg
 from sqlalchemy import MetaData, inspect
 
+from tests.forking import Fork
 from wvprompt.schemas.common import KeyRequest, Role
 from wvprompt.server.store.context import Context
 from wvprompt.server.store.keys import create_key
@@ -50,7 +51,7 @@ def wait_until(condition, seconds: float = 120):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.1)
+        time.sleep(0.03)
     return value
 
 
@@ -73,6 +74,9 @@ class Server:
     Keywords are its settings. `key` has every role, in the account "owner", and `http` sends it.
     `context` opens the same database and storage from the test's own process.
     """
+
+    # Called with no arguments in a forked process, before the service starts.
+    prepare = None
 
     def __init__(self, service: str, home: Path, **settings) -> None:
         self.service = service
@@ -101,10 +105,9 @@ class Server:
     def load_settings(self):
         return load_settings(self.service, **self.settings)
 
-    def command(self, verb: str) -> list[str]:
-        function = {"serve": "serve", "worker": "work"}[verb]
-        code = f"from wvprompt_cli import services; services.{function}({self.service!r})"
-        return [sys.executable, "-c", code]
+    def command(self, verb: str) -> list[str] | None:
+        """What to run for `serve` or `worker`. With None, the service is forked, which is quick."""
+        return None
 
     def new_key(self, account: str, *roles: str, tasks: list[str] | None = None) -> str:
         request = KeyRequest(account=account, roles=roles, tasks=tasks)
@@ -142,7 +145,7 @@ class Server:
             self.process.kill()
             raise
 
-    def start_worker(self, **settings) -> subprocess.Popen:
+    def start_worker(self, **settings) -> subprocess.Popen | Fork:
         self.workers.append(self._spawn("worker", settings))
         return self.workers[-1]
 
@@ -154,16 +157,18 @@ class Server:
         self.process.terminate()
         return self.process.wait()
 
-    def _spawn(self, verb: str, settings: dict) -> subprocess.Popen:
-        variables = {
+    def _spawn(self, verb: str, settings: dict) -> subprocess.Popen | Fork:
+        variables = os.environ | {
             f"WVPROMPT_{name.upper()}": str(value)
             for name, value in {**self.settings, **settings}.items()
             if value is not None
         }
-        with self.log.open("ab") as log:
-            return subprocess.Popen(
-                self.command(verb), env=os.environ | variables, stdout=log, stderr=log, cwd=ROOT
-            )
+        if command := self.command(verb):
+            with self.log.open("ab") as log:
+                return subprocess.Popen(command, env=variables, stdout=log, stderr=log, cwd=ROOT)
+        process = Fork(verb, self.service, variables, self.log, self.prepare)
+        process.start()
+        return process
 
     def _ready(self) -> bool:
         assert self.process.poll() is None, self.log.read_text()[-1500:]
@@ -171,3 +176,12 @@ class Server:
             return self.http.get("/readyz").is_success
         except httpx.TransportError:
             return False
+
+
+class Spawned(Server):
+    """A service in a new interpreter, where what it imports or how much memory it takes matters."""
+
+    def command(self, verb: str) -> list[str]:
+        function = {"serve": "serve", "worker": "work"}[verb]
+        code = f"from wvprompt_cli import services; services.{function}({self.service!r})"
+        return [sys.executable, "-c", code]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 # Each run's module, function and full size.
 RUNS = {
-    "kills": ("faults", "kills", 56),
+    "kills": ("faults", "kills", 51),
     "postgres-restart": ("faults", "postgres_restarts", 4),
     "s3-outage": ("faults", "s3_outages", 4),
     "full-disk": ("faults", "full_disk", 4),

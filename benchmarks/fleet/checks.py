@@ -8,6 +8,7 @@ from wvprompt.evidence import pack
 from wvprompt.evidence.certificate import check
 from wvprompt.files import PARTIAL
 from wvprompt.formats.bundle import Bundle
+from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.server.store import trash
 from wvprompt.server.store.tables import Trash, now
 from wvprompt_verifier import claims
@@ -15,7 +16,9 @@ from wvprompt_verifier import claims
 
 def faults_in(work, *, excuse=None):
     """`excuse` is the one message with which a job may have failed."""
-    found = [*work.faults, *_jobs(work, excuse), *_audits(work, excuse), *work.business.faults()]
+    found = [*work.faults, *work.business.faults()]
+    for kind in (_jobs, _copies, _audits):
+        found += kind(work, excuse)
     for kind in (_uploads, _versions, _draws, _files):
         found += kind(work)
     return found + [fault for server in work.fleet.servers for fault in server.logged_faults()]
@@ -81,7 +84,8 @@ def _draws(work):
 
 def _jobs(work, excuse):
     client = work.fleet.developing
-    jobs, prompts = {job.id: job for job in client.jobs()}, {p.id for p in client.prompts()}
+    jobs = {job.id: job for job in client.jobs() if job.kind != "copy"}
+    prompts = {prompt.id for prompt in client.prompts()}
     if jobs.keys() != work.jobs.keys():
         yield "a job is lost, or was made twice"
     for key, first in work.jobs.items():
@@ -94,6 +98,26 @@ def _jobs(work, excuse):
                 yield f"job {key}'s prompt has no seal"
         elif job["error"] != excuse or key in prompts:
             yield f"job {key} failed: {job['error']}"
+
+
+def _copies(work, excuse):
+    client = work.fleet.developing
+    jobs = [job for job in client.jobs() if job.kind == "copy"]
+    if sorted(job.licensee for job in jobs) != sorted(work.copy_jobs):
+        yield "a copy's job is lost, or was made twice"
+    for job in jobs:
+        first = work.copy_jobs[job.licensee]
+        if any(job.model_dump(mode="json")[key] != first[key] for key in ("status", "ended_at")):
+            yield f"the job of {job.licensee}'s copy ended twice"
+        if job.status != "done" and job.error != excuse:
+            yield f"{job.licensee}'s copy failed: {job.error}"
+    for licensee, digest in work.copies.items():
+        copy = client.download(work.deep_prompt, licensee)
+        PromptFile.from_bytes(copy)
+        if sha256(copy) != digest:
+            yield f"{licensee}'s copy changed"
+    if len(set(work.copies.values())) < len(work.copies):
+        yield "two licensees have the same copy"
 
 
 def _audits(work, excuse):
@@ -132,7 +156,10 @@ def _files(work):
         trash.empty(server.context)
         # A prompt's folder, at the developer service, is `prompts/ID/TRY`.
         keys = [key for key in server.context.storage.keys("") if not key.startswith("log/")]
-        places = {tuple(key.split("/")[1:3]) for key in keys}
+        copies = {key for key in keys if "/copies/" in key}
+        if len(copies) != (len(work.copies) if server is fleet.developer else 0):
+            yield f"the {server.service} keeps more copies than were made, or fewer"
+        places = {tuple(key.split("/")[1:3]) for key in keys if key not in copies}
         stored = sorted(place[0] for place in places)
         if stored != sorted(thing.id for thing in existing):
             yield f"the {server.service}'s files are not those that its rows name"

@@ -28,6 +28,9 @@ TARGETS = [
     ("train", "verifier"),
     ("reissue", "verifier"),
     ("share", "provider"),
+    ("make_copy", "worker"),
+    ("make_copy", "developer"),
+    ("make_copy", "worker"),
     ("upload", "developer"),
     ("train", "worker"),
     ("audit", "verifier"),
@@ -35,7 +38,7 @@ TARGETS = [
     ("license", "developer"),
 ]
 QUICK = ("upload", "publish", "draw", "license", "seal", "reissue", "share")
-EVERYTHING = (*QUICK, "train", "audit")
+EVERYTHING = (*QUICK, "train", "make_copy", "audit")
 
 
 def kills(folder, count):
@@ -101,6 +104,9 @@ def full_disk(folder, count):
             # With no restart, everything must work again.
             if work.jobs[work.train()]["status"] != "done":
                 work.faults.append("training did not come back")
+            work.make_copy()
+            if list(work.copy_jobs.values())[-1]["status"] != "done":
+                work.faults.append("making copies did not come back")
             work.audit()
             if list(work.audits.values())[-1]["status"] != "done":
                 work.faults.append("audits did not come back")
@@ -178,13 +184,14 @@ def _seconds(activity):
 def _result(work, excuse=None):
     faults = faults_in(work, excuse=excuse)
     print(*faults, sep="\n")
-    ended = [*work.jobs.values(), *work.audits.values()]
+    ended = [*work.jobs.values(), *work.copy_jobs.values(), *work.audits.values()]
     return {
         "acknowledged_writes": work.writes,
         "draws": len(work.draws) + len(work.licences),
         "seal_draws": len(work.business.seals),
         "reissues": len(work.business.reissued),
         "training_jobs": len(work.jobs),
+        "copies": len(work.copies),
         "audits": len(work.audits),
         "failed_jobs": sum(job["status"] == "failed" for job in ended),
         "takeovers": work.fleet.developer.log.read_text().count("Taking over"),

@@ -1,15 +1,12 @@
-"""The three services as real processes, forked from one that has done their imports.
-
-A restart then costs a fraction of a second, where importing torch costs several.
-"""
+"""The three services as real processes, connected to one another."""
 
 import json
-import multiprocessing
 import os
 import socket
 import sys
 import tempfile
 from contextlib import ExitStack
+from functools import partial
 
 from tests.developer.deep import DEEP
 from tests.developer.tiny import TINY
@@ -17,36 +14,15 @@ from tests.servers import Server
 from wvprompt.client.developer import DeveloperClient
 from wvprompt.client.provider import ProviderClient
 from wvprompt.client.verifier import VerifierClient
-from wvprompt_cli import services
 
 TINY_JOB = TINY | {"licence_cap": 100_000}
 DEEP_JOB = DEEP | {"licence_cap": 100_000}
 
-_forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload(
-    [__name__, "wvprompt.pipeline.stages", *(f"wvprompt_{name}.app" for name in services.Service)]
-)
 
-
-class _Process(_forks.Process):
-    """As much of `Popen` as `Server` uses."""
-
-    def poll(self):
-        return self.exitcode
-
-    def wait(self):
-        self.join()
-        return self.exitcode
-
-
-def _become(verb, service, settings, log, temporary, ports):
-    with log.open("ab") as file:
-        for stream in (1, 2):
-            os.dup2(file.fileno(), stream)
+def _prepare(temporary, ports):
     tempfile.tempdir = str(temporary)
     if ports:
         _fence(ports)
-    {"serve": services.serve, "worker": services.work}[verb](service, **settings)
 
 
 def _fence(ports):
@@ -61,7 +37,9 @@ def _fence(ports):
     sys.addaudithook(refuse)
 
 
-class Forked(Server):
+class Watched(Server):
+    """A service whose log and temporary files a run can search for faults afterwards."""
+
     def __init__(self, service, home, logs=None, **settings):
         super().__init__(service, home, **settings)
         self.log = (logs or home) / self.log.name
@@ -69,13 +47,9 @@ class Forked(Server):
         self.temporary = home / "tmp"
         self.temporary.mkdir(exist_ok=True)
 
-    def _spawn(self, verb, settings):
-        settings = self.settings | settings
-        where = (self.log, self.temporary, self.only_ports)
-        # No daemon, which could not start the process that exports.
-        process = _Process(target=_become, args=(verb, self.service, settings, *where))
-        process.start()
-        return process
+    @property
+    def prepare(self):
+        return partial(_prepare, self.temporary, self.only_ports)
 
     def logged_faults(self):
         lines = [json.loads(line) for line in self.log.read_text().splitlines() if line[:1] == "{"]
@@ -88,13 +62,13 @@ class Fleet(ExitStack):
     def __init__(self, home, logs, suspects, *, fenced=False):
         super().__init__()
         common = {"takeover_seconds": 5, "secret_key": os.urandom(16).hex()}
-        self.provider = Forked("provider", home, logs, **common)
+        self.provider = Watched("provider", home, logs, **common)
         common["allow_outgoing"] = f"127.0.0.1:{suspects.server_port}"
-        self.verifier = Forked("verifier", home, logs, **common)
+        self.verifier = Watched("verifier", home, logs, **common)
         peers = [server.settings["port"] for server in (self.provider, self.verifier)]
         common["allow_outgoing"] = ",".join(f"127.0.0.1:{port}" for port in peers)
         common["backbones"] = f"{TINY['backbone']},{DEEP['backbone']}"
-        self.developer = Forked("developer", home, logs, job_slots=0, **common)
+        self.developer = Watched("developer", home, logs, job_slots=0, **common)
         self.servers = (self.provider, self.verifier, self.developer)
         for server in self.servers:
             server.only_ports = [*peers, suspects.server_port] if fenced else []

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import uvloop
 
-from benchmarks.fleet.processes import Forked
+from benchmarks.fleet.processes import Watched
 from tests.factories import random_prompt
 from wvprompt.client.provider import ProviderClient
 from wvprompt.errors import NotFoundError
@@ -115,7 +115,7 @@ class _Soak:
 
 
 def soak(folder, calls):
-    with Forked("provider", folder, backbones=BACKBONE, rate_limit="1000000/minute") as server:
+    with Watched("provider", folder, backbones=BACKBONE, rate_limit="1000000/minute") as server:
         load = _Soak(server, calls)
         uvloop.run(load.run())
         seen, metrics = load.seen, server.http.get("/metrics").text
@@ -138,7 +138,7 @@ def soak(folder, calls):
 
 def replicas(folder, rounds):
     """From one replica's reply until the other's labels show the change."""
-    with Forked("provider", folder, backbones=BACKBONE) as first, first.replica() as second:
+    with Watched("provider", folder, backbones=BACKBONE) as first, first.replica() as second:
         writer, reader = (ProviderClient(server.url, server.key) for server in (first, second))
 
         def served():

@@ -40,6 +40,8 @@ class Workload:
         self.datasets, self.prompts, self.versions, self.deleted = {}, {}, {}, set()
         self.draws, self.licences, self.claims = {}, {}, {}
         self.jobs, self.audits, self.certificates = {}, {}, {}
+        # By licensee: how the job that trained their copy ended, and the digest of the copy.
+        self.copy_jobs, self.copies = {}, {}
         # The digest of each upload by its name, whether or not it was acknowledged.
         self.sent = {}
         self._numbers = itertools.count(1)
@@ -48,7 +50,7 @@ class Workload:
 
         files = {"file": ("digits.zip", zipped(digit_files()))}
         self.dataset = self.send(fleet.developer, "POST", "/datasets", files=files).json()["id"]
-        self.prompt = self.train()
+        self.prompt, self.deep_prompt = self.train(), self.train()
         self.bundle = fleet.developing.bundle(self.prompt)
         self.copy = fleet.developing.download(self.prompt)
         self.claim = fleet.verifying.register(make_claim(licence_cap=100_000)).id
@@ -98,6 +100,20 @@ class Workload:
         job = self.send(developer, "POST", "/jobs", json=body).json()["id"]
         self.jobs[job] = self._ended(developer, f"/jobs/{job}")
         return job
+
+    def make_copy(self):
+        """A licence for the deep prompt, whose copy a worker has to train."""
+        developer, path = self.fleet.developer, f"/prompts/{self.deep_prompt}"
+        licensee = f"buyer {next(self._numbers)}"
+        self.send(developer, "POST", f"{path}/licences", json={"licensee": licensee})
+        self.send(developer, "POST", f"{path}/copies", json={"licensees": [licensee]})
+        # If the first reply was lost and the copy is made, a repeat names no job. The list does.
+        jobs = self.send(developer, "GET", "/jobs", params={"limit": 100}).json()["items"]
+        job = next(job["id"] for job in jobs if job["licensee"] == licensee)
+        self.copy_jobs[licensee] = self._ended(developer, f"/jobs/{job}")
+        if self.copy_jobs[licensee]["status"] == "done":
+            copy = self.send(developer, "GET", f"{path}/download", params={"licensee": licensee})
+            self.copies[licensee] = sha256(copy.content)
 
     def audit(self):
         """A new claim, a licence, and an audit of a suspect that serves that licence's copy."""

@@ -6,7 +6,7 @@ import pytest
 
 import wvprompt
 from tests.claiming import NAMES, Model, make_claim
-from tests.servers import Server
+from tests.servers import Spawned
 from tests.suspects import Suspects
 from wvprompt.client.verifier import VerifierClient
 
@@ -35,7 +35,7 @@ def test_a_new_protocol_takes_one_new_file(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(library.parent), prepend=os.pathsep)
     claim = make_claim(NAMES[:3], bits=40)
     with (
-        Server("verifier", tmp_path, allow_outgoing="127.0.0.1/32") as server,
+        Spawned("verifier", tmp_path, allow_outgoing="127.0.0.1/32") as server,
         VerifierClient(server.url, server.key) as owner,
         Suspects() as suspects,
     ):
