@@ -1,4 +1,4 @@
-"""The examples of docs/python.md, in order and as written. Only the recipe is made smaller."""
+"""The Python examples of docs/guide.md, in order and as written. Only the recipe is smaller."""
 
 import re
 
@@ -14,7 +14,7 @@ def test_the_examples_run(stack, data, tmp_path, monkeypatch):
     (tmp_path / "photos").symlink_to(data)
     (tmp_path / "photo.png").symlink_to(data / "zero/0.png")
     names = {}
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guide.md").read_text(), re.DOTALL)
     for example in examples:
         exec(example, names)
     assert [names[name].licensee for name in ("audit", "checked", "outcome")] == ["Acme"] * 3

@@ -54,7 +54,7 @@ def test_a_webhook_hears_only_of_a_change_and_is_signed_and_retried(verifier, ow
     )
     documented = {}
     exec(
-        re.search("```python(.*?)```", (ROOT / "docs/schedules.md").read_text(), re.S)[1],
+        re.search("```python(.*?)```", (ROOT / "docs/auditing.md").read_text(), re.S)[1],
         documented,
     )
     is_genuine = partial(documented["is_genuine"], schedule.webhook_secret, taken.headers)
