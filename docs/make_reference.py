@@ -52,8 +52,9 @@ def route_lines(service: str) -> list[str]:
     for path, methods in paths.items():
         short_path = re.sub(r"\{\w+_id\}", "{id}", path)
         for method, route in methods.items():
-            about = first_sentence(route.get("description") or f"{route['summary'].capitalize()}.")
-            lines.append(f"- `{method.upper()} {short_path}` {about}")
+            title = route["summary"].capitalize()
+            about = first_sentence(route.get("description", ""))
+            lines.append(f"- `{method.upper()} {short_path}` {title}. {about}".rstrip())
     return lines
 
 
