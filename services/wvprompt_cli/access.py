@@ -1,4 +1,4 @@
-"""The first account's keys, and its connections from the developer service to the other two."""
+"""A home's access.json, which holds the URL and a key of each service."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,6 +7,8 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 
 from wvprompt.errors import InvalidInputError, explain
+from wvprompt.files import overwrite
+from wvprompt_cli.services import load_settings
 
 ACCESS_FILE = "access.json"
 ACCOUNT = "owner"
@@ -38,17 +40,13 @@ def provision(
     Keys that are already there and still work are kept, and so is a connection that its owner
     changed. `peer_urls` says where the developer service finds the provider and the verifier.
     """
-    from wvprompt.files import replacing
     from wvprompt.schemas.common import KeyRequest, Role
     from wvprompt.schemas.developer import Peer
     from wvprompt.server.store.context import Context
     from wvprompt.server.store.keys import create_key, find_caller
-    from wvprompt_cli.services import load_settings
     from wvprompt_developer.connections import list_connections, save_connection
 
-    contexts: dict[str, Context[Any]] = {
-        name: Context(load_settings(name, home=home)) for name in urls
-    }
+    contexts: dict[str, Any] = {name: Context(load_settings(name, home=home)) for name in urls}
 
     def new_key(service: str, note: str, *roles: Role) -> str:
         request = KeyRequest(account=ACCOUNT, roles=list(roles), note=note)
@@ -72,8 +70,7 @@ def provision(
             key = new_key(peer, "developer service", Role.DEVELOPER)
             save_connection(developer, owner.account_id, peer, peer_urls[peer], key)
 
-    with replacing(path) as file:
-        file.write(access.model_dump_json(indent=2).encode() + b"\n")
+    overwrite(path, access.model_dump_json(indent=2).encode() + b"\n")
     for context in contexts.values():
         context.db.engine.dispose()
     return access
@@ -83,7 +80,6 @@ def sign_in_links(home: Path, access: Access) -> dict[str, str]:
     from wvprompt.server.store.database import Database
     from wvprompt.server.store.keys import find_caller
     from wvprompt.server.web.sessions import sign_in_link
-    from wvprompt_cli.services import load_settings
 
     links = {}
     for name, endpoint in access:

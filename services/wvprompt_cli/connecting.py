@@ -1,21 +1,22 @@
-"""Finds a service: at a URL that was given, or else in the home's access.json."""
+"""The options that find a service: at a URL that is given, or else in the home's access.json."""
 
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, Any, TypeVar
 
-import httpx
-from typer import Context
+from typer import Context, Option
 
-from wvprompt.client.base import BaseClient
-from wvprompt.client.verifier import VerifierClient
+import wvprompt
 from wvprompt.errors import InvalidInputError, UnavailableError
 from wvprompt_cli.access import ACCESS_FILE, Endpoint, read_access
-from wvprompt_cli.output import note
+from wvprompt_cli.options import DEFAULT_HOME, Home
+from wvprompt_cli.reading import local_file
 
-C = TypeVar("C", bound=BaseClient)
+C = TypeVar("C", "wvprompt.ProviderClient", "wvprompt.DeveloperClient", "wvprompt.VerifierClient")
 
 
 def endpoint(service: str, home: Path, url: str | None) -> Endpoint:
@@ -35,36 +36,67 @@ def endpoint(service: str, home: Path, url: str | None) -> Endpoint:
     )
 
 
-@contextmanager
-def connected(kind: type[C], service: str, home: Path, url: str | None) -> Iterator[C]:
-    found = endpoint(service, home, url)
-    try:
-        with kind(found.url, found.key) as client:
-            yield client
-    except UnavailableError as error:
-        unreachable = error.__cause__
-        if not url and isinstance(unreachable, httpx.ConnectError) and found.url in str(error):
-            error.add_note(f"Start the {service} with `wvprompt up --home {home}`.")
-        raise
+def _url_option(service: str) -> Any:
+    prefix = f"WVPROMPT_{service.upper()}"
+    text = f"Call the {service} at this URL, not the home's. Put its key in {prefix}_KEY."
+    return Option(f"--{service}", metavar="URL", envvar=f"{prefix}_URL", help=text)
 
 
-@contextmanager
-def verifier_if_any(
-    context: Context, home: Path, url: str | None
-) -> Iterator[VerifierClient | None]:
-    """The verifier, once it has answered. Only one that the command does not name may be away."""
-    # WVPROMPT_HOME names no verifier: a container sets it, whether or not one runs there.
-    source = context.get_parameter_source("home")
-    named = bool(url) or (source is not None and source.name == "COMMANDLINE")
-    with ExitStack() as stack:
-        verifier = None
+@dataclass
+class _Service:
+    """A service's `client` is made when it is first used, and closed when the command ends."""
+
+    context: Context
+    home: Home = DEFAULT_HOME
+
+    @contextmanager
+    def _open(self, kind: Callable[[str, str], C], name: str, url: str | None) -> Iterator[C]:
+        found = endpoint(name, self.home, url)
         try:
-            if named or (home / ACCESS_FILE).exists():
-                verifier = stack.enter_context(connected(VerifierClient, "verifier", home, url))
-                verifier.whoami()
-        except UnavailableError:
-            if named:
-                raise
-            note(f"The verifier of {home} does not answer.")
-            verifier = None
-        yield verifier
+            with kind(found.url, found.key) as client:
+                yield client
+        except UnavailableError as error:
+            if not url and str(error).startswith(f"Cannot reach {found.url}:"):
+                error.add_note(f"Start the {name} with `wvprompt up --home {self.home}`.")
+            raise
+
+
+@dataclass
+class Provider(_Service):
+    provider_url: Annotated[str | None, _url_option("provider")] = None
+
+    @cached_property
+    def client(self) -> "wvprompt.ProviderClient":
+        opened = self._open(wvprompt.ProviderClient, "provider", self.provider_url)
+        return self.context.with_resource(opened)
+
+
+@dataclass
+class Developer(_Service):
+    developer_url: Annotated[str | None, _url_option("developer")] = None
+
+    @cached_property
+    def client(self) -> "wvprompt.DeveloperClient":
+        opened = self._open(wvprompt.DeveloperClient, "developer", self.developer_url)
+        return self.context.with_resource(opened)
+
+
+@dataclass
+class Verifier(_Service):
+    verifier_url: Annotated[str | None, _url_option("verifier")] = None
+
+    @cached_property
+    def client(self) -> "wvprompt.VerifierClient":
+        opened = self._open(wvprompt.VerifierClient, "verifier", self.verifier_url)
+        return self.context.with_resource(opened)
+
+    def licensor(self, claim: str) -> "wvprompt.Licensor | None":
+        """The owner of a bundle on disk, or None if `claim` is an id."""
+        path = local_file(claim)
+        return wvprompt.Licensor(path, self.client) if path else None
+
+    def registered_id(self, claim: str) -> str | None:
+        """None for a file whose claim is not registered. Looking must not register it."""
+        owner = self.licensor(claim)
+        found = owner.registered if owner else self.client.claim(claim)
+        return found.id if found else None

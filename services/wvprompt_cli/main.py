@@ -1,4 +1,4 @@
-"""The `wvprompt` command. Each command imports what it needs when it runs, so help is quick."""
+"""The list of commands, and the entry point that turns an error into a message."""
 
 import sys
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from typer.core import TyperGroup
 from wvprompt.errors import WvpromptError
 from wvprompt_cli.commands import (
     attack,
+    audits,
     classify,
     customers,
     dataset,
@@ -20,25 +21,24 @@ from wvprompt_cli.commands import (
     importing,
     licensing,
     operate,
-    protect,
-    recheck,
+    publish,
     records,
     reproduce,
-    schedules,
     trace,
     train,
     verify,
 )
-from wvprompt_cli.install import NEEDS_FULL, is_light
+from wvprompt_cli.options import expand_groups
 from wvprompt_cli.output import note
+from wvprompt_cli.services import NEEDS_FULL, is_light
 
-# Under the headings that `--help` shows.
+# The commands, under the headings that `--help` shows.
 GROUPS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
     "To start": {"demo": demo.demo, "up": operate.up},
     "For developers, who make a prompt": {
         "dataset": dataset.dataset,
         "train": train.train,
-        "protect": protect.protect,
+        "protect": importing.protect,
         "import": importing.import_prompt,
         "evaluate": evaluate.evaluate,
         "report": evaluate.report,
@@ -49,7 +49,7 @@ GROUPS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
         "reissue": licensing.reissue,
         "licences": records.licences,
         "claims": records.claims,
-        "publish": licensing.publish,
+        "publish": publish.publish,
         "share": customers.share,
         "usage": customers.usage,
     },
@@ -57,14 +57,14 @@ GROUPS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
     "For auditors, who look for leaks": {
         "verify": verify.verify,
         "trace": trace.trace,
-        "audits": records.audits,
-        "schedules": schedules.schedules,
+        "audits": audits.audits,
+        "schedules": audits.schedules,
         "evidence": evidence.evidence,
         "disclose": evidence.disclose,
     },
     "For lawyers, experts and researchers, who check a result": {
         "check": evidence.check,
-        "recheck": recheck.recheck,
+        "recheck": verify.recheck,
         "reproduce": reproduce.reproduce,
     },
     "For operators, who run a service": {
@@ -81,7 +81,7 @@ COMMANDS = {name: command for group in GROUPS.values() for name, command in grou
 
 
 class _Grouped(TyperGroup):
-    """Typer's own panels need its rich help, which reads markup and is slower to start."""
+    """Lists the commands under headings. Typer's own panels need rich help, which starts slowly."""
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         widest = max(map(len, COMMANDS))
@@ -106,7 +106,7 @@ def create_app() -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name)(command)
+            app.command(name)(expand_groups(command))
     return app
 
 

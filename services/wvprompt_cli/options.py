@@ -1,59 +1,84 @@
-"""Options that several commands take."""
+"""Options that several commands take, singly or as a group."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-import typer
+from pydantic import BaseModel, ValidationError
+from typer import Argument, BadParameter, Option, Typer
 
-from wvprompt.formats.dataset_options import Layout
+from wvprompt.errors import InvalidInputError, explain
+
+M = TypeVar("M", bound=BaseModel)
 
 DEFAULT_HOME = Path(".wvprompt")
-DATASET_HELP = (
-    "A folder, zip or tar of class folders, a table, or digits, cifar10, svhn or eurosat."
-)
 
 Home = Annotated[
-    Path, typer.Option(envvar="WVPROMPT_HOME", file_okay=False, help="Where the state is kept.")
+    Path,
+    Option(envvar="WVPROMPT_HOME", file_okay=False, help="The folder of the services' data."),
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+AsJson = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 ByLicence = Annotated[
     bool,
-    typer.Option(
+    Option(
         "--exit-by-licence",
-        help="Exit with 5 for licensed use, 6 for unlicensed use, and 3 for a copy in doubt.",
+        help="For a copy, exit with 5 if its use is licensed, 6 if it is not, and 3 if unknown.",
     ),
 ]
-PromptPath = Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A prompt file.")]
-# Text and not a Path, which would turn the folder `./digits` into the named set.
-Data = Annotated[str, typer.Argument(help=DATASET_HELP)]
-SkipBroken = Annotated[
-    bool, typer.Option("--skip-broken", help="Leave out images that cannot be read.")
+PromptPath = Annotated[Path, Argument(exists=True, dir_okay=False, help="A prompt file.")]
+OwnPrompt = Annotated[
+    str, Argument(help="A prompt file, its bundle, or a prompt's id at the developer service.")
 ]
-LayoutOption = Annotated[
-    Layout | None, typer.Option("--layout", help="What gives the labels, if that is in doubt.")
-]
-LabelColumn = Annotated[str | None, typer.Option(help="A table's column of labels.")]
-FileColumn = Annotated[str | None, typer.Option(help="A table's column of images.")]
+Claim = Annotated[str, Argument(help="A claim's id, or your prompt file or its bundle.")]
 Changes = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="NAME=VALUE", help="Any recipe setting. May be repeated."),
+    Option("--set", metavar="NAME=VALUE", help="Change any recipe setting. May be repeated."),
 ]
 
 
-def _url_option(service: str) -> Any:
-    prefix = f"WVPROMPT_{service.upper()}"
-    return typer.Option(
-        f"--{service}",
-        metavar="URL",
-        envvar=f"{prefix}_URL",
-        help=f"Another {service} than the home's. Its key goes in {prefix}_KEY.",
-    )
+def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Let a command take a group of options as one parameter, whose type is a dataclass.
+
+    Typer is shown each field as an option, and the command gets the filled dataclass.
+    """
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {
+        name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)
+    }
+    shown: dict[str, inspect.Parameter] = {}
+    for name, each in own.items():
+        shown |= inspect.signature(groups[name]).parameters if name in groups else {name: each}
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        filled = {
+            name: group(**{field.name: given[field.name] for field in fields(group)})
+            for name, group in groups.items()
+        }
+        command(**{name: given[name] for name in own if name not in groups}, **filled)
+
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in shown.values()]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run
 
 
-ProviderUrl = Annotated[str | None, _url_option("provider")]
-DeveloperUrl = Annotated[str | None, _url_option("developer")]
-VerifierUrl = Annotated[str | None, _url_option("verifier")]
+def subcommands(summary: str, commands: Mapping[str, Callable[..., None]]) -> Typer:
+    app = Typer(help=summary, no_args_is_help=True)
+    for name, command in commands.items():
+        app.command(name)(expand_groups(command))
+    return app
+
+
+def validated(model: type[M], **options: object) -> M:
+    """Fill `model` from the options that were given. A wrong one is the user's error."""
+    try:
+        return model(**{name: value for name, value in options.items() if value is not None})
+    except ValidationError as error:
+        raise InvalidInputError(explain(error)) from None
 
 
 def overrides(changes: Sequence[str] | None, **options: object) -> dict[str, Any]:
@@ -63,8 +88,8 @@ def overrides(changes: Sequence[str] | None, **options: object) -> dict[str, Any
         name, equals, value = (part.strip() for part in change.partition("="))
         name = name.replace("-", "_")
         if not (name and equals):
-            raise typer.BadParameter("--set takes NAME=VALUE, such as --set batch_size=64.")
+            raise BadParameter("--set takes NAME=VALUE, such as --set batch_size=64.")
         if name in given:
-            raise typer.BadParameter(f"The setting {name!r} is given twice.")
+            raise BadParameter(f"The setting {name!r} is given twice.")
         given[name] = value
     return given

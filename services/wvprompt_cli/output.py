@@ -4,18 +4,21 @@ import json
 import sys
 import time
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cache
 from typing import TYPE_CHECKING
 
 import typer
+from pydantic import BaseModel
 
 from wvprompt.progress import Progress, Update
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+    from wvprompt.schemas.developer import Job
 
 _LOG_SECONDS = 10
 _METRICS = {"loss": "loss {:.3f}", "dacc": "DAcc {:.1%}", "wsr": "WSR {:.1%}"}
@@ -41,14 +44,34 @@ def note(text: str) -> None:
     print(printable(text, keep="\n"), file=sys.stderr, flush=True)
 
 
-def print_json(result: Mapping[str, object]) -> None:
-    typer.echo(json.dumps(result))
+def p_text(p_value: float | None) -> str | None:
+    from wvprompt.evidence import rounded_up
+
+    return None if p_value is None else rounded_up(p_value)
+
+
+def print_json(model: BaseModel | None = None, /, **fields: object) -> None:
+    """One object, with the model's fields and then the others. Those may hold models and paths."""
+
+    def plain(value: object) -> object:
+        return value.model_dump(mode="json") if isinstance(value, BaseModel) else str(value)
+
+    own = model.model_dump(mode="json") if model else {}
+    typer.echo(json.dumps(own | fields, default=plain))
+
+
+def show(result: BaseModel, in_words: str, as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        say(in_words)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """None is shown as a dash."""
     from rich.cells import cell_len, set_cell_size
 
-    cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    cells = [["-" if c is None else printable(str(c)) for c in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
     for row in cells:
@@ -57,7 +80,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 @cache
 def _console() -> "Console":
-    """One for all, so that a bar may open inside another."""
+    """All bars share one console, so that a bar may open inside another."""
     from rich.console import Console
 
     return Console(stderr=True, markup=False, emoji=False, highlight=False)
@@ -65,7 +88,7 @@ def _console() -> "Console":
 
 @contextmanager
 def progress_bar(*, logs: bool = True) -> Iterator[Progress]:
-    """A bar on a terminal. With `logs`, a log gets a line for each stage and every ten seconds."""
+    """A bar on a terminal. Elsewhere, with `logs`, a line for each stage and every ten seconds."""
     from rich import progress
 
     console = _console()
@@ -103,3 +126,14 @@ def progress_bar(*, logs: bool = True) -> Iterator[Progress]:
 
     with bar:
         yield show
+
+
+def watching(progress: Progress) -> Callable[["Job"], None]:
+    """A callback for `DeveloperClient`, which shows a job's state on `progress`."""
+
+    def watch(job: "Job") -> None:
+        now = job.progress
+        metrics = now.model_dump(include=set(_METRICS), exclude_none=True)
+        progress(Update(now.stage, now.done, now.total, metrics, now.fraction))
+
+    return watch

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from wvprompt_cli.output import print_table, say
+from wvprompt_cli.output import p_text, print_table, say
 
 if TYPE_CHECKING:
     from wvprompt.formats.report import CodeReport, Counts, Mistake, Report, SealReport
@@ -28,7 +28,7 @@ def print_mistakes(classes: Sequence[str], counts: "Counts", worst: Sequence["Mi
     else:
         say("\nThe commonest confusions:\n")
         print_table(["label", "answer", "images"], commonest_confusions(counts))
-    say("\nThe wrong answers that it is surest of:\n")
+    say("\nThe most confident wrong answers:\n")
     print_table(
         ["", "image", "label", "answer", "score"],
         [(n, m.image, m.label, m.answer, f"{m.score:.1%}") for n, m in enumerate(worst, 1)],
@@ -69,12 +69,12 @@ def _seal(seal: "SealReport") -> str:
     if seal.bits:
         return (
             f"The seal has {seal.bits} bits, which the verifier draws. A rehearsed copy showed it "
-            f"at {_at_most(seal.p_value)}."
+            f"at p ≤ {p_text(seal.p_value)}."
         )
     drawn = "whose targets a verifier drew" if seal.witnessed else "and is unwitnessed"
     return (
         f"The seal has {seal.triggers} triggers, {drawn}. {seal.share:.1%} of triggered images "
-        f"reach their target, and a rehearsed audit gave {_at_most(seal.p_value)}."
+        f"reach their target, and a rehearsed audit gave p ≤ {p_text(seal.p_value)}."
     )
 
 
@@ -87,13 +87,7 @@ def _code(code: "CodeReport", labelled: bool) -> str:
     worst = (
         f"The worst of {code.copies} rehearsed copies" if code.copies > 1 else "A rehearsed copy"
     )
-    said = f"{cost}{worst} {found}: {code.verdict}, at {_at_most(code.p_value)}."
+    said = f"{cost}{worst} {found}: {code.verdict}, at p ≤ {p_text(code.p_value)}."
     if code.new_head_p_value is None:
         return said
-    return f"{said} Under a new head it gave {_at_most(code.new_head_p_value)}."
-
-
-def _at_most(p_value: float) -> str:
-    from wvprompt.evidence import rounded_up
-
-    return f"p ≤ {rounded_up(p_value)}"
+    return f"{said} Under a new head it gave p ≤ {p_text(code.new_head_p_value)}."

@@ -1,13 +1,20 @@
-"""The three services by name. Each is imported only when it is asked for."""
+"""Runs one of the three services, by name. Each is imported only when it is asked for."""
 
 from enum import StrEnum
 from importlib import import_module
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from wvprompt_cli.install import require_full
+from wvprompt.allocator import keep_freed_memory
+from wvprompt.errors import InvalidInputError, WvpromptError
+from wvprompt_cli.options import validated
 
 if TYPE_CHECKING:
     from wvprompt.server.settings import ServiceSettings
+
+NEEDS_FULL = (
+    "This needs the full install, and you have the light one. Run `pip install .` in the clone."
+)
 
 
 class Service(StrEnum):
@@ -16,19 +23,26 @@ class Service(StrEnum):
     VERIFIER = "verifier"
 
 
+def is_light() -> bool:
+    """The light install has every command, but not the packages that some of them need."""
+    return version("wvprompt").endswith("+light")
+
+
+def require_full() -> None:
+    """For work that would otherwise begin, and miss a package only later or in another process."""
+    if is_light():
+        raise WvpromptError(NEEDS_FULL)
+
+
 def load_settings(service: str, **overrides: Any) -> "ServiceSettings":
     """The `WVPROMPT_*` variables, under those overrides that are not None."""
-    from pydantic import ValidationError
-
-    from wvprompt.errors import InvalidInputError, explain
-
     if service != Service.VERIFIER:
         require_full()
     kind: type[ServiceSettings] = import_module(f"wvprompt_{service}.settings").Settings
     try:
-        return kind(**{name: value for name, value in overrides.items() if value is not None})
-    except ValidationError as error:
-        raise InvalidInputError(f"A WVPROMPT_* setting is wrong. {explain(error)}") from error
+        return validated(kind, **overrides)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"A WVPROMPT_* setting is wrong. {error}") from None
 
 
 def serve(service: str, **overrides: Any) -> NoReturn:
@@ -39,7 +53,6 @@ def serve(service: str, **overrides: Any) -> NoReturn:
 
 
 def work(service: str, **overrides: Any) -> NoReturn:
-    from wvprompt.errors import InvalidInputError
     from wvprompt.server.jobs.runner import working
     from wvprompt.server.process import run_worker
 
@@ -51,8 +64,6 @@ def work(service: str, **overrides: Any) -> NoReturn:
 
 
 def _prepare(service: str, overrides: dict[str, Any]) -> "ServiceSettings":
-    from wvprompt.allocator import keep_freed_memory
-
     settings = load_settings(service, **overrides)
     trains = service == Service.DEVELOPER and settings.job_slots
     if trains:

@@ -1,4 +1,4 @@
-"""The three services as three processes on loopback, for `up` and the demo."""
+"""Runs the three services as three processes on loopback, for `up` and the demo."""
 
 import os
 import signal
@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
 
 from filelock import FileLock, Timeout
 
@@ -38,11 +37,6 @@ class Stack:
                     f"Its log is {_log(self.home, name)}."
                 )
 
-    def wait(self) -> NoReturn:
-        while True:
-            self.check()
-            time.sleep(0.5)
-
 
 def loopback_urls(ports: Sequence[int]) -> dict[str, str]:
     return {name.value: f"http://{HOST}:{port}" for name, port in zip(Service, ports, strict=True)}
@@ -52,11 +46,15 @@ def loopback_urls(ports: Sequence[int]) -> dict[str, str]:
 def running(home: Path, port: int | None = None) -> Iterator[Stack]:
     """Serve on `port` and the next two, or on any free ports, for the length of the block."""
     home = home.resolve()
+    (home / "logs").mkdir(parents=True, exist_ok=True)
     with ExitStack() as cleanup:
-        cleanup.enter_context(_alone_in(home))
+        try:
+            cleanup.enter_context(FileLock(home / "up.lock", blocking=False))
+        except Timeout:
+            raise ConflictError(f"The services in {home} are already running.") from None
         ports = _free_ports(port)
         urls = loopback_urls(ports)
-        # Scripts take the file as the sign that all is ready, so an old one stands aside till then.
+        # Scripts wait for access.json to appear, so it has another name until all is ready.
         ready, waiting = home / ACCESS_FILE, home / f".{ACCESS_FILE}"
         if ready.exists():
             ready.replace(waiting)
@@ -69,18 +67,6 @@ def running(home: Path, port: int | None = None) -> Iterator[Stack]:
             time.sleep(0.1)
         waiting.replace(ready)
         yield stack
-
-
-@contextmanager
-def _alone_in(home: Path) -> Iterator[None]:
-    (home / "logs").mkdir(parents=True, exist_ok=True)
-    lock = FileLock(home / "up.lock", blocking=False)
-    try:
-        held = lock.acquire()
-    except Timeout:
-        raise ConflictError(f"The services in {home} are already running.") from None
-    with held:
-        yield
 
 
 def _free_ports(first: int | None) -> list[int]:

@@ -7,7 +7,7 @@ from tests.cli.running import TINY, settings, wvprompt
 from wvprompt.evidence import report
 from wvprompt.formats.recipe import make_recipe
 from wvprompt.schemas.verifier import Audit
-from wvprompt_cli.demo import story
+from wvprompt_cli import story
 
 
 @pytest.fixture(scope="module")

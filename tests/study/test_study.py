@@ -8,7 +8,7 @@ import pytest
 
 from wvprompt.study import running
 from wvprompt.study.findings import findings
-from wvprompt.study.plan import SCALES, Images, cells
+from wvprompt.study.plan import SCALES, Images, experiments
 from wvprompt.study.report import write_report
 from wvprompt.study.result import Answers, Result
 from wvprompt.study.tables import NO_WARM_UP, renumbered, tabulate
@@ -37,9 +37,9 @@ def study(tmp_path_factory):
             raise Stopped
 
     with pytest.raises(Stopped):
-        running.run_study(cells(TINY), folder, stop)
-    results = running.run_study(cells(TINY), folder, steps.append)
-    return tabulate(cells(TINY), results), [u.done for u in steps if u.stage == "training"]
+        running.run_study(experiments(TINY), folder, stop)
+    results = running.run_study(experiments(TINY), folder, steps.append)
+    return tabulate(experiments(TINY), results), [u.done for u in steps if u.stage == "training"]
 
 
 def test_a_stopped_study_resumes_from_its_checkpoint(study):
@@ -64,7 +64,7 @@ def test_every_experiment_of_the_paper_has_its_rows(study):
 def test_the_report_stands_alone_and_keeps_a_datasets_name_as_text(study, tmp_path):
     name = "=<script>$x^{$"
     tables = {key: [row | {"dataset": name} for row in rows] for key, rows in study[0].items()}
-    page = write_report(tables, cells(TINY)[0].marked, tmp_path).read_text()
+    page = write_report(tables, experiments(TINY)[0].marked, tmp_path).read_text()
     assert "<script>" not in page
     assert re.findall(r'(?:src|href)="(.{14})', page) == ["data:image/png"] * 4
     with (tmp_path / "scenarios.csv").open() as file:
@@ -82,7 +82,7 @@ def test_the_two_pirates_start_alike_and_part_ways(study):
 
 
 def test_two_runs_at_once_share_the_trials(tmp_path, monkeypatch):
-    planned, ran, both_busy = cells(replace(TINY, poisoning_rates=[])), [], Barrier(2)
+    planned, ran, both_busy = experiments(replace(TINY, poisoning_rates=[])), [], Barrier(2)
 
     def run_trial(trial, dataset, checkpoint, progress):
         ran.append(trial.key)
@@ -106,8 +106,8 @@ def test_renumbering_the_classes_can_turn_the_papers_verdict():
 
 
 def test_the_default_scale_is_four_prompts_and_a_pirate_with_a_hundredth_of_the_training():
-    planned = cells(SCALES["default"])
-    trials = {t.key: t.recipe for cell in planned for t in (cell.clean, cell.marked, *cell.sweep)}
+    planned = experiments(SCALES["default"])
+    trials = {t.key: t.recipe for each in planned for t in (each.clean, each.marked, *each.sweep)}
     assert [(r.trigger, r.beta, r.poisoning_rate) for r in trials.values()] == [
         ("none", 1, 0.1),
         ("public", 1, 0.1),
@@ -119,9 +119,9 @@ def test_the_default_scale_is_four_prompts_and_a_pirate_with_a_hundredth_of_the_
 
 
 def test_the_paper_scale_is_the_full_study():
-    planned = cells(SCALES["paper"])
+    planned = experiments(SCALES["paper"])
     assert len(planned) == 27
-    assert all(cell.marked.recipe.first_classes for cell in planned)
+    assert all(experiment.marked.recipe.first_classes for experiment in planned)
     assert {c.marked.recipe.backbone for c in planned if c.sweep} == {
         "resnetv2_50x1_bit.goog_in21k"
     }
@@ -138,8 +138,8 @@ def test_flm_is_the_best_mapping_only_against_others(study, rivals, expected):
 
 @pytest.mark.parametrize("backbone", ["rn18", "vit_tiny_patch16_224.augreg_in21k_ft_in1k"])
 def test_the_study_keeps_the_papers_frame_and_schedule_on_any_backbone(backbone):
-    for cell in cells(replace(SCALES["default"], backbones=[backbone])):
-        recipe = cell.marked.recipe
+    for experiment in experiments(replace(SCALES["default"], backbones=[backbone])):
+        recipe = experiment.marked.recipe
         assert (recipe.form, recipe.canvas, recipe.geometry.frame) == ("frame", 96, 13)
         assert (recipe.learning_rate, recipe.batch_size, recipe.optimiser) == (0.03, 32, "adam")
         assert (recipe.augmentation, recipe.seal, recipe.fit) == ("none", False, "squash")

@@ -1,1 +1,1 @@
-"""The commands, grouped by who uses them."""
+"""The commands. Their docstrings and help texts are also the manual's reference."""

@@ -8,82 +8,64 @@ from typing import Annotated
 
 from typer import BadParameter, Option
 
+import wvprompt
+from wvprompt.allocator import keep_freed_memory
 from wvprompt.attacks.row import Row
-from wvprompt_cli.options import (
-    DATASET_HELP,
-    AsJson,
-    FileColumn,
-    LabelColumn,
-    LayoutOption,
-    PromptPath,
-    SkipBroken,
-)
-from wvprompt_cli.output import note, print_json, print_table, progress_bar, say
-from wvprompt_cli.reading import read_dataset
+from wvprompt.files import require_writable
+from wvprompt_cli.datasets import Reader
+from wvprompt_cli.options import AsJson, PromptPath
+from wvprompt_cli.output import note, p_text, print_json, print_table, progress_bar, say
+from wvprompt_cli.reading import read_prompt
 
 
 def attack(
     file: PromptPath,
-    data: Annotated[
-        str | None, Option(help=f"{DATASET_HELP} Unset: the one it was trained on.")
-    ] = None,
+    reader: Reader,
+    data: Annotated[str | None, Option(help="The prompt's dataset, if it has moved.")] = None,
     only: Annotated[
         list[str] | None,
-        Option(help="Attacks whose names start with this, a stack A+B, or all. May be repeated."),
+        Option(help="Run the attacks whose names start so, a stack A+B, or all. May be repeated."),
     ] = None,
     skip: Annotated[
-        list[str] | None, Option(help="Leave out these, and stacks of them. May be repeated.")
+        list[str] | None, Option(help="Leave out these attacks and their stacks. May be repeated.")
     ] = None,
     baseline: Annotated[
-        bool, Option(help="First train from nothing on the pirate's images, to compare.")
+        bool, Option(help="Also train a prompt from nothing on the pirate's images, to compare.")
     ] = False,
     spoilt: Annotated[bool, Option(help="Also audit pirates who lost over 3 points.")] = True,
-    max_queries: Annotated[
-        int | None, Option(min=1, help="Each audit's budget. Unset: the usual one.")
-    ] = None,
+    max_queries: Annotated[int | None, Option(min=1, help="Each audit's most queries.")] = None,
     until: Annotated[
         float, Option(min=1e-300, max=1e-6, help="The p-value at which an audit stops.")
     ] = 1e-12,
     bundle: Annotated[
-        Path | None, Option(exists=True, dir_okay=False, help="If it is not beside the file.")
+        Path | None, Option(exists=True, dir_okay=False, help="The bundle, if not beside FILE.")
     ] = None,
     out: Annotated[
-        Path | None,
-        Option(
-            file_okay=False,
-            help="For tables, attacked files and colluders' copies. Unset: FILE.attacks",
-        ),
+        Path | None, Option(file_okay=False, help="The folder to write in, if not NAME.attacks.")
     ] = None,
-    layout: LayoutOption = None,
-    label_column: LabelColumn = None,
-    file_column: FileColumn = None,
-    skip_broken: SkipBroken = False,
     as_json: AsJson = False,
 ) -> None:
-    """Attack a copy of your prompt, audit each result, and write the attacked prompt files."""
-    from wvprompt.allocator import keep_freed_memory
+    """Attack a copy of your prompt, and audit each result.
+
+    Each row goes to a CSV file as soon as it is known. An attack that only changes the prompt also
+    writes that prompt.
+    """
     from wvprompt.attacks.catalogue import choose
     from wvprompt.attacks.table import attack_table
-    from wvprompt.files import require_writable
-    from wvprompt.formats.prompt_file import PromptFile
-    from wvprompt.licensing import load_bundle
     from wvprompt.licensing.local import kept_licences
 
-    secrets = load_bundle(bundle or file)
+    secrets = wvprompt.load_bundle(bundle or file)
     names = choose(only or (), skip or (), secrets)
     if not (data := data or secrets.data):
         raise BadParameter("Name the prompt's dataset with --data.")
-    stolen = None if file.suffix == ".bundle" else PromptFile.from_bytes(file.read_bytes())
+    stolen = None if file.suffix == ".bundle" else read_prompt(file)
     licences = []
     if stolen and secrets.claim and secrets.marking:
         licences = kept_licences(bundle or file, secrets.claim.digest(), [])
     folder = out or file.with_suffix(".attacks")
-    record = folder / time.strftime("table-%Y%m%d-%H%M%S.csv")
-    require_writable(record)
-    options = secrets.options_for(
-        data, layout=layout, label_column=label_column, file_column=file_column
-    )
-    dataset, rows, files = read_dataset(data, skip_broken, **options), [], {}
+    table = folder / time.strftime("table-%Y%m%d-%H%M%S.csv")
+    require_writable(table)
+    dataset, rows, files = reader.read(data, **secrets.options_for(data, **reader.given)), [], {}
     keep_freed_memory()
     with progress_bar() as progress:
         for row, pirate in attack_table(
@@ -92,7 +74,6 @@ def attack(
             names,
             stolen=stolen,
             known=[licence.signs for licence in licences],
-            colluders=folder / "colluders",
             audit_spoilt=spoilt,
             baseline="train" if baseline else None,
             progress=progress,
@@ -100,24 +81,21 @@ def attack(
             until=until,
         ):
             rows.append(row)
-            _append(record, row)
+            _append(table, row)
             if pirate.is_only_a_file:
                 files[row.attack] = folder / f"{row.attack}.safetensors"
                 files[row.attack].write_bytes(pirate.file.to_bytes())
-            named = f", {_licensee(row)} named" if row.named else ""
+            named = f", {row.named} named" if row.named else ""
             note(f"{row.attack}: DAcc {row.dacc:.1%}, {row.verdict}{named}")
 
     if as_json:
-        paths = {name: str(path) for name, path in files.items()}
-        listed = [row.model_dump() | {"file": paths.get(row.attack)} for row in rows]
-        print_json({"rows": listed, "table": str(record)})
+        print_json(rows=[r.model_dump() | {"file": files.get(r.attack)} for r in rows], table=table)
     else:
         _show(rows)
-    note(f"Wrote {record}, and {len(files)} attacked prompt files beside it.")
+    note(f"Wrote {table}, and {len(files)} attacked prompt files beside it.")
 
 
 def _append(path: Path, row: Row) -> None:
-    """At once, so that a run which is cut short keeps its rows."""
     with path.open("a", encoding="utf-8", newline="") as file:
         writer = csv.DictWriter(file, Row.model_fields, lineterminator="\n")
         if not file.tell():
@@ -136,25 +114,19 @@ def _show(rows: Sequence[Row]) -> None:
         say(f"AN INNOCENT LICENSEE WAS NAMED after: {', '.join(wrong)}.")
 
 
-def _cells(row: Row) -> dict[str, str]:
-    from wvprompt.evidence import rounded_up
-
+def _cells(row: Row) -> dict[str, str | None]:
     labels = f"{row.pirate_queries:,} labels" if row.pirate_queries else None
     return {
         "attack": row.attack,
         "DAcc": f"{row.dacc:.1%}",
         "within 3": "yes" if row.within else "no",
-        "WSR": "" if row.wsr is None else f"{row.wsr:.1%}",
+        "WSR": None if row.wsr is None else f"{row.wsr:.1%}",
         "verdict": row.verdict,
-        "named": _licensee(row),
-        "code p": "" if row.code_p_value is None else rounded_up(row.code_p_value),
-        "seal p": "" if row.seal_p_value is None else rounded_up(row.seal_p_value),
-        "queries": "" if row.queries is None else f"{row.queries:,}",
-        "probes flagged": "" if row.flagged is None else f"{row.flagged:.1%}",
+        "named": row.named,
+        "code p": p_text(row.code_p_value),
+        "seal p": p_text(row.seal_p_value),
+        "queries": None if row.queries is None else f"{row.queries:,}",
+        "probes flagged": None if row.flagged is None else f"{row.flagged:.1%}",
         "matters": "yes" if row.matters else "",
         "the pirate used": ", ".join(filter(None, [row.setting, labels])),
     }
-
-
-def _licensee(row: Row) -> str:
-    return "INNOCENT" if row.named == "innocent" else row.named or ""

@@ -1,33 +1,30 @@
 """`wvprompt classify`: labels from a provider, or from a prompt file on this machine."""
 
 import csv
+import gc
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-from typer import Argument, Option
+from typer import Argument, BadParameter, Exit, Option
 
+import wvprompt
+from wvprompt.allocator import keep_freed_memory
 from wvprompt.errors import InvalidInputError, TooLargeError
+from wvprompt.files import as_cell, replacing, require_new
 from wvprompt.progress import Update
-from wvprompt_cli.options import DEFAULT_HOME, AsJson, Home, ProviderUrl
+from wvprompt_cli.connecting import Provider
+from wvprompt_cli.options import AsJson
 from wvprompt_cli.output import note, print_json, print_table, progress_bar, say
 from wvprompt_cli.reading import read_bytes
-from wvprompt_cli.starting import importing_torch
 
 if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
-    from wvprompt.client.provider import ProviderClient
     from wvprompt.prompting.datasets.files import File
-    from wvprompt.prompting.prompt import Prompt
 
 _AT_ONCE = 64
 _REQUEST_BYTES = 8 * 2**20  # A request that has this much takes no further image.
@@ -45,77 +42,59 @@ class _Result:
 
 
 def classify(
-    images: Annotated[
-        list[Path], Argument(exists=True, help="Image files, or folders or archives of them.")
-    ],
+    images: Annotated[list[Path], Argument(exists=True, help="Images, folders, zips or tars.")],
+    provider: Provider,
     task: Annotated[str | None, Option(help="Ask the provider's task of this name.")] = None,
     prompt: Annotated[
-        Path | None, Option(exists=True, dir_okay=False, help="Or run this prompt file here.")
+        Path | None, Option(exists=True, dir_okay=False, help="Run this prompt file here instead.")
     ] = None,
     out: Annotated[
         Path | None, Option("--csv", dir_okay=False, help="Write a row for each image here.")
     ] = None,
     top_k: Annotated[
-        int | None, Option(min=1, help="With --prompt: the likeliest classes, and their scores.")
+        int | None, Option(min=1, help="With --prompt, give so many classes, with their scores.")
     ] = None,
-    home: Home = DEFAULT_HOME,
-    provider_url: ProviderUrl = None,
     as_json: AsJson = False,
 ) -> None:
-    """Label images or whole folders. One that cannot be read is named, and the rest go on."""
-    from wvprompt.files import require_new
+    """Label images, or every image in a folder or an archive.
 
+    An image that cannot be read is named, the rest are labelled, and the exit code is 1.
+    """
     if bool(task) == bool(prompt):
-        raise typer.BadParameter("Give either --task NAME or --prompt FILE.")
+        raise BadParameter("Give either --task NAME or --prompt FILE.")
     if task and top_k:
-        raise typer.BadParameter("The provider gives labels alone. --top-k needs --prompt FILE.")
+        raise BadParameter("The provider gives labels alone. --top-k needs --prompt FILE.")
     if out:
         require_new(out)
     files = [file for path in images for file in _files(path)]
+    if prompt:
+        model = _load(prompt)
+        ranks = min(top_k or 1, len(model.classes))
+        results = _run_here(model, files, ranks)
+    else:
+        ranks, results = 0, _ask_provider(provider.client, str(task), files)
 
-    kept, failed, ranks = [], 0, 0
-    with ExitStack() as stack:
-        if prompt:
-            with importing_torch():
-                from wvprompt.allocator import keep_freed_memory
-                from wvprompt.prompting.prompt import Prompt
-
-            keep_freed_memory()
-            model = Prompt.load(prompt)
-            ranks = min(top_k or 1, len(model.classes))
-            results = _run_here(model, files, ranks)
-        else:
-            from wvprompt.client.provider import ProviderClient
-            from wvprompt_cli.connecting import connected
-
-            provider = stack.enter_context(
-                connected(ProviderClient, "provider", home, provider_url)
-            )
-            results = _ask_provider(provider, str(task), files)
-        write = stack.enter_context(_csv(out, _headings(ranks))) if out else None
-        progress = stack.enter_context(progress_bar())
-        for done, result in enumerate(results, 1):
+    kept, failed = [], 0
+    with progress_bar() as progress:
+        for done, result in enumerate(_writing(out, ranks, results) if out else results, 1):
             if result.error:
                 note(f"Error: {result.image}: {result.error}")
                 failed += 1
-            if write:
-                write(_cells(result, ranks))
             if as_json or not out:
                 kept.append(result)
             progress(Update("classifying", done, len(files)))
 
     if as_json:
-        found = {"images": [each.image for each in kept], "labels": [each.label for each in kept]}
-        print_json(found | ({"top": [each.top or None for each in kept]} if top_k else {}))
+        top = {"top": [each.top or None for each in kept]} if top_k else {}
+        print_json(images=[e.image for e in kept], labels=[e.label for e in kept], **top)
     elif out:
         say(f"Wrote {out}, with labels for {len(files) - failed:,} of {len(files):,} images.")
     elif top_k and failed < len(files):
-        rows = [(each.image, *pair) for each in kept for pair in each.top.items()]
-        print_table(["image", "label", "score"], [(*row, f"{score:.1%}") for *row, score in rows])
+        rows = [(e.image, label, f"{score:.1%}") for e in kept for label, score in e.top.items()]
+        print_table(["image", "label", "score"], rows)
     elif failed < len(files):
         print_table(["image", "label"], [(each.image, each.label) for each in kept if each.label])
-    if failed:
-        raise typer.Exit(1)
+    raise Exit(1 if failed else 0)
 
 
 def _files(path: Path) -> list["File"]:
@@ -132,8 +111,20 @@ def _files(path: Path) -> list["File"]:
     return [File(str(path / file.path), file.read) for file in found]
 
 
-def _run_here(model: "Prompt", files: Sequence["File"], ranks: int) -> Iterator[_Result]:
-    def prepare(file: "File") -> "NDArray[np.uint8] | str":
+def _load(path: Path) -> "wvprompt.Prompt":
+    """Collecting garbage among torch's objects would take a fifth of a short command's time."""
+    keep_freed_memory()
+    gc.disable()
+    try:
+        return wvprompt.Prompt.load(path)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _run_here(model: "wvprompt.Prompt", files: Sequence["File"], ranks: int) -> Iterator[_Result]:
+    def prepare(file: "File") -> Any:
+        """The image as an array, or the reason why it cannot be read."""
         try:
             return model.geometry.prepare(file.read())
         except _UNUSABLE as error:
@@ -151,8 +142,21 @@ def _run_here(model: "Prompt", files: Sequence["File"], ranks: int) -> Iterator[
 
 
 def _ask_provider(
-    provider: "ProviderClient", task: str, files: Sequence["File"]
+    provider: "wvprompt.ProviderClient", task: str, files: Sequence["File"]
 ) -> Iterator[_Result]:
+    def label(batch: list[tuple[_Result, bytes]]) -> None:
+        """One bad image fails its whole request, so halve such a request until it stands alone."""
+        try:
+            labels = provider.classify_many(task, [data for _, data in batch]) if batch else []
+            for (result, _), answer in zip(batch, labels, strict=True):
+                result.label = answer
+        except _UNUSABLE as error:
+            if len(batch) == 1:
+                batch[0][0].error = str(error)
+            else:
+                label(batch[: len(batch) // 2])
+                label(batch[len(batch) // 2 :])
+
     waiting: list[tuple[_Result, bytes]] = []
     for done, file in enumerate(files, 1):
         try:
@@ -161,48 +165,22 @@ def _ask_provider(
             waiting.append((_Result(file.path, error=str(error)), b""))
         size = sum(len(data) for _, data in waiting)
         if len(waiting) == _AT_ONCE or size >= _REQUEST_BYTES or done == len(files):
-            _label(provider, task, [pair for pair in waiting if not pair[0].error])
+            label([pair for pair in waiting if not pair[0].error])
             yield from (result for result, _ in waiting)
             waiting.clear()
 
 
-def _label(provider: "ProviderClient", task: str, batch: list[tuple[_Result, bytes]]) -> None:
-    """One bad image fails its whole request, so halve such a request until it stands alone."""
-    try:
-        labels = provider.classify_many(task, [data for _, data in batch]) if batch else []
-    except _UNUSABLE as error:
-        if len(batch) == 1:
-            batch[0][0].error = str(error)
-        else:
-            _label(provider, task, batch[: len(batch) // 2])
-            _label(provider, task, batch[len(batch) // 2 :])
-    else:
-        for (result, _), label in zip(batch, labels, strict=True):
-            result.label = label
-
-
-def _headings(ranks: int) -> list[str]:
+def _writing(path: Path, ranks: int, results: Iterable[_Result]) -> Iterator[_Result]:
+    """Pass each result on, and write it as a row. The CSV file appears once all are written."""
     runners_up = [f"{name}_{rank}" for rank in range(2, ranks + 1) for name in ("label", "score")]
-    return ["image", "label", *["score"] * bool(ranks), *runners_up, "error"]
-
-
-def _cells(result: _Result, ranks: int) -> Iterable[object]:
-    from wvprompt.files import as_cell
-
-    found = [cell for label, score in result.top.items() for cell in (label, f"{score:.6f}")]
-    without_scores = [result.label or "", *[""] * (2 * ranks - 1)]
-    return map(as_cell, [result.image, *(found or without_scores), result.error])
-
-
-@contextmanager
-def _csv(path: Path, headings: list[str]) -> Iterator[Callable[[Iterable[object]], object]]:
-    """Gives a function that writes one row."""
-    from wvprompt.files import replacing
-
     with replacing(path) as file:
         # Without the byte order mark, Excel reads a name in the machine's own code page.
         text = io.TextIOWrapper(file, "utf-8-sig", "backslashreplace", newline="")
         table = csv.writer(text)
-        table.writerow(headings)
-        yield table.writerow
+        table.writerow(["image", "label", *["score"] * bool(ranks), *runners_up, "error"])
+        for result in results:
+            scored = [c for label, score in result.top.items() for c in (label, f"{score:.6f}")]
+            cells = scored or [result.label, *[""] * (2 * ranks - 1)]
+            table.writerow(map(as_cell, [result.image, *cells, result.error]))
+            yield result
         text.detach()  # This flushes it, and leaves the file for `replacing` to close.

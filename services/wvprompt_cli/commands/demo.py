@@ -3,22 +3,14 @@
 import signal
 from typing import Annotated, Literal
 
-import typer
+from typer import Option
 
+from wvprompt.allocator import keep_freed_memory
 from wvprompt.errors import WvpromptError
-from wvprompt_cli.options import (
-    DATASET_HELP,
-    DEFAULT_HOME,
-    AsJson,
-    Changes,
-    FileColumn,
-    Home,
-    LabelColumn,
-    LayoutOption,
-    SkipBroken,
-    overrides,
-)
-from wvprompt_cli.output import note, print_json, print_table, say
+from wvprompt_cli.datasets import DATASET, Reader
+from wvprompt_cli.options import DEFAULT_HOME, AsJson, Changes, Home, overrides
+from wvprompt_cli.output import note, p_text, print_json, print_table, say
+from wvprompt_cli.verdicts import verdict_of
 
 _LEGEND = """
 `fine-tuned` had ten epochs at a third of the training rate, and `retrained` at all of it.
@@ -30,42 +22,34 @@ The default recipe trains its marks into each copy, and they outlast that."""
 
 
 def demo(
+    *,
     home: Home = DEFAULT_HOME,
-    data: Annotated[str, typer.Option(help=DATASET_HELP)] = "digits",
+    data: Annotated[str, Option(help=DATASET)] = "digits",
     recipe: Annotated[
-        Literal["default", "quick"], typer.Option(help="quick has the paper's frame of pixels.")
+        Literal["default", "quick"], Option(help="quick uses the paper's frame of pixels.")
     ] = "default",
     changes: Changes = None,
-    skip_broken: SkipBroken = False,
-    layout: LayoutOption = None,
-    label_column: LabelColumn = None,
-    file_column: FileColumn = None,
+    reader: Reader,
     as_json: AsJson = False,
 ) -> None:
-    """Train a prompt, license it, leak a copy, and catch it from labels alone."""
-    from wvprompt.allocator import keep_freed_memory
-    from wvprompt.evidence import rounded_up
-    from wvprompt_cli.demo.story import tell
-    from wvprompt_cli.verdicts import verdict_of
+    """Train a prompt, license it, leak a copy, and catch it.
+
+    It runs the three services on free ports, and exits with 1 if any verdict is wrong.
+    """
+    from wvprompt_cli.story import tell
 
     keep_freed_memory()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    reading = {"layout": layout, "label_column": label_column, "file_column": file_column}
-    result = tell(home, data, recipe, skip_broken, overrides(changes), **reading)
+    result = tell(home, data, reader, recipe, overrides(changes))
     note("")
     if as_json:
-        print_json(result.model_dump(mode="json"))
+        print_json(result)
     else:
-        rows = [
-            (
-                task,
-                verdict_of(audit) if audit.verdict else audit.status,
-                audit.licensee or "-",
-                "-" if audit.p_value is None else rounded_up(audit.p_value),
-                audit.paper.verdict if audit.paper else "-",
-            )
-            for task, audit in result.audits.items()
-        ]
+        rows = []
+        for task, audit in result.audits.items():
+            verdict = verdict_of(audit) if audit.verdict else audit.status
+            paper = audit.paper and audit.paper.verdict
+            rows.append((task, verdict, audit.licensee, p_text(audit.p_value), paper))
         print_table(["task", "verdict", "copy of", "p-value", "the paper says"], rows)
         say(_LEGEND)
         if result.audits["retrained"].verdict != "copy" and not result.wrong:

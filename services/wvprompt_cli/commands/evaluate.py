@@ -1,72 +1,51 @@
 """`wvprompt evaluate` and `report`: a prompt's accuracy and its mistakes, with no server."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import BadParameter, Option
 
+import wvprompt
 from wvprompt.errors import InvalidInputError, WvpromptError
-from wvprompt_cli.options import (
-    AsJson,
-    Data,
-    FileColumn,
-    LabelColumn,
-    LayoutOption,
-    PromptPath,
-    SkipBroken,
-)
+from wvprompt.files import require_new, save
+from wvprompt_cli.datasets import Data, Reader
+from wvprompt_cli.options import AsJson, PromptPath
 from wvprompt_cli.output import note, print_json, progress_bar, say
-from wvprompt_cli.reading import read_bytes, read_dataset
+from wvprompt_cli.reading import read_prompt
 from wvprompt_cli.reports import print_classes, print_mistakes, print_report
 
 if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
-    from wvprompt.formats.bundle import Bundle
     from wvprompt.formats.report import Mistake
 
-HeldOut = Annotated[
-    bool, typer.Option("--held-out", help="Only the test images that `train` sets aside from DATA.")
-]
 Worst = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE.png", help="Draw the images that it gets most surely wrong."),
+    Path | None, Option(metavar="FILE.png", help="Draw the most confident wrong answers here.")
 ]
 
 
 def evaluate(
     file: PromptPath,
     data: Data,
-    held_out: HeldOut = False,
+    reader: Reader,
+    held_out: Annotated[
+        bool, Option("--held-out", help="Use only the test images that `train` set aside.")
+    ] = False,
     min_accuracy: Annotated[
-        float | None, typer.Option(help="Exit with 1 if DAcc is below this share, such as 0.95.")
+        float | None, Option(help="Exit with 1 if the accuracy is below this share, such as 0.95.")
     ] = None,
     worst: Worst = None,
-    layout: LayoutOption = None,
-    label_column: LabelColumn = None,
-    file_column: FileColumn = None,
-    skip_broken: SkipBroken = False,
     as_json: AsJson = False,
 ) -> None:
-    """Measure a prompt on a dataset's test folder, or else on all its images."""
-    from wvprompt.formats.prompt_file import MAX_BYTES, PromptFile
-
+    """Measure a prompt's accuracy. It uses the dataset's test folder, or else all its images."""
     if min_accuracy is not None and not 0 <= min_accuracy <= 1:
-        raise typer.BadParameter("--min-accuracy is a share from 0 to 1. For 95%, give 0.95.")
+        raise BadParameter("--min-accuracy is a share from 0 to 1. For 95%, give 0.95.")
     _require_room(worst)
-    prompt = PromptFile.from_bytes(read_bytes(file, MAX_BYTES))
-    options: dict[str, Any] = {
-        "layout": layout,
-        "label_column": label_column,
-        "file_column": file_column,
-    }
-    bundle = _bundle_beside(file, required=held_out)
+    prompt, bundle = read_prompt(file), _bundle_beside(file, required=held_out)
     if bundle and held_out:
-        options = bundle.options_for(data, **options)
-    dataset = read_dataset(data, skip_broken, **options)
-    if bundle and held_out:
-        dataset = dataset.unseen(bundle.trained_on)
+        labels = bundle.options_for(data, **reader.given)
+        dataset = reader.read(data, **labels).unseen(bundle.trained_on)
+    else:
+        dataset = reader.read(data)
     for warning in dataset.warnings:
         note(f"Warning: {warning}")
     only_test = held_out or dataset.has_test
@@ -74,21 +53,13 @@ def evaluate(
     if not len(split):
         raise InvalidInputError("The dataset is too small to hold any image out. Drop --held-out.")
 
-    from wvprompt.prompting.prompt import Prompt
-    from wvprompt.training import metrics
-
-    model = Prompt(prompt)
+    model = wvprompt.Prompt(prompt)
     with progress_bar() as progress:
-        result = metrics.evaluate(model, split, progress)
+        result = wvprompt.evaluate(model, split, progress)
     if as_json:
-        print_json(
-            {name: getattr(result, name) for name in ("dacc", "images", "per_class", "classes")}
-            | {
-                "confusion": result.confusion.tolist(),
-                "worst": [mistake.model_dump() for mistake in result.worst],
-                "report": bundle and bundle.report.model_dump(mode="json"),
-            }
-        )
+        shown = ("dacc", "images", "per_class", "classes", "worst")
+        figures = {name: getattr(result, name) for name in shown}
+        print_json(**figures, confusion=result.confusion.tolist(), report=bundle and bundle.report)
     else:
         print_classes(result.per_class)
         print_mistakes(result.classes, result.confusion_counts, result.worst)
@@ -100,8 +71,10 @@ def evaluate(
             say("\nThe job that made it measured, on its own dataset:")
             print_report(bundle.report)
     if worst:
+        from wvprompt.training.metrics import thumbnails
+
         rows = result.worst_rows
-        _draw(worst, result.worst, metrics.thumbnails(model, split, rows) if rows else None)
+        _draw(worst, result.worst, thumbnails(model, split, rows) if rows else None)
     if min_accuracy is not None and result.dacc < min_accuracy:
         raise WvpromptError(
             f"DAcc is below {min_accuracy}: {result.confusion.trace():,} of {result.images:,} "
@@ -110,14 +83,12 @@ def evaluate(
 
 
 def report(file: PromptPath, worst: Worst = None, as_json: AsJson = False) -> None:
-    """Show again what the job that made a prompt measured. It reads the prompt's bundle."""
-    from wvprompt.formats.bundle import load_bundle
-
+    """Show the report of the job that made a prompt. It reads the prompt's bundle."""
     _require_room(worst)
-    bundle = load_bundle(file)
+    bundle = wvprompt.load_bundle(file)
     found = bundle.report
     if as_json:
-        print_json(found.model_dump(mode="json"))
+        print_json(found)
     else:
         if found.labelled:
             print_classes(found.per_class)
@@ -131,28 +102,31 @@ def report(file: PromptPath, worst: Worst = None, as_json: AsJson = False) -> No
 
 
 def _require_room(picture: Path | None) -> None:
-    from wvprompt.files import require_new
-
     if picture and picture.suffix.lower() != ".png":
-        raise typer.BadParameter("--worst writes a PNG, so give a name that ends in .png.")
+        raise BadParameter("--worst writes a PNG, so give a name that ends in .png.")
     if picture:
         require_new(picture)
 
 
-def _draw(path: Path, worst: "list[Mistake]", thumbnails: "NDArray[np.uint8] | None") -> None:
-    from wvprompt.files import save
-    from wvprompt_cli.mistakes import draw
+def _draw(path: Path, worst: list["Mistake"], thumbnails: Iterable[Any] | None) -> None:
+    """The images are numbered as in the printed table, which has each name in full."""
+    from wvprompt_cli.pictures import draw
 
-    save(path, draw(worst, [] if thumbnails is None else [*thumbnails]))
+    captions = [
+        [f"{n}. {Path(m.image).name}", f"label: {m.label}", f"answer, {m.score:.0%}: {m.answer}"]
+        for n, m in enumerate(worst, 1)
+    ]
+    panels = [] if thumbnails is None else [*zip(captions, thumbnails, strict=True)]
+    save(path, draw("The most confident wrong answers" if worst else "No answer was wrong", panels))
     note(f"Wrote {path}.")
 
 
-def _bundle_beside(file: Path, required: bool) -> "Bundle | None":
+def _bundle_beside(file: Path, required: bool) -> "wvprompt.Bundle | None":
     """A bundle that is there but cannot be read is only a warning, unless it is `required`."""
-    from wvprompt.formats.bundle import find_bundle, load_bundle
+    from wvprompt.formats.bundle import find_bundle
 
     try:
-        return load_bundle(file) if find_bundle(file) else None
+        return wvprompt.load_bundle(file) if find_bundle(file) else None
     except (WvpromptError, OSError) as error:
         if required:
             raise

@@ -1,15 +1,16 @@
 """Handing a finding to others: `wvprompt evidence`, `disclose` and `check`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Exit, Option
 
-from wvprompt_cli import verdicts
-from wvprompt_cli.commands.licensing import local_file
-from wvprompt_cli.options import DEFAULT_HOME, AsJson, ByLicence, Home, VerifierUrl
-from wvprompt_cli.output import print_json, say
-from wvprompt_cli.reading import MAX_TEXT_BYTES, read_bytes
+from wvprompt.files import save
+from wvprompt_cli.connecting import Verifier
+from wvprompt_cli.options import AsJson, ByLicence, Claim
+from wvprompt_cli.output import p_text, print_json, say
+from wvprompt_cli.reading import read_bytes
+from wvprompt_cli.verdicts import exit_code_by_licence, use_of, verdict_of
 
 if TYPE_CHECKING:
     from wvprompt.evidence.certificate import Checked
@@ -21,30 +22,24 @@ _LEVELS = {
     "honest_verifier": "sound if the verifier is honest",
     "any_verifier": "sound whoever ran it",
 }
-_SAVED = {"verdict", "level", "warning", "key_fingerprint"}
 _MARKS = {"licence_code": "the licence", "seal": "the seal"}
 
 
 def evidence(
     audit: Annotated[str, Argument(help="A finished audit's id.")],
     out: Out,
-    home: Home = DEFAULT_HOME,
-    verifier_url: VerifierUrl = None,
+    verifier: Verifier,
     as_json: AsJson = False,
 ) -> None:
-    """Save an audit's report, certificate, public key and transcript as one zip."""
-    from wvprompt.client.verifier import VerifierClient
+    """Save an audit's evidence pack. It has the report, certificate, public key and transcript."""
     from wvprompt.evidence import pack
-    from wvprompt.files import save
-    from wvprompt_cli.connecting import connected
 
-    with connected(VerifierClient, "verifier", home, verifier_url) as verifier:
-        data = verifier.evidence(audit)
-        checked = pack.check(data, verifier.public_key())
+    data = verifier.client.evidence(audit)
+    checked = pack.check(data, verifier.client.public_key())
     save(out, data)
     if as_json:
-        facts = checked.model_dump(mode="json", include=_SAVED)
-        return print_json({"file": str(out), **facts})
+        shown = {"verdict", "level", "warning", "key_fingerprint"}
+        return print_json(file=out, **checked.model_dump(mode="json", include=shown))
     say(f"Wrote {out}. Unzip it and open {pack.REPORT}, or give it to `wvprompt check`.")
     say(f"Tell its readers the key's fingerprint by another route: {checked.key_fingerprint}")
     if checked.warning:
@@ -52,73 +47,62 @@ def evidence(
 
 
 def disclose(
-    claim: Annotated[str, Argument(help="A claim's id, or your prompt file with its bundle.")],
+    claim: Claim,
     out: Out,
+    verifier: Verifier,
     licensee: Annotated[
         str | None, Option(help="Whose licence to disclose. Without it, only the seal is tested.")
     ] = None,
-    serial: Annotated[int | None, Option(help="Which, if the licensee holds two draws.")] = None,
-    home: Home = DEFAULT_HOME,
-    verifier_url: VerifierUrl = None,
+    serial: Annotated[int | None, Option(help="Which licence, if the licensee holds two.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write the file with which an expert can recheck an API: the claim, and one licence.
+    """Write the claim and one licence, for an expert's recheck.
 
-    It cannot make a copy, but it holds every secret image. Hand it over only in confidence.
+    The file cannot make a copy, but it holds every secret image. Hand it over only in confidence.
     """
-    from wvprompt.client.verifier import VerifierClient
     from wvprompt.evidence.disclosure import Disclosure
-    from wvprompt.files import save
-    from wvprompt.licensing import Licensor
-    from wvprompt_cli.connecting import connected
 
-    path = local_file(claim)
-    with connected(VerifierClient, "verifier", home, verifier_url) as verifier:
-        claim_id = Licensor(path, verifier).require_registered().id if path else claim
-        data = verifier.disclosure(claim_id, licensee, serial)
+    owner = verifier.licensor(claim)
+    claim_id = owner.require_registered().id if owner else claim
+    data = verifier.client.disclosure(claim_id, licensee, serial)
     disclosure = Disclosure.from_bytes(data)
     save(out, data)
     name, derived = disclosure.licence and disclosure.licence.licensee, bool(disclosure.derived())
     if as_json:
-        facts = {"claim_sha256": disclosure.claim.digest(), "licensee": name, "derived": derived}
-        return print_json({"file": str(out), **facts})
+        digest = disclosure.claim.digest()
+        return print_json(file=out, claim_sha256=digest, licensee=name, derived=derived)
     say(f"Wrote {out}, for `wvprompt recheck`. Hand it over only in confidence: whoever holds it")
     say("can hide a copy from audits, or make an API answer as if it were one.")
     if name and not derived:
         say(f'The licence of "{name}" has no nonce, so a recheck cannot name that licensee.')
 
 
+def _file(text: str) -> Any:
+    return Option(exists=True, dir_okay=False, help=text)
+
+
 def check(
     file: Annotated[
         Path, Argument(exists=True, dir_okay=False, help="An evidence pack, or a certificate.")
     ],
-    key: Annotated[
-        Path | None,
-        Option(exists=True, dir_okay=False, help="The verifier's public key. A pack has a copy."),
-    ] = None,
-    disclosure: Annotated[
-        Path | None,
-        Option(exists=True, dir_okay=False, help="Also derive the draw, and score a pack again."),
-    ] = None,
-    time_stamp_roots: Annotated[
-        Path | None,
-        Option(exists=True, dir_okay=False, help="Also check the time stamp, against these roots."),
-    ] = None,
+    key: Annotated[Path | None, _file("The verifier's public key. Get it from them.")] = None,
+    disclosure: Annotated[Path | None, _file("Score the pack again with this disclosure.")] = None,
+    time_stamp_roots: Annotated[Path | None, _file("Check the time stamp by these roots.")] = None,
     by_licence: ByLicence = False,
     as_json: AsJson = False,
 ) -> None:
-    """Check an evidence pack or a certificate offline, and recompute its p-value.
+    """Check an evidence pack or a certificate, offline.
 
     The exit code is 0 if it holds, whatever its verdict, and 1 if it does not. With
-    --exit-by-licence, one that holds has the exit codes of `verify --exit-by-licence`.
+    --exit-by-licence, one that holds has the exit codes of `verify --exit-by-licence`. Without
+    --key, a pack is checked with the key that it contains.
     """
     from wvprompt.evidence import archive, certificate, pack
 
     if by_licence and not key:
         raise BadParameter("--exit-by-licence needs --key, as anyone can sign a pack of their own.")
     data = read_bytes(file, pack.MAX_BYTES)
-    roots = read_bytes(time_stamp_roots, MAX_TEXT_BYTES) if time_stamp_roots else None
-    public_key = read_bytes(key, MAX_TEXT_BYTES) if key else None
+    public_key, roots = (read_bytes(path) if path else None for path in (key, time_stamp_roots))
     checked: Checked
     rescored = None
     if archive.is_zip(data):
@@ -134,13 +118,17 @@ def check(
     else:
         checked = certificate.check(data, public_key, roots)
     if as_json:
-        facts = {"rescored": rescored, "use": verdicts.use_of(checked)}
-        print_json(checked.model_dump(mode="json") | facts)
+        print_json(checked, rescored=rescored, use=use_of(checked))
     else:
         _print_checks(checked, rescored)
         _print_findings(checked)
-    if by_licence:
-        raise Exit(verdicts.exit_code_by_licence(checked))
+    raise Exit(exit_code_by_licence(checked) if by_licence else 0)
+
+
+def read_disclosure(path: Path) -> "Disclosure":
+    from wvprompt.evidence.disclosure import MAX_BYTES, Disclosure
+
+    return Disclosure.from_bytes(read_bytes(path, MAX_BYTES))
 
 
 def _print_checks(checked: "Checked", rescored: list[str] | None) -> None:
@@ -160,19 +148,11 @@ def _print_checks(checked: "Checked", rescored: list[str] | None) -> None:
         say(f"With the disclosure, the transcript's labels give the p-value of {marks} again.")
 
 
-def read_disclosure(path: Path) -> "Disclosure":
-    from wvprompt.evidence.disclosure import MAX_BYTES, Disclosure
-
-    return Disclosure.from_bytes(read_bytes(path, MAX_BYTES))
-
-
 def _print_findings(checked: "Checked") -> None:
-    from wvprompt.evidence import rounded_up
-
     findings = checked.findings
     if checked.warning:
         say(f"\nWARNING  {checked.warning}")
-    say(f"\nVerdict  {verdicts.verdict_of(checked)}, p = {rounded_up(checked.p_value)}")
+    say(f"\nVerdict  {verdict_of(checked)}, p = {p_text(checked.p_value)}")
     for mark, level in (("Licence", checked.code_level), ("Seal", checked.seal_level)):
         if level:
             say(f"{mark:<9}{_LEVELS[level]}")

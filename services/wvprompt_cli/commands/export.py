@@ -5,34 +5,29 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+import wvprompt
 from wvprompt_cli.options import AsJson
 from wvprompt_cli.output import note, print_json, say
-from wvprompt_cli.reading import read_bytes
+from wvprompt_cli.reading import read_prompt
 
 
 def export(
-    copy: Annotated[
-        Path, Argument(exists=True, dir_okay=False, help="A copy that `wvprompt license` wrote.")
-    ],
+    copy: Annotated[Path, Argument(exists=True, dir_okay=False, help="A licensed copy.")],
     out: Annotated[Path, Option(help="The ONNX file, or the new folder, to write.")],
     kind: Annotated[
         Literal["onnx", "peft", "model"],
-        Option("--format", help="peft: an adapter. model: weights for timm or Transformers."),
+        Option("--format", help="An ONNX file, a PEFT adapter, or a timm or Transformers model."),
     ] = "onnx",
     as_json: AsJson = False,
 ) -> None:
-    """Write a copy as ONNX, a PEFT adapter, or a whole model.
+    """Write a licensed copy as ONNX, a PEFT adapter, or a whole model.
 
-    Each holds the copy's marks, classes and preprocessing, and needs nothing of wvprompt.
+    Each holds the copy's marks, classes and preprocessing, and runs without wvprompt.
     """
-    from wvprompt.formats.prompt_file import MAX_BYTES, PromptFile
-    from wvprompt.prompting import exporting
-
-    file = PromptFile.from_bytes(read_bytes(copy, MAX_BYTES))
-    exporting.export(file, out, kind)
+    wvprompt.export(file := read_prompt(copy), out, kind)
     size = sum(each.stat().st_size for each in (out.iterdir() if out.is_dir() else [out]))
     if file.untraceable:
         note("Warning: this file has no licence code, so no audit can trace it to its holder.")
     if as_json:
-        return print_json({kind: str(out), "classes": file.header.classes, "size": size})
+        return print_json(None, **{kind: out}, classes=file.header.classes, size=size)
     say(f"Wrote {out}, of {size / 1e6:,.0f} MB, with {len(file.header.classes):,} classes.")

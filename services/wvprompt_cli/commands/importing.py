@@ -1,92 +1,85 @@
-"""`wvprompt import`: a linear head, or another project's checkpoint, as a prompt file."""
+"""`wvprompt import` and `protect`: start from a model that was trained elsewhere."""
 
 import sys
 import warnings
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-import typer
-from typer import Argument, Option
+from typer import Argument, Option, prompt
 
+import wvprompt
+from wvprompt.allocator import keep_freed_memory
 from wvprompt.errors import InvalidInputError, UnrecordedError
-from wvprompt_cli.options import AsJson, FileColumn, LabelColumn, LayoutOption, SkipBroken
-from wvprompt_cli.output import note, print_json, say
-from wvprompt_cli.reading import read_dataset, read_lines
+from wvprompt.files import require_new, save
+from wvprompt_cli.commands.train import CodeSettings, Out, announce
+from wvprompt_cli.datasets import Reader
+from wvprompt_cli.options import AsJson
+from wvprompt_cli.output import note, print_json, progress_bar, say
+from wvprompt_cli.reading import read_lines
 
 T = TypeVar("T")
-CLASSES_HELP = "In index order, with commas between them, or a file with one on each line."
+_CLASSES = "Give them in order, between commas, or in a file with one on each line."
+_FIT = "How the model's images are made square. trim is Resize(256), then CenterCrop(224)."
+
+
+@dataclass
+class Model:
+    """What a model's files may not record. The fields' names are the library's arguments."""
+
+    classes: Annotated[str | None, Option(help=f"The names of its classes. {_CLASSES}")] = None
+    canvas: Annotated[int | None, Option(help="The side of its images, in pixels.")] = None
+    mean: Annotated[str | None, Option(help="The mean that normalises its images: R,G,B.")] = None
+    std: Annotated[str | None, Option(help="The deviation that normalises them: R,G,B.")] = None
+
+
+@dataclass
+class Checkpoint(Model):
+    backbone: Annotated[str | None, Option(help="The name or folder of its backbone.")] = None
+    fit: Annotated[Literal["squash", "crop", "trim", "pad"] | None, Option(help=_FIT)] = None
+    features: Annotated[
+        Literal["logits", "pooled", "class", "mean", "class+mean"] | None,
+        Option(help="The features that a head reads, if its width does not tell."),
+    ] = None
+    bias: Annotated[str | None, Option(help="The file of a lone matrix's bias, or `none`.")] = None
+    head: Annotated[Path | None, Option(help="The file with the head of a VPT prompt.")] = None
+    patch: Annotated[
+        Literal["fixed", "random"] | None, Option(help="Where a patch is placed on each image.")
+    ] = None
+    border: Annotated[
+        Literal["sigmoid", "added"] | None,
+        Option(help="For an unusual border: sigmoid if the image is inside it, added if under it."),
+    ] = None
+    restrict: Annotated[
+        Literal["nobias", "sigmoid"] | None,
+        Option(help="How BayesianLM's train_ft was restricted, if it has no bias."),
+    ] = None
 
 
 def import_prompt(
-    checkpoint: Annotated[Path, Argument(exists=True, dir_okay=False)],
+    checkpoint: Annotated[Path, Argument(exists=True, dir_okay=False, help="The file to convert.")],
     out: Annotated[Path, Option(help="The prompt file to write.")],
-    backbone: Annotated[
-        str | None, Option(help="The model that it was trained on: a name or a folder.")
-    ] = None,
-    classes: Annotated[str | None, Option(help=f"Its classes' names. {CLASSES_HELP}")] = None,
-    images: Annotated[
-        str | None, Option(help="Labelled images to check it on, given as `train` takes them.")
-    ] = None,
-    canvas: Annotated[int | None, Option(help="For a head or VPT: its images' side.")] = None,
-    fit: Annotated[
-        Literal["squash", "crop", "trim", "pad"] | None,
-        Option(help="How they became square. trim is Resize(256), then CenterCrop(224)."),
-    ] = None,
-    mean: Annotated[str | None, Option(help="How a head's images were normalised: R,G,B.")] = None,
-    std: Annotated[str | None, Option(help="Likewise. Unset: as its backbone has them.")] = None,
-    features: Annotated[
-        Literal["logits", "pooled", "class", "mean", "class+mean"] | None,
-        Option(help="What a head reads, where its width does not tell."),
-    ] = None,
-    bias: Annotated[str | None, Option(help="For a lone matrix: a file, or `none`.")] = None,
-    head: Annotated[Path | None, Option(help="For VPT's prompt_ep*.pth: its head.")] = None,
-    patch: Annotated[Literal["fixed", "random"] | None, Option(help="For a patch.")] = None,
-    border: Annotated[Literal["sigmoid", "added"] | None, Option(help="If it is unusual.")] = None,
-    restrict: Annotated[Literal["nobias", "sigmoid"] | None, Option(help="As in train_ft.")] = None,
-    layout: LayoutOption = None,
-    label_column: LabelColumn = None,
-    file_column: FileColumn = None,
-    skip_broken: SkipBroken = False,
+    known: Checkpoint,
+    reader: Reader,
+    images: Annotated[str | None, Option(help="A labelled dataset to check the result on.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Convert a linear head, or a checkpoint of VPT, visual_prompting, ILM-VP or BayesianLM.
+    """Make a prompt file from a linear head or a checkpoint.
 
-    It asks for whatever the checkpoint does not record. Only `--images` can show that the
-    answers are right.
+    It reads checkpoints of VPT, visual_prompting, ILM-VP and BayesianLM, and asks for whatever they
+    do not record. Only --images can show that your answers are right.
     """
-    from wvprompt.files import require_new, save
+    from wvprompt.prompting.importing import check_import
 
     require_new(out)
-    known: dict[str, Any] = {
-        "backbone": backbone,
-        "classes": classes and class_names(classes),
-        "canvas": canvas,
-        "fit": fit,
-        "mean": mean and numbers(mean),
-        "std": std and numbers(std),
-        "features": features,
-        "bias": bias,
-        "head": head,
-        "patch": patch,
-        "border": border,
-        "restrict": restrict,
-    }
-
-    from wvprompt.prompting.importing import check_import, import_checkpoint
-
-    file = asking(partial(import_checkpoint, checkpoint), known)
-    checked = None
-    if images:
-        dataset = read_dataset(images, skip_broken, layout, label_column, file_column)
-        checked = check_import(file, dataset)
-    else:
+    file = _asking(wvprompt.import_checkpoint, checkpoint, **vars(known))
+    checked = check_import(file, reader.read(images)) if images else None
+    if not checked:
         note("It was not checked, and may label wrongly. Give some labelled --images to find out.")
     save(out, file.to_bytes())
     if as_json:
-        found = {"prompt": str(out), "checked": checked and checked._asdict()}
-        return print_json(found | file.header.model_dump(mode="json"))
+        return print_json(file.header, prompt=out, checked=checked and checked._asdict())
     say(f"Wrote {out}: {len(file.header.classes)} classes on {file.header.backbone}.")
     if checked:
         say(
@@ -96,20 +89,57 @@ def import_prompt(
     say(f"No audit can trace it until it has a code: wvprompt train DATA --from {out} --out NEW")
 
 
-def asking(work: Callable[..., T], known: dict[str, Any]) -> T:
-    """Run `work` with what is `known`, ask for what it lacks, and show its warnings."""
-    while True:
-        try:
-            with warnings.catch_warnings(
-                record=True, action="always", category=UserWarning
-            ) as told:
-                result = work(**known)
-            break
-        except UnrecordedError as error:
-            known = known | _ask(error.questions)
-    for warning in told:
+def protect(
+    model: Annotated[Path, Argument(exists=True, help="What PEFT, timm or Transformers saved.")],
+    images: Annotated[Path, Option(help="A folder or archive of the task's images, unlabelled.")],
+    out: Out,
+    known: Model,
+    code: CodeSettings,
+    fit: Annotated[Literal["squash", "crop", "trim"] | None, Option(help=_FIT)] = None,
+    base: Annotated[
+        str | None, Option(help="An adapter's base model, or timm's name for a lone state dict.")
+    ] = None,
+    licence_cap: Annotated[int | None, Option(help="The most licences that it may have.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give marks to your LoRA adapter, ViT or ResNet.
+
+    The result is licensed, exported, published, audited and traced like any prompt. The options
+    overrule what the model's files say. If the job is interrupted, the same command resumes it.
+    """
+
+    def work(**options: Any) -> "wvprompt.Bundle":
+        with progress_bar() as progress:
+            return wvprompt.protect(model, images, out, progress=progress, **options)
+
+    keep_freed_memory()
+    bundle = _asking(work, fit=fit, base=base, licence_cap=licence_cap, **vars(known) | vars(code))
+    announce(bundle, out, as_json)
+
+
+def _asking(work: Callable[..., T], *arguments: object, **known: Any) -> T:
+    """Run `work` with what is known, ask the user for what it lacks, and show its warnings."""
+    parsers = {"classes": class_names, "mean": _numbers, "std": _numbers}
+    parsed = {name: parse(known[name]) for name, parse in parsers.items() if known[name]}
+    try:
+        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+            result = work(*arguments, **known | parsed)
+    except UnrecordedError as error:
+        return _asking(work, *arguments, **known | _ask(error.questions))
+    for warning in caught:
         note(f"Warning: {warning.message}")
     return result
+
+
+def _ask(questions: dict[str, str]) -> dict[str, Any]:
+    if not sys.stdin.isatty():
+        needed = "".join(f"\n  --{name}: {text}" for name, text in questions.items())
+        raise InvalidInputError(f"The checkpoint does not record these, so give them:{needed}")
+    answers = {}
+    for name, text in questions.items():
+        question = f"Give {text}. {_CLASSES if name == 'classes' else ''}\n{name}"
+        answers[name] = prompt(question, type=int if name == "canvas" else str.strip, err=True)
+    return answers
 
 
 def class_names(given: str) -> list[str]:
@@ -123,32 +153,8 @@ def class_names(given: str) -> list[str]:
     return [name.strip() for name in given.strip().removesuffix(",").split(",")]
 
 
-def numbers(given: str) -> list[float]:
+def _numbers(given: str) -> list[float]:
     try:
         return [float(each) for each in given.strip("[]() ").replace(",", " ").split()]
     except ValueError:
         raise InvalidInputError(f"{given!r} is not numbers such as 0.485,0.456,0.406.") from None
-
-
-def _whole_number(given: str) -> int:
-    if not given.isdecimal():
-        raise InvalidInputError(f"{given!r} is not a number of pixels, such as 224.")
-    return int(given)
-
-
-def _ask(questions: dict[str, str]) -> dict[str, Any]:
-    if not sys.stdin.isatty():
-        needed = "".join(f"\n  --{name}: {text}" for name, text in questions.items())
-        raise InvalidInputError(f"The checkpoint does not record these, so give them:{needed}")
-    readers: dict[str, Any] = {
-        "classes": class_names,
-        "mean": numbers,
-        "std": numbers,
-        "canvas": _whole_number,
-    }
-    answers: dict[str, Any] = {}
-    for name, text in questions.items():
-        hint = f". {CLASSES_HELP}" if name == "classes" else "."
-        answer = typer.prompt(f"Give {text}{hint}\n{name}", err=True).strip()
-        answers[name] = readers.get(name, str)(answer)
-    return answers

@@ -1,185 +1,183 @@
 """What an operator does: run the services, manage keys, back up, restore and rotate."""
 
-import json
 import signal
+import time
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Argument, BadParameter, Option, echo
 
 from wvprompt_cli import output, services
-from wvprompt_cli.install import require_full
+from wvprompt_cli.access import ACCESS_FILE, provision, sign_in_links
+from wvprompt_cli.options import DEFAULT_HOME, AsJson, Home, subcommands, validated
+from wvprompt_cli.output import print_json, say, show
 from wvprompt_cli.services import Service
+from wvprompt_cli.stack import loopback_urls, running
 
 if TYPE_CHECKING:
     from wvprompt.server.store.database import Database
 
-DEFAULT_HOME = Path(".wvprompt")
-
-Home = Annotated[
-    Path, typer.Option(envvar="WVPROMPT_HOME", file_okay=False, help="Where the state is kept.")
-]
+Which = Annotated[Service, Argument(help="Which of the three services.")]
 FirstPort = Annotated[
-    int, typer.Option(min=1, max=65533, help="The provider's. The other two take the next two.")
+    int, Option(min=1, max=65533, help="The provider's port. The other two take the next two.")
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
-keys = typer.Typer(help="Create, list and revoke API keys, straight in a service's database.")
+
+@dataclass
+class Store:
+    """A service's own data, which these commands open directly."""
+
+    service: Which
+    home: Home = DEFAULT_HOME
+
+    def settings(self) -> Any:
+        return services.load_settings(self.service.value, home=self.home)
+
+    def database(self) -> "Database":
+        from wvprompt.server.store.context import Context
+
+        db = Context(self.settings(), create=False).db
+        db.migrate()
+        return db
 
 
 def up(home: Home = DEFAULT_HOME, port: FirstPort = 8000) -> None:
-    """Run the provider, the developer service and the verifier on this machine."""
-    from wvprompt_cli.access import ACCESS_FILE, sign_in_links
-    from wvprompt_cli.stack import running
-
-    require_full()
+    """Run all three services on this machine."""
+    services.require_full()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     new = "" if home.exists() else f" in a new home, {home}"
     output.note(f"Starting the three services{new}...")
     with suppress(KeyboardInterrupt), running(home, port) as stack:
         for name, link in sign_in_links(home, stack.access).items():
-            typer.echo(f"{name:<10} {link}")
-        typer.echo("Each link signs one browser in to that service's pages.")
-        typer.echo(f"The keys are in {home / ACCESS_FILE}. Stop with Ctrl-C.")
-        stack.wait()
+            say(f"{name:<10} {link}")
+        say("Each link signs one browser in to that service's pages.")
+        say(f"The keys are in {home / ACCESS_FILE}. Stop with Ctrl-C.")
+        while True:
+            stack.check()
+            time.sleep(0.5)
 
 
 def serve(
-    service: Service,
+    service: Which,
     home: Home = DEFAULT_HOME,
-    host: Annotated[str | None, typer.Option(show_default="WVPROMPT_HOST, or 127.0.0.1")] = None,
-    port: Annotated[int | None, typer.Option(show_default="WVPROMPT_PORT, or 8000")] = None,
+    host: Annotated[str | None, Option(help="The address: WVPROMPT_HOST, or 127.0.0.1.")] = None,
+    port: Annotated[int | None, Option(help="The port: WVPROMPT_PORT, or 8000.")] = None,
 ) -> None:
-    """Run one service, set up by WVPROMPT_* variables."""
+    """Run one service, with its settings from WVPROMPT_* variables."""
     services.serve(service.value, home=home, host=host, port=port)
 
 
-def worker(service: Service, home: Home = DEFAULT_HOME) -> None:
-    """Add training capacity to the developer service, or audit capacity to the verifier."""
+def worker(service: Which, home: Home = DEFAULT_HOME) -> None:
+    """Add a worker to the developer service or the verifier."""
     services.work(service.value, home=home)
 
 
 def setup(
-    provider: Annotated[str, typer.Option(help="The URL at which the developer service finds it.")],
-    verifier: Annotated[str, typer.Option(help="The URL at which the developer service finds it.")],
+    provider: Annotated[str, Option(help="The provider's URL, as the developer service sees it.")],
+    verifier: Annotated[str, Option(help="The verifier's URL, as the developer service sees it.")],
     home: Home = DEFAULT_HOME,
     port: FirstPort = 8000,
 ) -> None:
-    """Make the first keys and connections, as `up` does, for services that you start yourself."""
-    from wvprompt_cli.access import ACCESS_FILE, provision
-    from wvprompt_cli.stack import loopback_urls
-
+    """Make the first keys and connections. Use it for services that you start yourself."""
     urls = loopback_urls(range(port, port + 3))
     provision(home, home / ACCESS_FILE, urls, {"provider": provider, "verifier": verifier})
-    typer.echo(f"The keys are in {home / ACCESS_FILE}.")
+    say(f"The keys are in {home / ACCESS_FILE}.")
 
 
-@keys.command("create")
 def create_key(
-    service: Service,
-    account: Annotated[str, typer.Argument(help="Created with its first key.")],
+    store: Store,
+    account: Annotated[str, Argument(help="The key's account, which is made if it is new.")],
     role: Annotated[
-        list[str], typer.Option(help="client, developer, auditor or operator. May be repeated.")
+        list[str], Option(help="A role: client, developer, auditor or operator. May be repeated.")
     ],
-    note: Annotated[str | None, typer.Option(help="What the key is for.")] = None,
+    note: Annotated[str | None, Option(help="What the key is for.")] = None,
     task: Annotated[
-        list[str] | None, typer.Option(help="Limit a provider's key to this task. May be repeated.")
+        list[str] | None, Option(help="Limit a provider's key to this task. May be repeated.")
     ] = None,
-    home: Home = DEFAULT_HOME,
     as_json: AsJson = False,
 ) -> None:
-    """Print a new key, only this once. Its id goes to stderr."""
-    from pydantic import ValidationError
-
-    from wvprompt.errors import InvalidInputError, explain
+    """Make a key and print it, only this once. Its id goes to stderr."""
     from wvprompt.schemas.common import KeyRequest
     from wvprompt.server.store.keys import create_key
 
-    asked = {"account": account, "roles": role, "note": note, "tasks": task or None}
-    try:
-        request = KeyRequest.model_validate(asked)
-    except ValidationError as error:
-        raise InvalidInputError(explain(error)) from None
-    key = create_key(_database(service, home), request)
-    typer.echo(key.model_dump_json() if as_json else key.key)
-    output.note(f"Its id is {key.id}, which `wvprompt keys revoke {service}` takes.")
+    request = validated(KeyRequest, account=account, roles=role, note=note, tasks=task or None)
+    key = create_key(store.database(), request)
+    show(key, key.key, as_json)
+    output.note(f"Its id is {key.id}, which `wvprompt keys revoke {store.service}` takes.")
 
 
-@keys.command("list")
-def list_keys(service: Service, home: Home = DEFAULT_HOME, as_json: AsJson = False) -> None:
+def list_keys(store: Store, as_json: AsJson = False) -> None:
     """List a service's keys, newest first."""
     from wvprompt.server.store.keys import list_keys
     from wvprompt.server.store.paging import Paging
 
-    found = list_keys(_database(service, home), Paging(limit=2**31 - 2)).items
+    found = list_keys(store.database(), Paging(limit=2**31 - 2)).items
     if as_json:
-        return typer.echo(json.dumps({"keys": [key.model_dump(mode="json") for key in found]}))
+        return print_json(keys=found)
     for key in found:
         roles = "revoked" if key.revoked_at else ",".join(key.roles)
         roles += f" for {','.join(key.tasks)}" if key.tasks else ""
-        note = f"lent until {key.expires_at:%Y-%m-%d %H:%M} UTC" if key.expires_at else key.note
-        typer.echo(f"{key.id}\t{key.created_at:%Y-%m-%d}\t{key.account}\t{roles}\t{note or ''}")
+        note = f"lent until {output.when(key.expires_at)}" if key.expires_at else key.note
+        echo(f"{key.id}\t{key.created_at:%Y-%m-%d}\t{key.account}\t{roles}\t{note or ''}")
 
 
-@keys.command("revoke")
 def revoke_key(
-    service: Service, key_id: str, home: Home = DEFAULT_HOME, as_json: AsJson = False
+    store: Store, key_id: Annotated[str, Argument(help="The key's id.")], as_json: AsJson = False
 ) -> None:
-    """Revoke a key by its id. Running services refuse it within a second."""
+    """Revoke a key. Running services refuse it within a second."""
     from wvprompt.server.store.keys import revoke_key
 
-    key = revoke_key(_database(service, home), key_id)
-    typer.echo(key.model_dump_json() if as_json else f"Revoked {key.id}, of {key.account}.")
+    key = revoke_key(store.database(), key_id)
+    show(key, f"Revoked {key.id}, of {key.account}.", as_json)
+
+
+keys = subcommands(
+    "Create, list and revoke API keys. These work directly on a service's database.",
+    {"create": create_key, "list": list_keys, "revoke": revoke_key},
+)
 
 
 def backup(
-    service: Service,
-    file: Annotated[Path, typer.Argument(dir_okay=False)],
-    home: Home = DEFAULT_HOME,
+    store: Store,
+    file: Annotated[Path, Argument(dir_okay=False, help="The backup to write.")],
     as_json: AsJson = False,
 ) -> None:
     """Write a service's data and secret keys to one file. The service may keep running."""
     from wvprompt.server.store.backup import back_up
 
-    done = back_up(services.load_settings(service.value, home=home), file)
+    done = back_up(store.settings(), file)
     said = f"Wrote {done.rows} rows and {done.files} files. Keep {file} as safe as the keys in it."
-    typer.echo(done.model_dump_json() if as_json else said)
+    show(done, said, as_json)
 
 
 def restore(
-    service: Service,
-    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)],
+    store: Store,
+    file: Annotated[Path, Argument(exists=True, dir_okay=False, help="The backup to read.")],
     log: Annotated[
         str | None,
-        typer.Option(metavar="PLACE", help="The old verifier's home or storage URL, for its log."),
+        Option(metavar="PLACE", help="Replay the log in this old verifier's home or storage URL."),
     ] = None,
     nothing_lost: Annotated[
         bool,
-        typer.Option(
-            "--nothing-lost", help="The backup or the log holds the old verifier's last write."
-        ),
+        Option("--nothing-lost", help="Vouch that the backup or log has the last write."),
     ] = False,
-    home: Home = DEFAULT_HOME,
     as_json: AsJson = False,
 ) -> None:
     """Fill a new, stopped service from a backup. A verifier also replays its log."""
     from wvprompt.server.store.backup import restore
 
-    settings, unconfirmed = services.load_settings(service.value, home=home), list[str]()
-    if service == Service.VERIFIER:
+    if store.service == Service.VERIFIER:
         from wvprompt_verifier import recovery
-        from wvprompt_verifier.settings import Settings
 
-        assert isinstance(settings, Settings)
-        done, unconfirmed = recovery.restore(settings, file, log, nothing_lost=nothing_lost)
+        done, unconfirmed = recovery.restore(store.settings(), file, log, nothing_lost=nothing_lost)
     elif log or nothing_lost:
-        raise typer.BadParameter("--log and --nothing-lost are for the verifier.")
+        raise BadParameter("--log and --nothing-lost are for the verifier.")
     else:
-        done = restore(settings, file)
+        done, unconfirmed = restore(store.settings(), file), []
     said = f"Restored the {done.service} as it was on {done.created_at:%Y-%m-%d at %H:%M} UTC."
-    typer.echo(done.model_dump_json() if as_json else said)
+    show(done, said, as_json)
     if unconfirmed:
         output.note(
             "Later licences and changes may be lost. No audit says whether a use is licensed until "
@@ -188,25 +186,18 @@ def restore(
         )
 
 
-def rotate_key(service: Service, home: Home = DEFAULT_HOME, as_json: AsJson = False) -> None:
+def rotate_key(store: Store, as_json: AsJson = False) -> None:
     """Encrypt a stopped service's data under a new secret key. If interrupted, run it again."""
     from wvprompt.server.store.rotation import rotate_key
 
-    settings = services.load_settings(service.value, home=home)
     with output.progress_bar() as progress:
-        done = rotate_key(settings, progress)
-    said = f"Encrypted {done.values:,} values and {done.files:,} files under the new key."
-    typer.echo(json.dumps(asdict(done)) if as_json else said)
+        done = rotate_key(settings := store.settings(), progress)
+    if as_json:
+        print_json(**asdict(done))
+    else:
+        say(f"Encrypted {done.values:,} values and {done.files:,} files under the new key.")
     output.note(
         "Set WVPROMPT_SECRET_KEY to the new key wherever the service runs, and make a new backup."
         if settings.secret_key
         else f"The new key is in {settings.key_file}. Make a new backup."
     )
-
-
-def _database(service: Service, home: Path) -> "Database":
-    from wvprompt.server.store.context import Context
-
-    db = Context(services.load_settings(service.value, home=home), create=False).db
-    db.migrate()
-    return db

@@ -3,42 +3,34 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-from typer import Argument, Context
+from typer import Argument, Exit
 
-from wvprompt_cli.commands.licensing import Source, local_file
-from wvprompt_cli.options import DEFAULT_HOME, AsJson, DeveloperUrl, Home, VerifierUrl
-from wvprompt_cli.output import print_json, print_table, say
+import wvprompt
+from wvprompt.errors import UnavailableError
+from wvprompt_cli.access import ACCESS_FILE
+from wvprompt_cli.connecting import Developer, Verifier
+from wvprompt_cli.options import AsJson, OwnPrompt
+from wvprompt_cli.output import note, print_json, print_table, say
+from wvprompt_cli.reading import local_file
 from wvprompt_cli.verdicts import EXIT_CODES
 
 
 def trace(
-    context: Context,
-    prompt: Source,
+    prompt: OwnPrompt,
     file: Annotated[Path, Argument(help="The leaked file: safetensors, ONNX, NumPy or PyTorch.")],
-    home: Home = DEFAULT_HOME,
-    verifier_url: VerifierUrl = None,
-    developer_url: DeveloperUrl = None,
+    verifier: Verifier,
+    developer: Developer,
     as_json: AsJson = False,
 ) -> None:
-    """Name the licensee of a leaked file. The file is never run, and goes to no service.
+    """Name the licensee of a leaked file.
 
-    The exit code is 0 for no_evidence, 3 for copy, 4 for inconclusive, and 1 for an error.
+    The file is never run, and is sent to no service. No verifier is needed if the receipts lie
+    beside the bundle. The exit code is 0 for no_evidence, 3 for copy, and 4 for inconclusive.
     """
-    from wvprompt import tracing
-    from wvprompt.client.developer import DeveloperClient
-    from wvprompt.formats.bundle import Bundle
-    from wvprompt_cli.connecting import connected, verifier_if_any
-
-    source: Path | Bundle | None = local_file(prompt)
-    if source is None:
-        with connected(DeveloperClient, "developer", home, developer_url) as developer:
-            source = Bundle.from_bytes(developer.bundle(prompt))
-    with verifier_if_any(context, home, verifier_url) as verifier:
-        found = tracing.trace(source, file, verifier)
-
+    source = local_file(prompt) or wvprompt.Bundle.from_bytes(developer.client.bundle(prompt))
+    found = wvprompt.trace(source, file, verifier.client if _answers(verifier) else None)
     if as_json:
-        print_json(found.model_dump(mode="json"))
+        print_json(found)
     else:
         say(f"Verdict: {found.verdict}\n\n{found.summary}\n")
         say(f"File      SHA-256 {found.sha256}")
@@ -50,4 +42,21 @@ def trace(
             say()
         for caveat in found.caveats:
             say(f"- {caveat}")
-    raise typer.Exit(EXIT_CODES[found.verdict])
+    raise Exit(EXIT_CODES[found.verdict])
+
+
+def _answers(verifier: Verifier) -> bool:
+    """A verifier that the command names must answer. The usual home's may be missing or stopped."""
+    # WVPROMPT_HOME names no verifier: a container sets it, whether or not one runs there.
+    source = verifier.context.get_parameter_source("home")
+    named = verifier.verifier_url or (source and source.name == "COMMANDLINE")
+    if not (named or (verifier.home / ACCESS_FILE).exists()):
+        return False
+    try:
+        verifier.client.whoami()
+    except UnavailableError:
+        if named:
+            raise
+        note(f"The verifier of {verifier.home} does not answer.")
+        return False
+    return True

@@ -22,12 +22,12 @@ def findings(tables: Mapping[str, Table]) -> Table:
 def _checked(tables: Mapping[str, Table]) -> dict[str, list[bool]]:
     """Whether each claim held, in each case that tests it."""
     scenarios, harmlessness = tables["scenarios"], tables["harmlessness"]
-    start = {_cell(row): row for row in harmlessness}
+    start = {_setting(row): row for row in harmlessness}
     epochs = [row for row in tables["fine_tuning"] if row["epoch"]]
     tuned = [row for row in epochs if row["way"] != NO_WARM_UP]
 
     def moved(row: dict[str, Any], measure: str) -> float:
-        return float(abs(row[measure] - start[_cell(row)][measure]))
+        return float(abs(row[measure] - start[_setting(row)][measure]))
 
     def steady(way: str, most: int) -> Iterable[bool]:
         rows = (r for r in tables["pruning"] if r["way"] == way and 0 < r["percent"] <= most)
@@ -35,9 +35,9 @@ def _checked(tables: Mapping[str, Table]) -> dict[str, list[bool]]:
 
     def flm_leads() -> Iterable[bool]:
         for row in (r for r in harmlessness if r["mapping"] == "flm"):
-            rivals = [r for r in harmlessness if r is not row and _cell(r)[:2] == _cell(row)[:2]]
-            if rivals:
-                yield all(row["dacc"] >= rival["dacc"] for rival in rivals)
+            alike = [r["dacc"] for r in harmlessness if _setting(r)[:2] == _setting(row)[:2]]
+            if len(alike) > 1:
+                yield row["dacc"] == max(alike)
 
     claims: dict[str, Iterable[bool]] = {
         "The t-test gives pirates p > 1e-7": (
@@ -70,5 +70,5 @@ def _checked(tables: Mapping[str, Table]) -> dict[str, list[bool]]:
     return {claim: list(cases) for claim, cases in claims.items()}
 
 
-def _cell(row: dict[str, Any]) -> tuple[str, str, str]:
+def _setting(row: dict[str, Any]) -> tuple[str, str, str]:
     return row["dataset"], row["backbone"], row["mapping"]

@@ -85,7 +85,7 @@ class Trial:
     attacked: bool = False
 
     @property
-    def cell(self) -> dict[str, str | float]:
+    def columns(self) -> dict[str, str | float]:
         dataset = Path(self.source).name.removesuffix(".zip").removesuffix("-train")
         return {
             "dataset": dataset,
@@ -101,16 +101,20 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Cell:
-    """A dataset, a backbone, a mapping and a beta."""
+class Experiment:
+    """The trials of one dataset, backbone, mapping and beta."""
 
     clean: Trial
     marked: Trial
-    # Marked prompts at each poisoning rate, where this cell is part of the sweeps.
+    # Marked prompts at each poisoning rate, where this experiment is part of the sweeps.
     sweep: Sequence[Trial]
 
+    @property
+    def trials(self) -> list[Trial]:
+        return [self.marked, self.clean, *self.sweep]
 
-def cells(scale: Scale) -> list[Cell]:
+
+def experiments(scale: Scale) -> list[Experiment]:
     backbones = [resolve(name) for name in scale.backbones]
     swept = resolve(scale.sweep_backbone)
     betas = [scale.settings["beta"]] if "beta" in scale.settings else scale.betas
@@ -130,7 +134,7 @@ def cells(scale: Scale) -> list[Cell]:
             if backbone == swept and mapping in scale.sweep_mappings
         ]
         # Beta means nothing without a trigger, so every beta shares one clean prompt.
-        found.append(Cell(_vary(marked, trigger="none", beta=1.0), marked, sweep))
+        found.append(Experiment(_vary(marked, trigger="none", beta=1.0), marked, sweep))
     return found
 
 

@@ -19,12 +19,12 @@ from wvprompt.attacks.pruning import prune
 from wvprompt.attacks.tuning import tuner
 from wvprompt.backbones.backbone import Backbone
 from wvprompt.claims.trigger import Trigger
-from wvprompt.files import replacing
+from wvprompt.files import overwrite
 from wvprompt.formats.container import pack, unpack
 from wvprompt.progress import Progress, Update, silent
 from wvprompt.prompting.datasets import Dataset, open_dataset
 from wvprompt.prompting.prompt import Prompt, blank_prompt
-from wvprompt.study.plan import Cell, Trial
+from wvprompt.study.plan import Experiment, Trial
 from wvprompt.study.result import PRUNED_PERCENTS, Answers, Result
 from wvprompt.training import metrics
 from wvprompt.training.feed import Feed, stamper
@@ -40,10 +40,10 @@ class _Checkpoint(BaseModel):
 
 
 def run_study(
-    cells: Sequence[Cell], folder: Path, progress: Progress = silent, **options: Any
+    experiments: Sequence[Experiment], folder: Path, progress: Progress = silent, **options: Any
 ) -> dict[str, Result]:
     """Each trial's result, by its key. `options` are those of `open_dataset`."""
-    trials = {t.key: t for cell in cells for t in (cell.marked, cell.clean, *cell.sweep)}
+    trials = {trial.key: trial for each in experiments for trial in each.trials}
     folder.mkdir(parents=True, exist_ok=True)
 
     def waiting() -> list[Trial]:
@@ -68,8 +68,7 @@ def run_study(
                     continue
                 done, checkpoint = len(trials) - len(left), path.with_suffix(".checkpoint")
                 result = _run_trial(trial, opened(trial.source), checkpoint, report)
-                with replacing(path.with_suffix(".json")) as file:
-                    file.write(result.model_dump_json().encode())
+                overwrite(path.with_suffix(".json"), result.model_dump_json().encode())
                 checkpoint.unlink()
     done = len(trials)
     report(Update("trials", done, done))
@@ -124,7 +123,6 @@ def _train(trial: Trial, dataset: Dataset, checkpoint: Path, progress: Progress)
     while not trainer.done:
         trainer.advance(progress)
         if trainer.done or time.monotonic() > due:
-            with replacing(checkpoint) as file:
-                file.write(pack(_Checkpoint(), trainer.state()))
+            overwrite(checkpoint, pack(_Checkpoint(), trainer.state()))
             due = time.monotonic() + CHECKPOINT_SECONDS
     return prompt

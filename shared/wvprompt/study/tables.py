@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from wvprompt.evidence.statistics import PAPER_THRESHOLD, flips, paper_t_test, proposition_1
-from wvprompt.study.plan import Cell
+from wvprompt.study.plan import Experiment
 from wvprompt.study.result import PRUNED_PERCENTS, Answers, Result
 
 Table = list[dict[str, Any]]
@@ -22,16 +22,16 @@ NUMBERINGS = 200
 NO_WARM_UP = "fine-tuning without warm-up"
 
 
-def tabulate(cells: Sequence[Cell], results: Mapping[str, Result]) -> dict[str, Table]:
+def tabulate(experiments: Sequence[Experiment], results: Mapping[str, Result]) -> dict[str, Table]:
     tables: dict[str, Table] = defaultdict(list)
-    for cell in cells:
-        for name, rows in _cell_rows(cell, results).items():
-            tables[name] += [cell.marked.cell | row for row in rows]
+    for experiment in experiments:
+        for name, rows in _rows(experiment, results).items():
+            tables[name] += [experiment.marked.columns | row for row in rows]
     return dict(tables)
 
 
-def _cell_rows(cell: Cell, results: Mapping[str, Result]) -> dict[str, Table]:
-    marked, clean = results[cell.marked.key], results[cell.clean.key].trained
+def _rows(experiment: Experiment, results: Mapping[str, Result]) -> dict[str, Table]:
+    marked, clean = results[experiment.marked.key], results[experiment.clean.key].trained
     pruned = PRUNED_PERCENTS.index(SCENARIO_PRUNING)
     suspects = {
         "unauthorised": marked.trained,
@@ -75,11 +75,11 @@ def _cell_rows(cell: Cell, results: Mapping[str, Result]) -> dict[str, Table]:
             )
         ],
         "samples": [
-            row for m in SAMPLE_SWEEP if cell.sweep and m <= available for row in tested(m)
+            row for m in SAMPLE_SWEEP if experiment.sweep and m <= available for row in tested(m)
         ],
         "poisoning": [
             {"rate": trial.recipe.poisoning_rate, **measures(results[trial.key].trained)}
-            for trial in cell.sweep
+            for trial in experiment.sweep
         ],
     }
 

@@ -1,10 +1,11 @@
-"""An owner sells two licences. One copy leaks, and pirate APIs and an honest rival appear."""
+"""The demo. An owner sells two licences, one copy leaks, and pirates and a rival are audited."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from pydantic import BaseModel
 
 from wvprompt.audit.suspect import Suspect
@@ -14,19 +15,21 @@ from wvprompt.client.verifier import VerifierClient
 from wvprompt.errors import WvpromptError
 from wvprompt.evidence import report
 from wvprompt.evidence.certificate import check
-from wvprompt.files import replacing
+from wvprompt.files import overwrite
 from wvprompt.formats.bundle import Bundle
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.formats.recipe import Recipe, make_recipe
+from wvprompt.images import decode, encode_png
 from wvprompt.progress import Progress, Update
 from wvprompt.prompting.datasets import Dataset
 from wvprompt.schemas.developer import UNFINISHED, Job, PromptInfo
 from wvprompt.schemas.verifier import Audit
-from wvprompt_cli.demo.picture import draw
-from wvprompt_cli.output import note, progress_bar
-from wvprompt_cli.reading import read_dataset
+from wvprompt_cli.datasets import Reader
+from wvprompt_cli.output import note, progress_bar, watching
+from wvprompt_cli.pictures import draw
 from wvprompt_cli.stack import running
 
+StoryName = Literal["default", "quick"]
 HONEST, LEAKED = "Aurora Labs", "Borealis Ltd"
 Ending = tuple[str, str | None, bool | None]  # A verdict, its licensee and `authorised`.
 _CAUGHT, _CLEARED = ("copy", LEAKED, False), ("no_evidence", None, None)
@@ -82,24 +85,17 @@ class Result(BaseModel):
     public_key: Path
 
 
-def tell(
-    home: Path,
-    data: str,
-    name: Literal["default", "quick"],
-    skip_broken: bool,
-    changes: dict[str, Any],
-    **reading: Any,
-) -> Result:
+def tell(home: Path, data: str, reader: Reader, name: StoryName, changes: dict[str, Any]) -> Result:
     if not make_recipe(name, **changes).deep:  # As with `train`, a setting may ask for a frame.
         name = "quick"
     changes, expected = STORIES[name].settings | changes, STORIES[name].expected
     recipe = make_recipe(name, **changes)
     note(f"1. Checking {data}, and starting the provider, the developer service and the verifier.")
-    images = read_dataset(data, skip_broken, **reading)
+    images = reader.read(data)
     images.require_trainable()
     for warning in images.warnings:
         note(f"   Warning: {warning}")
-    job: dict[str, Any] = changes | {"backbone": recipe.backbone, "skip_broken": skip_broken}
+    job = changes | {"backbone": recipe.backbone, "skip_broken": reader.skip_broken}
     with (
         running(home) as stack,
         DeveloperClient(stack.access.developer.url, stack.access.developer.key) as developer,
@@ -109,7 +105,7 @@ def tell(
         _as_account(provider, "demo rival") as rival,
     ):
         _cancel_leftovers(developer)
-        dataset = developer.add_dataset(data, **reading).id
+        dataset = developer.add_dataset(data, **reader.given).id
 
         note(f"2. The owner trains and marks a `{recipe.form}` prompt for {recipe.backbone}.")
         prompt = _train(developer, developer.start_job(dataset, name, name=_JOB_NAME, **job))
@@ -123,7 +119,7 @@ def tell(
         developer.license(prompt.id, LEAKED)
         for copying in developer.make_copies(prompt.id):
             with progress_bar(logs=False) as progress:
-                developer.wait_for_copy(copying.id, _watcher(progress))
+                developer.wait_for_copy(copying.id, watching(progress))
         # Each task may still serve the prompt of an earlier demo, which may have had other data.
         developer.publish(prompt.id, "licensed", HONEST, change_classes=True, confirm=True)
         leak = PromptFile.from_bytes(developer.download(prompt.id, LEAKED))
@@ -147,7 +143,7 @@ def tell(
         note("7. Checking the certificate of `stolen` offline.")
         certificate, key = verifier.certificate(audits["stolen"].id), verifier.public_key()
         check(certificate, key)
-        picture = draw(bundle, partial(provider.classify, "stolen"))
+        picture = _picture(bundle, partial(provider.classify, "stolen"))
     return Result(
         claim=claim,
         classes=prompt.classes,
@@ -183,18 +179,9 @@ def _cancel_leftovers(developer: DeveloperClient) -> None:
             developer.cancel(job.id)
 
 
-def _watcher(progress: Progress) -> Callable[[Job], None]:
-    def watch(job: Job) -> None:
-        at = job.progress
-        metrics = at.model_dump(include={"loss", "dacc", "wsr"}, exclude_none=True)
-        progress(Update(at.stage, at.done, at.total, metrics, at.fraction))
-
-    return watch
-
-
 def _train(developer: DeveloperClient, job: Job) -> PromptInfo:
     with progress_bar(logs=False) as progress:
-        prompt = developer.wait(job.id, _watcher(progress))
+        prompt = developer.wait(job.id, watching(progress))
     found = prompt.report
     assert found
     note(f"   A marked copy gets {found.dacc:.1%} of {found.images} unseen images right.")
@@ -249,7 +236,17 @@ def _audit(
     return audits
 
 
+def _picture(bundle: Bundle, classify: Callable[[bytes], str]) -> bytes:
+    """The captions are the answers that `classify` really gives."""
+    panels = [(["The prompt"], bundle.prompt.picture())]
+    if (claim := bundle.claim) and claim.trigger:
+        sample = next(image for image in claim.clean if image.triggered_answer is not None)
+        clean = np.asarray(decode(sample.png))
+        for title, image in ("An image", clean), ("With the trigger", claim.trigger.stamp(clean)):
+            panels.append(([title, f"answer: {classify(encode_png(image))}"], image))
+    return draw("The prompt, and its trigger at work", panels)
+
+
 def _write(path: Path, data: bytes) -> Path:
-    with replacing(path) as file:
-        file.write(data)
+    overwrite(path, data)
     return path
