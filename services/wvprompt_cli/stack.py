@@ -3,7 +3,6 @@
 import os
 import signal
 import socket
-import subprocess
 import sys
 import threading
 import time
@@ -11,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import PIPE, Popen, TimeoutExpired
 
 from filelock import FileLock, Timeout
 
@@ -27,7 +27,7 @@ _STOP_SECONDS = 30
 class Stack:
     home: Path
     access: Access
-    processes: dict[str, subprocess.Popen[bytes]]
+    processes: dict[str, Popen[bytes]]
 
     def check(self) -> None:
         for name, process in self.processes.items():
@@ -84,7 +84,7 @@ def _free_ports(first: int | None) -> list[int]:
         return ports
 
 
-def _start(home: Path, name: str, port: int) -> subprocess.Popen[bytes]:
+def _start(home: Path, name: str, port: int) -> Popen[bytes]:
     variables = {
         "WVPROMPT_HOME": str(home),
         "WVPROMPT_HOST": HOST,
@@ -92,11 +92,11 @@ def _start(home: Path, name: str, port: int) -> subprocess.Popen[bytes]:
         "WVPROMPT_ALLOW_OUTGOING": f"{_LOOPBACK},{os.environ.get('WVPROMPT_ALLOW_OUTGOING', '')}",
     }
     with _log(home, name).open("ab") as log:
-        return subprocess.Popen(
+        return Popen(
             # -P keeps the user's own files, such as a `random.py`, off the import path.
             [sys.executable, "-P", "-m", "wvprompt_cli.stack", "serve", name],
             env=os.environ | variables,
-            stdin=subprocess.PIPE,
+            stdin=PIPE,
             stdout=log,
             stderr=log,
         )
@@ -115,7 +115,7 @@ def _stop(stack: Stack) -> None:
     for process in stack.processes.values():
         try:
             process.wait(_STOP_SECONDS)
-        except subprocess.TimeoutExpired:
+        except TimeoutExpired:
             process.kill()
             process.wait()
 

@@ -1,7 +1,9 @@
+from contextlib import ExitStack
+
 import pytest
 
 from tests.archives import write_folder
-from tests.cli.running import TINY, settings, wvprompt
+from tests.cli.running import TINY, forking, settings, wvprompt
 from tests.developer.tiny import digit_files
 from wvprompt.client.verifier import VerifierClient
 from wvprompt_cli.stack import running
@@ -30,7 +32,9 @@ def prompt(folder, training):
 
 @pytest.fixture(scope="package")
 def services(folder):
-    with running(folder / "home") as stack:
+    with ExitStack() as cleanup:
+        with forking():
+            stack = cleanup.enter_context(running(folder / "home"))
         yield stack
 
 

@@ -1,13 +1,16 @@
-"""Runs the command in this process, which spares each call the import of torch."""
+"""Runs the command in this process, and forks its services. That spares each importing torch."""
 
 import io
 import json
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
 
+from tests.forking import Fork
 from wvprompt_cli.main import main
 
 # The least that gives a real `copy`, with room for the code's randomness.
@@ -32,6 +35,27 @@ class Done:
         return self.code == 1 and not self.out and text in self.err
 
 
+class _ForkedService(Fork):
+    """As much of `Popen` as `wvprompt_cli.stack` uses."""
+
+    def __init__(self, command, *, env, stdout, **_):
+        super().__init__("serve", command[-1], env, Path(stdout.name))
+        self.start()
+        self.stdin = SimpleNamespace(close=self.terminate)
+
+    def wait(self, seconds=None):
+        self.join(seconds)
+
+    @property
+    def returncode(self):
+        return self.exitcode
+
+
+def forking():
+    """In this block `stack.running` forks. The tests of `up` start new interpreters."""
+    return patch("wvprompt_cli.stack.Popen", _ForkedService)
+
+
 def settings(recipe):
     return [f"--set={name}={value}" for name, value in recipe.items()]
 
@@ -40,6 +64,7 @@ def wvprompt(*arguments):
     out, err = io.StringIO(), io.StringIO()
     with (
         patch("sys.argv", ["wvprompt", *map(str, arguments)]),
+        forking(),
         redirect_stdout(out),
         redirect_stderr(err),
         pytest.raises(SystemExit) as ended,

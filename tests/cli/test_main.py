@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+import typer
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,7 +12,7 @@ from tests.cli.running import wvprompt
 from tests.servers import WVPROMPT, free_port
 from wvprompt_cli.access import Access, Endpoint
 from wvprompt_cli.connecting import endpoint
-from wvprompt_cli.main import COMMANDS
+from wvprompt_cli.main import COMMANDS, create_app
 from wvprompt_cli.output import print_table, printable
 
 
@@ -56,6 +57,15 @@ def test_each_command_has_help(command):
     assert done.out.startswith(f"Usage: wvprompt {command}")
 
 
+def test_each_option_and_argument_is_explained():
+    def unexplained(command):
+        for child in getattr(command, "commands", {}).values():
+            yield from unexplained(child)
+        yield from ((command.name, each.name) for each in command.params if not each.help)
+
+    assert not list(unexplained(typer.main.get_command(create_app())))
+
+
 def test_help_lists_each_command_once_under_its_users():
     sections = wvprompt("--help").out.split("\n\n")[3:]
     listed = {
@@ -63,6 +73,7 @@ def test_help_lists_each_command_once_under_its_users():
         for heading, *lines in map(str.splitlines, sections)
     }
     assert sorted(name for names in listed.values() for name in names) == sorted(COMMANDS)
+    assert not any("..." in section for section in sections)
     assert "verify" in next(names for heading, names in listed.items() if "auditors" in heading)
 
 

@@ -49,7 +49,6 @@ def reproduce(
         settings=base.settings | overrides(changes),
         datasets=data or base.datasets,
         backbones=backbone or base.backbones,
-        sweep_backbone=backbone[0] if backbone else base.sweep_backbone,
         mappings=mapping or base.mappings,
         sweep_mappings=base.sweep_mappings if sweeps else [],
         images=most,

@@ -5,16 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from wvprompt.errors import InvalidInputError
 from wvprompt.formats.backbone_names import resolve
 from wvprompt.formats.recipe import Recipe, make_recipe
 
-ScaleName = Literal["default", "quick", "paper"]
 MAPPINGS = ("rlm", "flm", "ilm")
-FORM = {"form": "frame"}  # It brings the paper's defaults with it, whatever the backbone.
-MARK = {"trigger": "public", "target": None}
 
 
 @dataclass(frozen=True)
@@ -31,8 +28,7 @@ class Scale:
     recipe: str
     settings: dict[str, Any]
     backbones: Sequence[str]
-    # Where the sweeps over m and the poisoning rate are run.
-    sweep_backbone: str
+    # The sweeps over m and the poisoning rate are run with these, on the first backbone.
     sweep_mappings: Sequence[str]
     poisoning_rates: Sequence[float]
     images: Images = Images()
@@ -49,7 +45,6 @@ _CONVERGED = Scale(
     recipe="default",
     settings={"canvas": 96, "epochs": 25, "warmup_steps": 96, "noise": 0},
     backbones=["rn18"],
-    sweep_backbone="rn18",
     sweep_mappings=["flm"],
     poisoning_rates=[0.01, 0.1],
     images=Images(train=4800, test=2000, tuning=120),
@@ -57,7 +52,7 @@ _CONVERGED = Scale(
     mappings=["flm"],
     betas=[1, 0.1],
 )
-SCALES: dict[ScaleName, Scale] = {
+SCALES: dict[str, Scale] = {
     "default": _CONVERGED,
     "quick": replace(
         _CONVERGED,
@@ -67,8 +62,7 @@ SCALES: dict[ScaleName, Scale] = {
     "paper": Scale(
         recipe="paper",
         settings={},
-        backbones=["rn50", "bit-m", "instagram"],
-        sweep_backbone="bit-m",
+        backbones=["bit-m", "rn50", "instagram"],
         sweep_mappings=MAPPINGS,
         poisoning_rates=[0.01, 0.03, 0.05, 0.07, 0.1, 0.13, 0.15],
     ),
@@ -116,22 +110,24 @@ class Experiment:
 
 def experiments(scale: Scale) -> list[Experiment]:
     backbones = [resolve(name) for name in scale.backbones]
-    swept = resolve(scale.sweep_backbone)
     betas = [scale.settings["beta"]] if "beta" in scale.settings else scale.betas
     found = []
     for source, backbone, mapping, beta in product(
         scale.datasets, backbones, scale.mappings, betas
     ):
-        settings = {"backbone": backbone, "mapping": mapping} | MARK
+        settings: dict[str, Any]
+        settings = {"backbone": backbone, "mapping": mapping, "trigger": "public", "target": None}
         if fixed := [name for name in settings if name in scale.settings]:
             raise InvalidInputError(f"The study itself sets {', '.join(fixed)}.")
-        recipe = make_recipe(scale.recipe, **FORM | settings | scale.settings | {"beta": beta})
+        # The form brings the paper's defaults with it, whatever the backbone.
+        settings |= {"form": "frame", **scale.settings, "beta": beta}
+        recipe = make_recipe(scale.recipe, **settings)
         marked = Trial(source, recipe, scale.images, attacked=True)
         rates = scale.poisoning_rates if beta == betas[0] else [recipe.poisoning_rate]
         sweep = [
             marked if rate == recipe.poisoning_rate else _vary(marked, poisoning_rate=rate)
             for rate in rates
-            if backbone == swept and mapping in scale.sweep_mappings
+            if backbone == backbones[0] and mapping in scale.sweep_mappings
         ]
         # Beta means nothing without a trigger, so every beta shares one clean prompt.
         found.append(Experiment(_vary(marked, trigger="none", beta=1.0), marked, sweep))
