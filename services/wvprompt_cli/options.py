@@ -61,6 +61,8 @@ def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
         command(**{name: given[name] for name in own if name not in groups}, **filled)
 
     parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in shown.values()]
+    # In the help, the command's own options come first. Arguments must keep their order.
+    parameters.sort(key=lambda each: each.name not in own and each.default is not each.empty)
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in parameters}
     return run

@@ -95,7 +95,7 @@ def tell(home: Path, data: str, reader: Reader, name: StoryName, changes: dict[s
     images.require_trainable()
     for warning in images.warnings:
         note(f"   Warning: {warning}")
-    job = changes | {"backbone": recipe.backbone, "skip_broken": reader.skip_broken}
+    job: dict[str, Any] = changes | {"backbone": recipe.backbone, "skip_broken": reader.skip_broken}
     with (
         running(home) as stack,
         DeveloperClient(stack.access.developer.url, stack.access.developer.key) as developer,

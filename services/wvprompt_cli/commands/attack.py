@@ -48,7 +48,7 @@ def attack(
     """Attack a copy of your prompt, and audit each result.
 
     Each row goes to a CSV file as soon as it is known. An attack that only changes the prompt also
-    writes that prompt.
+    writes that prompt. Colluders' copies are kept in the same folder, for the next run.
     """
     from wvprompt.attacks.catalogue import choose
     from wvprompt.attacks.table import attack_table
@@ -74,6 +74,7 @@ def attack(
             names,
             stolen=stolen,
             known=[licence.signs for licence in licences],
+            colluders=folder / "colluders",
             audit_spoilt=spoilt,
             baseline="train" if baseline else None,
             progress=progress,

@@ -180,7 +180,7 @@ def _writing(path: Path, ranks: int, results: Iterable[_Result]) -> Iterator[_Re
         table.writerow(["image", "label", *["score"] * bool(ranks), *runners_up, "error"])
         for result in results:
             scored = [c for label, score in result.top.items() for c in (label, f"{score:.6f}")]
-            cells = scored or [result.label, *[""] * (2 * ranks - 1)]
+            cells = scored or [result.label or "", *[""] * (2 * ranks - 1)]
             table.writerow(map(as_cell, [result.image, *cells, result.error]))
             yield result
         text.detach()  # This flushes it, and leaves the file for `replacing` to close.

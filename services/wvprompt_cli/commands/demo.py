@@ -22,14 +22,13 @@ The default recipe trains its marks into each copy, and they outlast that."""
 
 
 def demo(
-    *,
+    reader: Reader,
     home: Home = DEFAULT_HOME,
     data: Annotated[str, Option(help=DATASET)] = "digits",
     recipe: Annotated[
         Literal["default", "quick"], Option(help="quick uses the paper's frame of pixels.")
     ] = "default",
     changes: Changes = None,
-    reader: Reader,
     as_json: AsJson = False,
 ) -> None:
     """Train a prompt, license it, leak a copy, and catch it.

@@ -138,7 +138,8 @@ def _ask(questions: dict[str, str]) -> dict[str, Any]:
     answers = {}
     for name, text in questions.items():
         question = f"Give {text}. {_CLASSES if name == 'classes' else ''}\n{name}"
-        answers[name] = prompt(question, type=int if name == "canvas" else str.strip, err=True)
+        answer = prompt(question, type=int if name == "canvas" else str, err=True)
+        answers[name] = answer if name == "canvas" else answer.strip()
     return answers
 
 

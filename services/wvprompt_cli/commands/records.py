@@ -84,7 +84,7 @@ class Change:
 
 
 def revoke(change: Change, verifier: Verifier) -> None:
-    """End a licence from now on. Its copy stays traceable, and past use stays licensed."""
+    """End a customer's licences of every version. Copies stay traceable, and past use licensed."""
     change.make(verifier, revoked=True)
 
 
