@@ -1,4 +1,4 @@
-"""From samples of more than 8 bits, whose range the file seldom states, to 8."""
+"""Scales samples of more than 8 bits down to 8. A file seldom says which range they use."""
 
 import io
 from typing import Any
@@ -67,7 +67,7 @@ def _bytes(image: ImageFile.ImageFile, order: str, *, swapped: bool) -> NDArray[
 
 
 def _scale(values: NDArray[Any]) -> NDArray[np.uint8]:
-    """By the least usual range that holds the values, or else from the darkest to the lightest."""
+    """Scale from the smallest of `_WHITES` that holds the values, or else stretch them to fit."""
     pixels = values.astype(np.float32)
     known = pixels[np.isfinite(pixels) & (pixels > _NO_DATA)]
     if not known.size:

@@ -144,5 +144,5 @@ def evaluate(prompt: Prompt, split: Split, progress: Progress = silent) -> Accur
 
 def thumbnails(prompt: Prompt, split: Split, rows: Sequence[int]) -> NDArray[np.uint8]:
     """Those images as the prompt sees them, which may be why it gets them wrong."""
-    seen = Feed(split.take(rows), prompt).fitted(slice(None))
+    seen = Feed(split.take(list(rows)), prompt).fitted(slice(None))
     return np.stack([fit(Image.fromarray(image), THUMBNAIL_SIDE) for image in seen])

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 
-from wvprompt.errors import InvalidInputError
 from wvprompt.prompting.datasets.names import means_unlabelled, only_a_part, part_named, words
 from wvprompt.prompting.datasets.sheet import (
     INDEX_HEADING,
@@ -20,7 +19,7 @@ _PLAIN_HEADING = re.compile(rf"{LABEL_HEADING.pattern}( name| id)?")
 _SPLIT_HEADING = re.compile(r"(data ?)?(split|set|subset|partition)|ml use")
 # Label Studio exports these beside the image and its answer.
 _BOOKKEEPING = {"annotation id", "annotator", "created at", "updated at", "lead time", "id"}
-_MOST_SPLIT_NAMES = 50  # With their spellings. It spares reading every cell of other columns.
+_MOST_SPLIT_NAMES = 50  # A column with more values than this is not looked at further.
 _FLAG = re.compile(r"|[01](\.0*)?(e\+0+)?|true|false", re.IGNORECASE)
 
 
@@ -28,13 +27,8 @@ _FLAG = re.compile(r"|[01](\.0*)?(e\+0+)?|true|false", re.IGNORECASE)
 class Column:
     name: str
     labels: list[str]
-    # Whether its heading speaks of labels, and whether of nothing else, unlike `predicted_label`.
-    headed: bool = True
-    plain: bool = True
-
-
-def fault(sheet: Sheet, line: int, message: str) -> InvalidInputError:
-    return InvalidInputError(f"{sheet.file.path!r}, line {line}: {message}")
+    headed: bool = True  # Its heading has a word such as `label`.
+    plain: bool = True  # Its heading has nothing else, unlike `predicted_label`.
 
 
 def one_to_one(pairs: Iterable[tuple[str, str]]) -> bool:
@@ -44,20 +38,20 @@ def one_to_one(pairs: Iterable[tuple[str, str]]) -> bool:
 
 
 def split_column(sheet: Sheet) -> int | None:
-    """The one headed as such, or else one that holds nothing but splits' names and gaps."""
+    """The column with a heading such as `split`, or else one of only splits' names and gaps."""
     columns = range(max(len(sheet.header.cells), *(len(row.cells) for row in sheet.rows[:100])))
 
     def holds_splits(column: int) -> bool:
-        said = Counter(filter(None, sheet.column(column)))
-        if len(said) > _MOST_SPLIT_NAMES:
+        values = Counter(filter(None, sheet.column(column)))
+        if len(values) > _MOST_SPLIT_NAMES:
             return False
-        parts = {part_named(each) for each in said if only_a_part(each)}
+        parts = {part_named(each) for each in values if only_a_part(each)}
         odd = sum(
-            n for each, n in said.items() if not (only_a_part(each) or means_unlabelled(each))
+            n for each, n in values.items() if not (only_a_part(each) or means_unlabelled(each))
         )
-        # Vertex AI's come before the image and its label. They may be all alike, or have a slip.
+        # Vertex AI's first column is the split, even if it has only one value, or a few typos.
         if column == 0 and len(columns) > 2 and not sheet.header.cells:
-            return 10 * odd < said.total()
+            return 10 * odd < values.total()
         return len(parts) > 1 and not odd
 
     headed = (c for c in columns if _SPLIT_HEADING.fullmatch(words(sheet.header[c])))
@@ -66,25 +60,28 @@ def split_column(sheet: Sheet) -> int | None:
 
 
 def label_columns(sheet: Sheet, chosen: str | None) -> list[Column]:
-    """Every column that may hold the labels."""
+    """Every column that may hold the labels, or the one that the user has `chosen`."""
     header, width = sheet.header, max(len(row.cells) for row in sheet.rows)
     if chosen and (index := column_named(header, chosen, width)) is not None:
         return [Column(heading(header, index), sheet.column(index))]
     titles = [words(header[column]) or header[column] for column in range(width)]
-    studio = _BOOKKEEPING.issubset(titles)
-    idle = {*sheet.file_columns, split_column(sheet)}
-    idle |= {c for c, title in enumerate(titles) if studio and title in _BOOKKEEPING}
-    idle |= {0} if header.cells and INDEX_HEADING.fullmatch(titles[0]) else set()
-    cells = {c: values for c in range(width) if c not in idle and any(values := sheet.column(c))}
+    is_label_studio = _BOOKKEEPING.issubset(titles)
+    ignored = {*sheet.file_columns, split_column(sheet)}
+    ignored |= {c for c, title in enumerate(titles) if is_label_studio and title in _BOOKKEEPING}
+    ignored |= {0} if header.cells and INDEX_HEADING.fullmatch(titles[0]) else set()
+    cells = {c: values for c in range(width) if c not in ignored and any(values := sheet.column(c))}
     flags = [c for c in cells if header[c] and all(map(_FLAG.fullmatch, set(cells[c])))]
-    hot = _one_hot(sheet, flags) if len(flags) > 1 else []
-    if chosen or (hot and len(flags) == len(cells)):
-        return [column for column in hot if chosen in (None, column.name)]
+    one_hot = _one_hot(sheet, flags) if len(flags) > 1 else []
+    if chosen or (one_hot and len(flags) == len(cells)):
+        return [column for column in one_hot if chosen in (None, column.name)]
     if len(header.cells) - 1 in cells:
-        for row in (row for row in sheet.rows if len(row.cells) > len(header.cells)):
-            raise fault(sheet, row.line, "it has more cells than the header. Put labels in quotes.")
-    # Among flags, `first-class` is the name of a class.
-    plain = [c for c in cells if _PLAIN_HEADING.fullmatch(titles[c]) and not (hot and c in flags)]
+        long = (row.line for row in sheet.rows if len(row.cells) > len(header.cells))
+        if line := next(long, None):
+            raise sheet.error(line, "it has more cells than the header. Put labels in quotes.")
+    # Among one-hot columns, a heading such as `first-class` is the name of a class.
+    plain = [
+        c for c in cells if _PLAIN_HEADING.fullmatch(titles[c]) and not (one_hot and c in flags)
+    ]
     loose = [
         c for c in cells if LABEL_HEADING.search(titles[c]) and (c not in flags or not flags[1:])
     ]
@@ -96,8 +93,8 @@ def label_columns(sheet: Sheet, chosen: str | None) -> list[Column]:
             name = min(alike, key=lambda column: cells[column][0].removesuffix(".0").isdigit())
             return [Column(header[name], cells[name], plain=not set(plain).isdisjoint(alike))]
         return [Column(header[c], cells[c], plain=False) for c in headed]
-    sure = len(cells) == 1 and (studio or not header.cells)
-    return hot + [Column(heading(header, c), cells[c], sure, sure) for c in cells]
+    sure = len(cells) == 1 and (is_label_studio or not header.cells)
+    return one_hot + [Column(heading(header, c), cells[c], sure, sure) for c in cells]
 
 
 def _one_hot(sheet: Sheet, flags: list[int]) -> list[Column]:
@@ -106,7 +103,7 @@ def _one_hot(sheet: Sheet, flags: list[int]) -> list[Column]:
         [sheet.header[c] for c in flags if row[c].startswith(("1", "t", "T"))] for row in sheet.rows
     ]
     single = sum(len(names) == 1 for names in ones)
-    # `label` and `blurry` are also 0 or 1, but not one to a row.
+    # Columns such as `label` and `blurry` are also 0 or 1, but have no single 1 in each row.
     headed = any(_PLAIN_HEADING.fullmatch(words(sheet.header[column])) for column in flags)
     if single < len(ones) if headed else 3 * single < 2 * len(ones):
         return []

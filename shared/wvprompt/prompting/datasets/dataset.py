@@ -13,7 +13,7 @@ from wvprompt.images import stored_size
 from wvprompt.progress import Progress, silent
 from wvprompt.prompting.datasets.files import File
 from wvprompt.prompting.datasets.names import Part
-from wvprompt.prompting.datasets.pixels import Indices, PixelCache, Pixels, select
+from wvprompt.prompting.datasets.pixels import Indices, PixelCache, Pixels
 
 # The origin of labels that are a model's own answers, for images that came with none.
 OWN_ANSWERS = "the model's own answers"
@@ -52,7 +52,7 @@ class Labels:
     examples: list[Example]
     warnings: list[str] = field(default_factory=list)
     layout: str = "table"
-    # To be raised if any of these examples is used.
+    # Set if the folders can be read in two ways. It is raised unless tables give all the labels.
     doubt: AmbiguousDatasetError | None = None
 
 
@@ -84,7 +84,7 @@ class Split:
         return [int(count) for count in np.bincount(self.labels, minlength=len(self.classes))]
 
     def take(self, indices: Indices) -> "Split":
-        labels, hashes, rows = (select(v, indices) for v in (self.labels, self.hashes, self._rows))
+        labels, hashes, rows = (each[indices] for each in (self.labels, self.hashes, self._rows))
         return replace(self, labels=labels, hashes=hashes, _rows=rows)
 
     def relabel(self, classes: Sequence[str]) -> "Split":
@@ -100,7 +100,7 @@ class Split:
         return replace(self, classes=list(classes), labels=renumber[self.labels])
 
     def decoded(self, side: int, *, progress: Progress = silent, **fitting: Any) -> Pixels:
-        """As `images.fit` gives them, or as they are if the dataset's are one smaller square."""
+        """Fitted to `side`, unless all of the dataset's images are squares of one smaller size."""
         return self._cache.decoded(self._rows, side, progress, fitting)
 
 

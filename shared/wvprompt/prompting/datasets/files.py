@@ -76,7 +76,7 @@ class File:
 def list_files(source: Path) -> list[File]:
     """Every file but clutter, in the order of their paths. An archive's kind is in its content."""
     if source.is_dir():
-        files = list(_walk(source, "", (), Budget(expanded=False)))
+        files = list(_walk(source, "", (), Budget()))
     else:
         with source.open("rb") as stream:
             magic = stream.read(4)
@@ -95,7 +95,7 @@ def tidy(name: str) -> str:
 
 @contextmanager
 def expanding_at_most(size: int | None) -> Iterator[None]:
-    """A lower limit for the archives and Parquet files that the block opens: a stranger's."""
+    """Lower the limit for the archives and Parquet files that the block opens, as for uploads."""
     before = _allowance.set(size)
     try:
         yield
@@ -105,8 +105,8 @@ def expanding_at_most(size: int | None) -> Iterator[None]:
 
 @dataclass
 class Budget:
-    # A folder is on disk already, so only its number of files is limited.
-    expanded: bool = True
+    """Counts entries and the bytes that they expand to, and raises at either limit."""
+
     entries: int = 0
     size: int = 0
 
@@ -115,9 +115,9 @@ class Budget:
         self.size += size
         if self.entries > MAX_ENTRIES:
             raise TooLargeError(f"The dataset has more than {MAX_ENTRIES:,} entries.")
-        if self.expanded and self.size > MAX_EXPANDED_BYTES:
+        if self.size > MAX_EXPANDED_BYTES:
             raise TooLargeError(f"The archive expands past {MAX_EXPANDED_BYTES // 2**30} GiB.")
-        if self.expanded and (allowed := _allowance.get()) is not None and self.size > allowed:
+        if (allowed := _allowance.get()) is not None and self.size > allowed:
             raise TooLargeError(
                 f"The upload unpacks to over {in_words(allowed)}, which is too much for its own "
                 "size. Save its images as PNG or JPEG, or archive them with no compression."
@@ -152,7 +152,7 @@ def _walk(folder: Path, prefix: str, above: tuple[Path, ...], budget: Budget) ->
         return
     with os.scandir(folder) as entries:
         for entry in entries:
-            budget.spend(0)
+            budget.spend(0)  # A folder is on disk already, so its size has no limit.
             if _CLUTTER.search(entry.name):
                 continue
             path = prefix + tidy(entry.name)
@@ -237,7 +237,7 @@ def _read_tar(source: Path) -> Iterator[tuple[str, bytes | None]]:
     budget = Budget()
 
     class Header(tarfile.TarInfo):
-        """Charges each header before tarfile acts on it: it reads long names whole, unasked."""
+        """Checks each header before tarfile acts on it, which reads a name of any length."""
 
         def _proc_member(self, archive: tarfile.TarFile) -> Self:
             if self.size < 0 or (not self.isreg() and self.size > _MAX_TAR_HEADER_BYTES):

@@ -1,4 +1,4 @@
-"""From a dataset's files to its labels, with a word on all that is left out."""
+"""From a dataset's files to its labels, with a warning for all that is left out."""
 
 import re
 import unicodedata
@@ -37,7 +37,7 @@ def label(files: Sequence[File], options: DatasetOptions, classes: Collection[st
         tables = []
     placed = [file for file in images if not any(map(unlabelled, file.folder.split("/")))]
     labels, read = label_by_folder(placed, options.layout), images
-    # Beside a single class it is the other one, as among bottles with a label and with none.
+    # If only one class is left, `no_label` is the other: think of bottles with and without labels.
     if len(placed) < len(images) and not (labels.doubt or _several(labels.examples)):
         labels = label_by_folder(images, options.layout)
     if tables:
@@ -70,7 +70,7 @@ def _several(examples: list[Example]) -> bool:
 
 
 def _check_unread(unread: list[File], labels: Labels) -> None:
-    """A list of the images that does not speak of the folders may hold the true labels."""
+    """Refuse to use the folders if an unread file lists the images, and names no folder."""
     classes = {example.label for example in labels.examples}
     for file in unread[:_LISTS_SEARCHED]:
         text = b""

@@ -10,12 +10,12 @@ from wvprompt.prompting.datasets.dataset import AmbiguousDatasetError, Example, 
 from wvprompt.prompting.datasets.files import File
 from wvprompt.prompting.datasets.names import Part, fold, only_a_part, part_finder, part_named
 
-# Each image, with the folders above it that are still to be explained.
+# Each image, with those of the folders above it that have not been read yet.
 Placed = list[tuple[list[str], File]]
 
 
 def label_by_folder(images: Sequence[File], layout: Layout | None) -> Labels:
-    """With no `layout`, a structure that fits several gives the first, and the doubt."""
+    """With no `layout`, folders that fit several are read by the first, and `doubt` is set."""
     placed = _unwrap([(file.folder.split("/") if file.folder else [], file) for file in images])
     if layout == "file-name":
         placed = [([], file) for file in images]
@@ -33,55 +33,62 @@ def label_by_folder(images: Sequence[File], layout: Layout | None) -> Labels:
 
 
 def _layouts_that_fit(placed: Placed) -> tuple[str, list[Layout]]:
-    """The layouts that the structure allows, and why there are several, if there are."""
+    """The layouts that the folders allow and, if there are several, the reason for the doubt."""
     tops = _descend(placed)
-    inner = {top: _names(_unwrap(below)) for top, below in tops.items()}
-    named = [top for top in tops if part_named(top)]
-    others, parts = [top for top in tops if top not in named], set(map(part_named, named))
-    plain = [top for top in named if only_a_part(top)]
-    deep = [top for top in tops if len(inner[top]) > 1]
-    within = [set(map(part_named, _names(below))) for below in tops.values()]
-    size = Counter(folders[0] for folders, _ in placed)
-    rest = sum(size[top] for top in others)
-
-    layout: Layout | None = None
-    if others and 2 * sum(bool(s - {"train"}) and None not in s for s in within) > len(tops):
-        layout = "class/split"
-    elif any(inner[top].intersection(others) for top in named):
-        layout = "class+split"
-    elif set(deep).intersection(named):
-        # Beside `train`, a smaller folder of the same classes is held out, whatever its name.
-        twin = len(others) == 1 and inner[others[0]] & inner[named[0]]
-        alike = len(named) == 1 or _shared(inner[top] for top in named)
-        if parts == {"train"}:
-            fits = alike and 2 * rest < len(placed) and (twin or set(deep).isdisjoint(others))
-        else:
-            fits = len(parts) == 1 and twin and 2 * rest > len(placed)
-        if fits or (len(parts) > 1 and (len(plain) > 1 or set(deep).isdisjoint(others))):
-            layout = "split/class"
-    if layout:
+    if layout := _layout_with_splits(tops):
         lower = (_descend(_unwrap(below)).values() for below in tops.values())
         if any(_shared(_names(_unwrap(below)) for below in folders) for folders in lower):
             return "Below the splits, folders still share their subfolders.", [layout, "any/class"]
         return "", [layout]
 
-    if _shared(inner.values()):
+    subfolders = {top: _names(_unwrap(below)) for top, below in tops.items()}
+    if _shared(subfolders.values()):
         layouts: list[Layout] = ["class", "any/class"]
         layouts += ["split/class"] if len(tops) <= 3 else []
-        layouts += ["class/split"] if len(set().union(*inner.values())) <= 3 else []
+        layouts += ["class/split"] if len(set().union(*subfolders.values())) <= 3 else []
         return f"The folders {some(tops)} share their subfolders, as splits and folds do.", layouts
-    if len(plain) > 1 or (plain and len(tops) == 2 and not deep) or (len(parts) > 1 and not others):
+    parts, sure = set(map(part_named, tops)), [top for top in tops if only_a_part(top)]
+    nested = [top for top in tops if len(subfolders[top]) > 1]
+    all_splits = len(parts) > 1 and None not in parts
+    if all_splits or len(sure) > 1 or (sure and len(tops) == 2 and not nested):
         return (
             f"The folders {some(tops)} look like splits, and give no labels. Put each class in "
             "its own folder inside them, or add a table of labels.",
             ["split/class", "file-name", "class"],
         )
     # Among three classes or more, `train` is a railway train.
-    if held := [top for top in plain if part_named(top) != "train" and len(tops) > 1]:
-        return f"{some(held)} may be a class, or a split.", ["class", "class+split"]
-    if len(deep) == 1 < len(tops) and (deep[0] in named or 3 * size[deep[0]] >= 2 * len(placed)):
-        return f"{deep[0]!r} may be one class, or hold them all.", ["class", "split/class"]
+    if held_out := [top for top in sure if part_named(top) != "train" and len(tops) > 1]:
+        return f"{some(held_out)} may be a class, or a split.", ["class", "class+split"]
+    for top in nested if len(nested) == 1 < len(tops) else ():
+        if part_named(top) or 3 * len(tops[top]) >= 2 * len(placed):
+            return f"{top!r} may be one class, or hold them all.", ["class", "split/class"]
     return "", ["class"]
+
+
+def _layout_with_splits(tops: dict[str, Placed]) -> Layout | None:
+    """The layout, if the folders' names show where the splits are."""
+    splits = [top for top in tops if part_named(top)]
+    others, parts = [top for top in tops if top not in splits], set(map(part_named, splits))
+    within = [set(map(part_named, _names(below))) for below in tops.values()]
+    if others and 2 * sum(bool(s - {"train"}) and None not in s for s in within) > len(tops):
+        return "class/split"
+    subfolders = {top: _names(_unwrap(below)) for top, below in tops.items()}
+    if any(subfolders[top].intersection(others) for top in splits):
+        return "class+split"
+    nested = {top for top in tops if len(subfolders[top]) > 1}
+    if nested.isdisjoint(splits):
+        return None
+    # Beside `train`, a smaller folder of the same classes is held out, whatever its name.
+    twin = len(others) == 1 and bool(subfolders[others[0]] & subfolders[splits[0]])
+    in_splits, in_others = (sum(len(tops[top]) for top in group) for group in (splits, others))
+    if len(parts) > 1:
+        fits = sum(map(only_a_part, splits)) > 1 or nested.isdisjoint(others)
+    elif parts == {"train"}:
+        alike = len(splits) == 1 or _shared(subfolders[top] for top in splits)
+        fits = alike and in_others < in_splits and (twin or nested.isdisjoint(others))
+    else:
+        fits = twin and in_others > in_splits
+    return "split/class" if fits else None
 
 
 def _shared(subfolders: Iterable[set[str]]) -> bool:
@@ -111,7 +118,7 @@ def _unwrap(placed: Placed) -> Placed:
 
 
 def _parts(sizes: Counter[str], warnings: list[str]) -> dict[str, Part]:
-    """Splits by their names. Other folders fill what is missing, and the largest is trained on."""
+    """Each folder's split, by its name. Other folders fill the missing splits, largest first."""
     parts = {name: part for name in sizes if (part := part_named(name))}
     wanted: list[Part] = ["train", "test"] if parts else ["train", "test", "val"]
     unnamed = [name for name, _ in sizes.most_common() if name not in parts]
@@ -126,19 +133,23 @@ def _class(placed: Placed, warnings: list[str]) -> Iterator[Example]:
 
 def _split_class(placed: Placed, warnings: list[str]) -> Iterator[Example]:
     tops = _descend(placed)
-    inner = {top: _names(_unwrap(below)) for top, below in tops.items()}
-    deep = sorted((top for top in tops if len(inner[top]) > 1), key=lambda top: -len(tops[top]))
-    teachers = [top for top in deep if part_named(top) == "train"] or deep[:1]
-    classes = {fold(name) for top in teachers for name in inner[top]}
+    subfolders = {top: _names(_unwrap(below)) for top, below in tops.items()}
+    nested = sorted(
+        (top for top in tops if len(subfolders[top]) > 1), key=lambda top: -len(tops[top])
+    )
+    training = [top for top in nested if part_named(top) == "train"] or nested[:1]
+    classes = {fold(name) for top in training for name in subfolders[top]}
     # A folder with none of the classes, such as `test/images`, has no labels.
-    sizes = Counter({t: len(tops[t]) for t in tops if any(_known(f, classes) for f, _ in tops[t])})
+    sizes = Counter(
+        {t: len(tops[t]) for t in tops if any(_class_among(f, classes) for f, _ in tops[t])}
+    )
     for top, part in _parts(sizes, warnings).items():
-        for folders, file in (_unwrap if top in teachers else list)(tops[top]):
+        for folders, file in (_unwrap if top in training else list)(tops[top]):
             if folders:
-                yield Example(file, _known(folders, classes) or folders[0], part)
+                yield Example(file, _class_among(folders, classes) or folders[0], part)
 
 
-def _known(folders: list[str], classes: set[str]) -> str | None:
+def _class_among(folders: list[str], classes: set[str]) -> str | None:
     return next((name for name in folders if fold(name) in classes), None)
 
 
@@ -152,11 +163,13 @@ def _class_split(placed: Placed, warnings: list[str]) -> Iterator[Example]:
 def _class_and_split(placed: Placed, warnings: list[str]) -> Iterator[Example]:
     classes = {fold(top) for top in _names(placed) if not part_named(top)}
     for (top, *below), file in placed:
-        if label := _known(below, classes) if part_named(top) else top:
+        if label := _class_among(below, classes) if part_named(top) else top:
             yield Example(file, label, part_named(top) or "train")
 
 
-def _each(label_of: Callable[[File], str], placed: Placed, _: list[str]) -> Iterator[Example]:
+def _by_each_file(
+    label_of: Callable[[File], str], placed: Placed, _: list[str]
+) -> Iterator[Example]:
     part_of = part_finder([file.path for _, file in placed])
     for file in (file for _, file in placed):
         if label := label_of(file):
@@ -173,7 +186,7 @@ _READERS: dict[Layout, Callable[[Placed, list[str]], Iterable[Example]]] = {
     "split/class": _split_class,
     "class/split": _class_split,
     "class+split": _class_and_split,
-    "any/class": partial(_each, lambda file: file.folder.rpartition("/")[2]),
-    "file-name": partial(_each, _before_its_number),
+    "any/class": partial(_by_each_file, lambda file: file.folder.rpartition("/")[2]),
+    "file-name": partial(_by_each_file, _before_its_number),
     "table": lambda *_: (),
 }

@@ -9,8 +9,8 @@ from wvprompt.prompting.datasets.names import Part
 Rows = NDArray[np.int64]
 
 _SIDE = 8
-# A copy differs from its image by less than these shares of two things: the image's own contrast,
-# and its distance to other neighbours. The second spares a fixed camera's images, all alike.
+# A copy differs from its image by less than these shares of the image's contrast, and of its
+# distance to other neighbours. The second test is for a fixed camera, whose images are all alike.
 _OF_CONTRAST, _OF_NEIGHBOURS = 0.15, 0.15
 _NEIGHBOUR = 5
 _DISTANCES_AT_ONCE = 2**22
@@ -23,7 +23,7 @@ def thumbnail(image: Image.Image) -> bytes:
 def without_lookalikes(
     rows: dict[Part, Rows], labels: Rows, thumbnails: list[bytes]
 ) -> dict[Part, Rows]:
-    """The test split stays whole. The others lose its copies, and training those of validation."""
+    """Remove copies of test images from the other splits, and of validation images from train."""
     pixels = np.frombuffer(b"".join(thumbnails), np.uint8).reshape(len(labels), -1)
     copies = _copies(np.concatenate([rows["train"], rows["val"]]), rows["test"], labels, pixels)
     copies |= _copies(rows["train"], rows["val"], labels, pixels)
@@ -36,16 +36,16 @@ def _copies(
     """For each row, whether it is one of `among` that copies a held-out image of its class."""
     copies = np.zeros(len(labels), bool)
     for label in np.unique(labels[held_out]):
-        taught, held = (rows[labels[rows] == label] for rows in (among, held_out))
-        if len(taught) <= _NEIGHBOUR:
+        candidates, held = (rows[labels[rows] == label] for rows in (among, held_out))
+        if len(candidates) <= _NEIGHBOUR:
             continue
-        theirs = pixels[taught].astype(np.float32)
+        theirs = pixels[candidates].astype(np.float32)
         lengths = np.square(theirs).sum(1)
-        for rows in np.array_split(held, len(held) * len(taught) // _DISTANCES_AT_ONCE + 1):
+        for rows in np.array_split(held, len(held) * len(candidates) // _DISTANCES_AT_ONCE + 1):
             # All of these are squares of distances, and whole numbers that float32 holds exactly.
             ours = pixels[rows].astype(np.float32)
             apart = np.square(ours).sum(1)[:, None] + lengths - 2 * ours @ theirs.T
             usual = np.partition(apart, _NEIGHBOUR, axis=1)[:, _NEIGHBOUR]
             limit = np.minimum(_OF_CONTRAST**2 * ours.var(1) * _SIDE**2, _OF_NEIGHBOURS**2 * usual)
-            copies[taught] |= (apart < limit[:, None]).any(0)
+            copies[candidates] |= (apart < limit[:, None]).any(0)
     return copies

@@ -1,6 +1,6 @@
 """The datasets known by name. All but `digits` are downloaded, once, by torchvision."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,70 +11,54 @@ from wvprompt.images import encode_png
 from wvprompt.prompting.datasets.files import File, list_files
 from wvprompt.prompting.datasets.scratch import Scratch
 
+# Each image's folder, and its pixels.
+Images = Iterator[tuple[str, NDArray[np.uint8]]]
+
 
 def named_files(name: str) -> list[File]:
+    if name == "digits":
+        return _as_files(_digits())
     try:
-        return _LOADERS[name]()
-    except (OSError, RuntimeError) as error:  # torchvision's word for a failed checksum
+        return _downloaded(name)
+    except (OSError, RuntimeError) as error:  # torchvision raises the second for a bad checksum.
         raise UnavailableError(
             f"Could not download {name}: {error}. Give a folder or zip of the images instead."
         ) from error
 
 
-def _digits() -> list[File]:
+def _digits() -> Images:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
     pixels = np.rint(digits.images * (255 / 16)).astype(np.uint8)
-    return _as_files(zip(map(str, digits.target), pixels, strict=True))
+    return zip(map(str, digits.target), pixels, strict=True)
 
 
-def _cifar10() -> list[File]:
-    from torchvision.datasets import CIFAR10
-
-    return _as_files(
-        (f"{part}/{data.classes[label]}", pixels)
-        for part in ("train", "test")
-        for data in [CIFAR10(_downloads(), train=part == "train", download=True)]
-        for pixels, label in zip(data.data, data.targets, strict=True)
-    )
-
-
-def _svhn() -> list[File]:
-    from torchvision.datasets import SVHN
-
-    return _as_files(
-        (f"{part}/{label}", pixels.transpose(1, 2, 0))
-        for part in ("train", "test")
-        for data in [SVHN(_downloads(), split=part, download=True)]
-        for pixels, label in zip(data.data, data.labels, strict=True)
-    )
-
-
-def _eurosat() -> list[File]:
-    from torchvision.datasets import EuroSAT
-
-    first_image, _ = EuroSAT(_downloads(), download=True).samples[0]
-    return list_files(Path(first_image).parent.parent)
-
-
-def _downloads() -> Path:
+def _downloaded(name: str) -> list[File]:
     from torch.hub import get_dir
+    from torchvision.datasets import CIFAR10, SVHN, EuroSAT
 
-    return Path(get_dir()).parent / "datasets"
+    root = Path(get_dir()).parent / "datasets"
+    if name == "eurosat":
+        first_image, _ = EuroSAT(root, download=True).samples[0]
+        return list_files(Path(first_image).parent.parent)
+
+    def images() -> Images:
+        for part in ("train", "test"):
+            if name == "svhn":
+                data = SVHN(root, split=part, download=True)
+            else:
+                data = CIFAR10(root, train=part == "train", download=True)
+            for image, label in data:
+                folder = label if name == "svhn" else data.classes[label]
+                yield f"{part}/{folder}", np.asarray(image)
+
+    return _as_files(images())
 
 
-def _as_files(images: Iterable[tuple[str, NDArray[np.uint8]]]) -> list[File]:
+def _as_files(images: Images) -> list[File]:
     scratch = Scratch()
     return [
         File(f"{folder}/{index}.png", scratch.keep(encode_png(pixels)))
         for index, (folder, pixels) in enumerate(images)
     ]
-
-
-_LOADERS: dict[str, Callable[[], list[File]]] = {
-    "digits": _digits,
-    "cifar10": _cifar10,
-    "svhn": _svhn,
-    "eurosat": _eurosat,
-}

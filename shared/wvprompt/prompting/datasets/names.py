@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 from itertools import takewhile
 from typing import Literal
 
+# Which split an image is in.
 Part = Literal["train", "val", "test"]
 
 _PARTS: dict[Part, str] = {
@@ -24,7 +25,7 @@ _FILLERS = r"\b(data|(data)?set|split|images?|imgs?|labels?|of|csv|tsv|jsonl|par
 
 
 def fold(text: str) -> str:
-    """Erase what a reader overlooks: case, a letter's width and the kind of a space."""
+    """One spelling for names that differ only in case, Unicode form or white space."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
@@ -51,7 +52,10 @@ def only_a_part(name: str) -> bool:
 
 
 def part_finder(paths: Sequence[str], tables: Iterable[str] = ()) -> Callable[..., Part | None]:
-    """Finds the split that a table's name gives, or else the innermost folder below any wrapper."""
+    """Make a function that tells an image's split from its table's name, or else its folders.
+
+    The innermost folder counts first. Folders that wrap the whole dataset do not count.
+    """
     folders = [folder.split("/") for folder in {path.rpartition("/")[0] for path in paths}]
     wrappers = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*folders, strict=False))))
     names = {name for folder in folders for name in folder[wrappers:]}.union(tables)
@@ -60,7 +64,7 @@ def part_finder(paths: Sequence[str], tables: Iterable[str] = ()) -> Callable[..
 
     @cache
     def find(folder: str, label: str, table: str = "") -> Part | None:
-        said = [table, *(name for name in folder.split("/")[wrappers:][::-1] if name != label)]
-        return next(filter(None, (part_named(n) for n in said if several or only_a_part(n))), None)
+        clues = [table, *(name for name in folder.split("/")[wrappers:][::-1] if name != label)]
+        return next(filter(None, (part_named(n) for n in clues if several or only_a_part(n))), None)
 
     return find

@@ -43,7 +43,7 @@ class BrokenImagesError(InvalidInputError):
 @dataclass(frozen=True, slots=True)
 class _Checked:
     example: Example
-    # Of the file, which orders the dataset, and of its pixels, which tells a copy in any format.
+    # The file's hash orders the dataset. That of its pixels finds a copy in any format.
     digest: bytes
     pixel_digest: bytes
     thumbnail: bytes
@@ -79,7 +79,7 @@ def open_dataset(
 def assemble(
     name: str, labels: Labels, skip_broken: bool, progress: Progress, *, settled: bool
 ) -> Dataset:
-    """Checks and splits labelled images. Labels that are `settled` stand even if they conflict."""
+    """Check and split labelled images. Labels that are `settled` are used even if they conflict."""
     checked, broken = _check_images(labels.examples, progress)
     if not settled:
         conflicts = _conflicts(checked)
@@ -104,10 +104,10 @@ def assemble(
     if not settled:
         rows = without_lookalikes(rows, numbers, [item.thumbnail for item in checked])
     train, val, test = (everything.take(rows[part]) for part in ("train", "val", "test"))
-    untaught = [label for label, count in zip(classes, train.counts(), strict=True) if not count]
-    if untaught and "train" in parts and not settled:
+    untrained = [label for label, count in zip(classes, train.counts(), strict=True) if not count]
+    if untrained and "train" in parts and not settled:
         raise InvalidInputError(
-            f"These classes have no training image that is not also held out: {some(untaught)}."
+            f"These classes have no training image that is not also held out: {some(untrained)}."
         )
     used = everything.take(np.concatenate(list(rows.values())))
     lost = sorted({example.label for example in labels.examples}.difference(classes))

@@ -12,13 +12,7 @@ from wvprompt.progress import Progress, Update
 from wvprompt.prompting.datasets.files import File
 from wvprompt.prompting.datasets.scratch import Scratch
 
-Indices = NDArray[np.integer] | Sequence[int] | slice
-
-
-def select(values: NDArray[np.int64], indices: Indices) -> NDArray[np.int64]:
-    if isinstance(indices, slice | np.ndarray):
-        return values[indices]
-    return values[np.asarray(indices, dtype=np.int64)]
+Indices = NDArray[np.integer] | list[int] | slice
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +28,8 @@ class Pixels:
 
     def __getitem__(self, indices: Indices) -> NDArray[np.uint8]:
         size = self.side * self.side * 3
-        data = bytearray().join(
-            self._scratch.read(offset, size) for offset in select(self._offsets, indices).tolist()
-        )
+        offsets = self._offsets[indices].tolist()
+        data = bytearray().join(self._scratch.read(offset, size) for offset in offsets)
         return np.frombuffer(data, np.uint8).reshape(-1, self.side, self.side, 3)
 
 
@@ -45,7 +38,7 @@ class PixelCache:
 
     def __init__(self, files: Sequence[File], own_side: int | None) -> None:
         self.files = files
-        self._own_side = own_side
+        self._own_side = own_side  # Set if all images are squares of one size.
         self._scratch = Scratch()
         self._offsets: dict[tuple[object, ...], NDArray[np.int64]] = {}
 

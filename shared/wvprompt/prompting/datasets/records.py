@@ -100,7 +100,7 @@ def parquet_rows(file: File, keep: Callable[[str, bytes], None]) -> Iterator[Row
             if "names" in feature
         }
         yield Row(0, [_text(name) for name in schema.names])
-        # A value that is stored once may fill its row group, and every row may repeat it.
+        # One stored value may be as large as its row group, and be repeated in every row.
         batches = table.iter_batches(min(256, 2**26 // max(1, largest) + 1), use_threads=False)
         room = 4 * MAX_IMAGE_BYTES
         for line, record in enumerate((row for batch in batches for row in batch.to_pylist()), 1):

@@ -7,6 +7,7 @@ from itertools import islice
 
 from bs4 import UnicodeDammit
 
+from wvprompt.errors import InvalidInputError
 from wvprompt.prompting.datasets.dataset import AmbiguousDatasetError
 from wvprompt.prompting.datasets.files import File
 from wvprompt.prompting.datasets.finder import Finder, has_extension
@@ -22,6 +23,8 @@ _MAX_COLUMNS = 100
 
 @dataclass(frozen=True)
 class Sheet:
+    """A table, reduced to its header and its rows about images."""
+
     file: File
     # It has no cells in a sheet with no header.
     header: Row
@@ -35,12 +38,16 @@ class Sheet:
     def column(self, index: int) -> list[str]:
         return [row[index] for row in self.rows]
 
+    def error(self, line: int, message: str) -> InvalidInputError:
+        return InvalidInputError(f"{self.file.path!r}, line {line}: {message}")
+
 
 def heading(header: Row, column: int) -> str:
     return header[column] or str(column + 1)
 
 
 def column_named(header: Row, name: str, width: int) -> int | None:
+    """The column that has this heading, or this number from 1."""
     names = [*map(fold, header.cells), *map(str, range(1, width + 1))]
     columns = [*range(len(header.cells)), *range(width)]
     return columns[names.index(fold(name))] if fold(name) in names else None
@@ -49,10 +56,10 @@ def column_named(header: Row, name: str, width: int) -> int | None:
 def read_sheet(
     file: File, finder: Finder, file_column: str | None, keep: Callable[[str, bytes], None]
 ) -> Sheet | None:
-    """None for a table about something else."""
+    """None for a table that names no images. `keep` stores any images that the table holds."""
 
     def scores(rows: Sequence[Row]) -> list[tuple[int, int]]:
-        """For each column, its whole file names, and then its bare ones, which numbers imitate."""
+        """For each column, how many cells name an image: with its extension, and in all."""
         width = min(max((len(row.cells) for row in rows), default=1), _MAX_COLUMNS)
         cells = ({row[column] for row in rows} for column in range(width))
         names = ([cell for cell in column if finder.find(cell, file)] for column in cells)
@@ -71,27 +78,28 @@ def read_sheet(
             rows = list(csv_rows(text, max(samples, key=lambda d: max(scores(samples[d])))))
             rows = _with_every_split(rows)
     score = scores(rows[:: len(rows) // _SAMPLE_ROWS + 1])
-    whole, best = max(score)
+    with_extension, best = max(score)
     if not best:
         return None
     # Row numbers may name as many images as the real names do, so a near tie is a tie.
-    tied = [c for c, (w, n) in enumerate(score) if 2 * n >= best and bool(w) == bool(whole)]
+    tied = [
+        c for c, (w, n) in enumerate(score) if 2 * n >= best and bool(w) == bool(with_extension)
+    ]
     tied.sort(key=lambda column: score[column], reverse=True)
     if header is None:
         header, rows = _body(rows, tied[0], lambda cell: bool(finder.find(cell, file)))
-    tied = [c for c in tied if whole or not LABEL_HEADING.search(words(header[c]))]
+    tied = [c for c in tied if with_extension or not LABEL_HEADING.search(words(header[c]))]
     if not (tied or file_column):
         return None
-    columns = [
-        c for c in tied if not INDEX_HEADING.fullmatch(words(header[c]) or header[c])
-    ] or tied
-    if not file_column and columns == [0] and header.cells and not header[0] and not whole:
-        # Beside the real names, even if those are all missing, row numbers name nothing.
-        columns = [c for c in range(len(score)) if not c or _all_differ(rows, c)]
+    named = [c for c in tied if not INDEX_HEADING.fullmatch(words(header[c]) or header[c])]
+    columns = named or tied
     if file_column:
         if (chosen := column_named(header, file_column, len(score))) is None:
             return Sheet(file, header, [], [], [], False)
         columns = [chosen]
+    elif columns == [0] and header.cells and not header[0] and not with_extension:
+        # These may be row numbers, and any column with no repeats the real names of missing files.
+        columns = [c for c in range(len(score)) if not c or len({r[c] for r in rows}) == len(rows)]
     found = {column: [finder.find(row[column], file) for row in rows] for column in columns}
     columns.sort(key=lambda column: -sum(len(files) == 1 for files in found[column]))
     for other in columns[1:]:
@@ -112,12 +120,8 @@ def _with_every_split(rows: list[Row]) -> list[Row]:
     return [Row(r.line, ["", *r.cells]) if r[0].startswith("gs://") else r for r in rows]
 
 
-def _all_differ(rows: list[Row], column: int) -> bool:
-    return len({row[column] for row in rows}) == len(rows)
-
-
 def _body(rows: list[Row], column: int, exists: Callable[[str], bool]) -> tuple[Row, list[Row]]:
-    """The header, and the rows from the first image to the last, be they there or missing."""
+    """The header, and the rows from the first image to the last, missing images included."""
     ends = (range(len(rows)), reversed(range(len(rows))))
     first, last = (next(index for index in end if exists(rows[index][column])) for end in ends)
     bare = not has_extension(rows[first][column])
@@ -134,7 +138,7 @@ def _body(rows: list[Row], column: int, exists: Callable[[str], bool]) -> tuple[
         last += 1
     above = [row for row in rows[:first] if len(row.cells) > 1]
     headed = [row for row in above if LABEL_HEADING.search(words(" ".join(row.cells)))]
-    # The nearest, but for a row of units or dashes, which says less.
+    # The row with the most words, so not one of units or dashes. Of equals, the nearest.
     header = max(
         reversed(headed or above or [Row(0, [])]),
         key=lambda row: len({cell for cell in row.cells if re.search(r"\w", cell)}),

@@ -14,7 +14,7 @@ from wvprompt.prompting.datasets.files import File, list_files, tidy
 NAMED_SETS = ("digits", "cifar10", "svhn", "eurosat")
 
 _TEXT_TABLES = (".csv", ".tsv", ".jsonl", ".manifest")
-# Notes and annotations travel with images. Any other file is taken for one, and checked.
+# Notes and annotations often lie among images. Any other file is checked as an image.
 _NOT_AN_IMAGE = re.compile(
     r"\.(txt|md|rst|csv|tsv|jsonl?|parquet|xml|ya?ml|html?|pdf|xlsx?|docx?|py|ipynb|log|xmp|aae)$"
     r"|\.(manifest|lst|ndjson)$"
@@ -22,7 +22,7 @@ _NOT_AN_IMAGE = re.compile(
     re.IGNORECASE,
 )
 _ANNOTATIONS = re.compile(r"(?!readme|licen[cs]e).*\.(txt|lst|(nd)?json|xml|xlsx?)", re.IGNORECASE)
-# `.22 LR` and `.NET` are names.
+# `.22 LR` and `.NET` are the names of classes, not of hidden folders.
 _HIDDEN = re.compile(r"(^|/)\.(?!\d|[A-Z]+\b)")
 
 
@@ -61,7 +61,7 @@ def read_path(source: str | Path) -> tuple[str, list[File]]:
             return path.stem, [f for f in beside if may_be_image(f) or f.path == tidy(path.name)]
         return path.resolve().name if path.is_dir() else archive_name(path.name), list_files(path)
     except OSError as error:
-        if error.filename is None:  # No fault of the dataset's: a full disk, say.
+        if error.filename is None:  # Not the dataset's fault: a full disk, say.
             raise
         raise InvalidInputError(f"Cannot read {error.filename!r}: {error.strerror}.") from error
 
@@ -82,7 +82,7 @@ def packed(source: str | Path) -> Iterator[tuple[str, IO[bytes]]]:
     with tempfile.TemporaryFile() as scratch:
         with zipfile.ZipFile(scratch, "w") as archive:
             for file in files:
-                # Only the name is sent of what is not read, or cannot be, for the warnings.
+                # A file that is not read, or cannot be, is sent empty, so a warning can name it.
                 data = b""
                 if (may_be_image(file) or may_hold_labels(file)) and not is_hidden(file):
                     with suppress(InvalidInputError, TooLargeError):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from wvprompt.prompting.datasets.names import Part
 
 HELD_OUT_SHARE = 0.15
-# Past these, a larger split costs more time to measure than it adds in precision.
+# A held-out split that is larger than this takes longer to measure, and adds little precision.
 HELD_OUT_IMAGES = 600
 HELD_OUT_PER_CLASS = 12
 
