@@ -240,6 +240,7 @@ def test_pickled_weights_load_only_if_they_are_plain_tensors(vit):
     [
         ("config.json", None, "not a folder with"),
         ("config.json", "[1", "Cannot read"),
+        pytest.param("config.json", "[" * 10**5, "Cannot read", id="deeply nested"),
         ("config.json", '{"model_type": "vit", "num_attention_heads": 5}', "make no model"),
         ("config.json", '{"model_type": "vit", "patch_size": [8, 4]}', "square"),
         ("config.json", '{"model_type": "mine", "auto_map": {}}', "this is 'mine'"),

@@ -16,12 +16,14 @@ from safetensors.torch import load_file, save_file
 from tests.exported import Exported
 from tests.factories import random_prompt
 from tests.folders import own_record, shaken, timm_folder, transformers_folder  # noqa: F401
-from wvprompt import export
+from wvprompt import export, protect
+from wvprompt.backbones.backbone import Backbone
 from wvprompt.errors import InvalidInputError, TooLargeError, UnrecordedError
 from wvprompt.formats.backbone_folders import name_of
 from wvprompt.formats.geometry import Geometry
 from wvprompt.formats.prompt_file import PromptFile
-from wvprompt.prompting.importing import models
+from wvprompt.prompting.exporting import export_bytes
+from wvprompt.prompting.importing import import_checkpoint, models
 from wvprompt.prompting.importing.answers import Answers
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.prompting.resizing import fit_bytes
@@ -294,6 +296,38 @@ def test_an_adapter_that_is_more_than_lora_is_refused(settings, cause, tmp_path)
         read(tmp_path / "given", CLASSES)
 
 
+@pytest.mark.parametrize("kind", ["timm", "transformers", "peft"])
+def test_nothing_new_is_built_on_an_export_of_a_licensed_copy(kind, tmp_path):
+    """Its licensee would be blamed for the leaks of every new copy."""
+    given, out, format = tmp_path / "given", tmp_path / "out", "peft" if kind == "peft" else "model"
+    if kind == "peft":
+        save_adapter(given, stock_base(tmp_path / "base"), ["q_proj"])
+    elif kind == "timm":
+        save_timm(given, "test_resnet")
+    else:
+        save_transformers(given, "ViT")
+    copy = replace(read(given, CLASSES), untraceable=None)
+    export(copy, out, format)
+    stock = {"timm": by_timm, "transformers": by_transformers, "peft": by_peft}[kind]
+    assert_alike(stock(out), ours(copy))
+    assert len({export_bytes(copy, format) for _ in range(8)}) == 1
+
+    (images := tmp_path / "images").mkdir()
+    for number in range(100):  # They are only counted before the model is refused.
+        (images / f"{number}.png").touch()
+    [weights] = out.glob("*.safetensors")
+    uses = [lambda: read(out, CLASSES), lambda: import_checkpoint(weights)]
+    uses += [lambda: Backbone.create(name_of(out))] if format == "model" else []
+    if kind == "transformers":  # Saving it again drops the weights' note, and keeps the config's.
+        again = tmp_path / "again"
+        transformers.AutoModelForImageClassification.from_pretrained(out).save_pretrained(again)
+        uses += [lambda: read(again), lambda: Backbone.create(name_of(again))]
+    uses += [lambda: protect(out, images, tmp_path / "new", classes=CLASSES)]
+    for use in uses:
+        with pytest.raises(InvalidInputError, match="export of a licensed copy"):
+            use()
+
+
 def test_each_refusal_names_its_cause(tmp_path, monkeypatch):
     def refused(cause, folder, *arguments, error=InvalidInputError, **given):
         with pytest.raises(error, match=cause):
@@ -310,6 +344,11 @@ def test_each_refusal_names_its_cause(tmp_path, monkeypatch):
     refused(
         "do not fit", "adapter", CLASSES, name_of(timm_folder(tmp_path / "t") and tmp_path / "t")
     )
+    config = tmp_path / "adapter" / "adapter_config.json"
+    sound = config.read_text()
+    config.write_text(json.dumps(json.loads(sound) | {"alpha_pattern": {r"\q_proj": 1}}))
+    refused("make no model.*bad escape", "adapter", CLASSES)
+    config.write_text(sound)
     refused("another order", "vit", CLASSES[::-1])
     refused("multiple of 8, such as 40", "vit", canvas=33)
     (vit / "preprocessor_config.json").unlink()

@@ -9,9 +9,10 @@ from functools import cache, cached_property, partial
 from typing import Any, Self
 
 import torch
+from timm.models.resnet import ResNet
 from torch import Tensor, nn
 
-from wvprompt.backbones import devices
+from wvprompt.backbones import devices, resnet
 from wvprompt.backbones.transformer import Deep, Transformer, is_plain
 from wvprompt.discovery import discover
 from wvprompt.errors import InvalidInputError
@@ -22,11 +23,13 @@ from wvprompt.formats.prompt_file import PromptFile
 
 @dataclass(frozen=True)
 class Facts:
+    """What a source knows about a pretrained model."""
+
     name: str
     classes: int  # 0 with no classifier. What the model gives then stands for its logits.
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
-    only_canvas: int | None = None
+    only_canvas: int | None = None  # Set if the model takes no other input size.
     antialias: bool = True  # How a transformer's own library resamples its positions.
     colours_known: bool = True  # False where `mean` and `std` are only the usual ones of its kind.
 
@@ -51,46 +54,34 @@ class Backbone(nn.Module, ABC):
     def pretrained(name: str) -> tuple[nn.Module, Facts]:
         """The stock model."""
 
-    def rewrite(self) -> None:
-        """Change `model` so that it is faster, and computes the same."""
-
-    def features(self, inputs: Tensor) -> Any:
-        return self.model(inputs)
-
-    def head(self, features: Any) -> Any:
-        """Always in fp32: a linear mapping reads differences that bf16 would round away."""
-        return features
-
-    def pool(self, features: Any) -> Any:
-        """What the classifier's last layer reads."""
-        return self.head(features)
-
     def __init__(self, name: str, device: torch.device | None = None) -> None:
         super().__init__()
         self.model, facts = self.pretrained(name)
         plain = is_plain(self.model)
         self.transformer = Transformer(self.model, facts.antialias) if plain else None
         self.name, self.only_canvas = facts.name, None if self.transformer else facts.only_canvas
-        self.digest, self.colours_known = weights_digest(self.model), facts.colours_known
+        self.digest, self.colours_known = _weights_digest(self.model), facts.colours_known
         for key, values in (("mean", facts.mean), ("std", facts.std)):
             self.register_buffer(key, torch.tensor(values).view(3, 1, 1), persistent=False)
-        self.eval().rewrite()
+        self.eval()
+        if isinstance(self.model, ResNet):
+            resnet.rewrite(self.model)
         _freeze(self.model)
         self.to(device or devices.best_device())
         self.model.to(memory_format=torch.channels_last)
         self.bf16 = devices.has_bf16(self.device)
         self._bytes_per_image: dict[tuple[int | str, ...], int] = {}
-        # In a list and a dict, or they would be submodules, and move with this one.
+        # Its copies on Apple's GPU and in bf16. As submodules they would move with this one.
         self._helpers: list[Backbone] = []
         self._rounded: dict[torch.device, Backbone] = {}
-        self.classes = facts.classes or self._count(pooled=False)
+        self.classes = facts.classes or self._count_outputs(pooled=False)
         if device is None and (helper := devices.helper_device()):
             self.share_work_with(helper)
 
     @staticmethod
     def create(name: str, device: torch.device | None = None) -> "Backbone":
         name = resolve(name)
-        return source_of(name)(name, device)
+        return _source_of(name)(name, device)
 
     @staticmethod
     def load(name: str) -> "Backbone":
@@ -98,18 +89,15 @@ class Backbone(nn.Module, ABC):
         return _shared(resolve(name))
 
     def unshared(self) -> Self:
-        """A module of its own on the same memory, which can be moved or cast alone."""
+        """A copy that can be moved or cast alone. Until then it shares this one's memory."""
         shared = (*self.buffers(), *self._helpers, self._rounded)
         return copy.deepcopy(self, {id(kept): kept for kept in shared})
 
     def as_in(self, geometry: Geometry) -> Self:
         """The same weights, cut short and pooled as the geometry says."""
-        blocks = geometry.blocks
-        if self.transformer is None:
-            if blocks:
-                raise InvalidInputError(
-                    f"{self.name} is no plain transformer, so it has no blocks."
-                )
+        if (blocks := geometry.blocks) and not self.transformer:
+            raise InvalidInputError(f"{self.name} is no plain transformer, so it has no blocks.")
+        if not self.transformer:
             return self
         if blocks > (count := len(self.model.blocks)):
             raise InvalidInputError(f"{self.name} has {count} blocks, so it cannot keep {blocks}.")
@@ -126,7 +114,7 @@ class Backbone(nn.Module, ABC):
 
     @property
     def blocks(self) -> int:
-        """As a geometry gives them: 0 unless it was shortened."""
+        """How many of a transformer's blocks are kept, or 0 for all, as in a geometry."""
         return self.transformer.kept if self.transformer else 0
 
     def train(self, mode: bool = True) -> Self:
@@ -147,27 +135,26 @@ class Backbone(nn.Module, ABC):
 
     @cached_property
     def _measured_width(self) -> int:
-        return self._count(pooled=True)
+        return self._count_outputs(pooled=True)
 
     def outputs(self, pooled: bool) -> int:
         return self.width if pooled else self.classes
 
     def forward(self, inputs: Tensor, deep: Deep | None = None, pooled: bool = False) -> Tensor:
-        return self._read(self._features(inputs, deep), pooled)
+        return self._head(self._features(inputs, deep), pooled)
 
     def approximate(self, inputs: Tensor, deep: Deep | None = None, pooled: bool = False) -> Tensor:
-        """As fast as this machine gives them, for work that rounding does not harm."""
+        """`forward` in this machine's fastest arithmetic, for work that rounding does not harm."""
         for helper in self._helpers:
             there = {name: tensor.to(helper.device) for name, tensor in (deep or {}).items()}
-            outputs = helper._like(self.transformer).forward(
-                inputs.to(helper.device), there, pooled
-            )
-            return outputs.to(inputs.device)
+            helper = helper._like(self.transformer)
+            return helper.forward(inputs.to(helper.device), there, pooled).to(inputs.device)
         if not self.bf16:
             return self.forward(inputs, deep, pooled)
         with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False):
             features = self._in_bf16()._features(inputs, deep)
-        return self._read(features.float() if isinstance(features, Tensor) else features, pooled)
+        # The head stays in fp32: a linear mapping reads differences that bf16 would round away.
+        return self._head(features.float() if isinstance(features, Tensor) else features, pooled)
 
     def pooled_by_block(self, inputs: Tensor) -> Tensor:
         """See `Transformer.pooled_by_block`. It is as approximate as `approximate`."""
@@ -189,12 +176,16 @@ class Backbone(nn.Module, ABC):
 
     def _features(self, inputs: Tensor, deep: Deep | None) -> Any:
         inputs = inputs.contiguous(memory_format=torch.channels_last)
-        return self.transformer(inputs, deep or {}) if self.transformer else self.features(inputs)
+        if self.transformer:
+            return self.transformer(inputs, deep or {})
+        return getattr(self.model, "forward_features", self.model)(inputs)
 
-    def _read(self, features: Any, pooled: bool) -> Tensor:
+    def _head(self, features: Any, pooled: bool) -> Tensor:
         if pooled and self.transformer:
             return self.transformer.pooled(features)
-        outputs: Tensor = self.pool(features) if pooled else self.head(features)
+        if head := getattr(self.model, "forward_head", None):  # Only timm's models have one.
+            features = head(features, pre_logits=True) if pooled else head(features)
+        outputs: Tensor = features
         return outputs
 
     @property
@@ -202,7 +193,7 @@ class Backbone(nn.Module, ABC):
         return self.only_canvas or (2 * self.transformer.patch if self.transformer else 64)
 
     @torch.no_grad()
-    def _count(self, pooled: bool) -> int:
+    def _count_outputs(self, pooled: bool) -> int:
         inputs = self.mean.new_zeros(1, 3, self._small_canvas, self._small_canvas)
         return self.forward(inputs, pooled=pooled).shape[1]
 
@@ -223,7 +214,7 @@ class Backbone(nn.Module, ABC):
 
     def normalised(self, images: Tensor, given: Colours | None = None) -> Tensor:
         colours = images.new_tensor(given) if given else (self.mean, self.std)
-        # As whole rows, channels last: three values at a time take six times as long.
+        # Repeated to a row's length, because broadcasting three values takes six times as long.
         mean, std = (
             each.flatten().repeat(1, images.shape[-1], 1).permute(2, 0, 1) for each in colours
         )
@@ -265,11 +256,8 @@ class Backbone(nn.Module, ABC):
         canvas, transformer = geometry.canvas, self.as_in(geometry).transformer
         if self.only_canvas not in (None, canvas):
             raise InvalidInputError(f"{self.name} takes only a canvas of {self.only_canvas}.")
-        if transformer and canvas % transformer.patch:
-            raise InvalidInputError(
-                f"{self.name} takes a canvas that is a multiple of {transformer.patch}, "
-                f"such as {canvas + -canvas % transformer.patch}."
-            )
+        if transformer:
+            transformer.check_canvas(canvas, self.name)
         if geometry.form == "model":
             raise InvalidInputError(
                 "The form `model` is for a model that you have already. Use `wvprompt protect`."
@@ -290,7 +278,7 @@ class Backbone(nn.Module, ABC):
         return geometry.model_copy(update={"layers": layers, "width": width, "inputs": inputs})
 
 
-def source_of(name: str) -> type[Backbone]:
+def _source_of(name: str) -> type[Backbone]:
     sources: dict[str, type[Backbone]] = discover("wvprompt.backbones.sources", "SOURCE")
     for source in sources.values():
         if source.knows(name):
@@ -301,10 +289,10 @@ def source_of(name: str) -> type[Backbone]:
 def pretrained(name: str) -> nn.Module:
     """The stock model, frozen, in fp32 on the processor."""
     name = resolve(name)
-    return source_of(name).pretrained(name)[0].eval().requires_grad_(False)
+    return _source_of(name).pretrained(name)[0].eval().requires_grad_(False)
 
 
-def weights_digest(model: nn.Module) -> str:
+def _weights_digest(model: nn.Module) -> str:
     digest = hashlib.sha256()
     for name, tensor in sorted(model.state_dict().items()):
         if tensor.is_floating_point():
@@ -319,7 +307,7 @@ def _shared(name: str) -> Backbone:
 
 
 def _freeze(model: nn.Module) -> None:
-    """So that a prompt's `parameters` and `state_dict` are the prompt's alone."""
+    """Turn weights into buffers that are not saved, so a prompt's `state_dict` is its own."""
     for part in model.modules():
         owned = [*part.named_parameters(recurse=False), *part.named_buffers(recurse=False)]
         for name, tensor in owned:

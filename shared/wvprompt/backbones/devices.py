@@ -34,7 +34,7 @@ def helper_device() -> torch.device | None:
 
 
 def has_bf16(device: torch.device) -> bool:
-    """In hardware. Emulated, it is slower than fp32."""
+    """Whether the hardware has bf16. Emulating it is slower than fp32."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
@@ -49,7 +49,7 @@ def free_memory(device: torch.device) -> int:
 @torch.inference_mode(False)
 @torch.enable_grad()
 def bytes_per_image(model: Callable[[Tensor], Tensor], canvas: int, device: torch.device) -> int:
-    """How much more a pass keeps for its gradient when it holds one more image."""
+    """How much memory each further image makes a pass keep for its gradient."""
 
     def kept(count: int) -> int:
         saved: dict[int, Tensor] = {}
@@ -65,5 +65,5 @@ def bytes_per_image(model: Callable[[Tensor], Tensor], canvas: int, device: torc
 
 
 def images_that_fit(free: int, each: int) -> int:
-    """A power of two, in a third of the room: gradients and rounded ReLUs need the rest."""
+    """A power of two, in a third of the memory: gradients and smooth ReLUs need the rest."""
     return min(MAX_GPU_BATCH, 1 << max(0, (free // (3 * each)).bit_length() - 1))

@@ -1,6 +1,6 @@
-"""
-A true ReLU gradient jumps at the smallest change of input. A rounded one says more about what a
-change of finite size will do. The forward pass is the same either way.
+"""A ReLU whose gradient can be made smooth, for optimising images. Its output never changes.
+
+The true gradient jumps at the smallest change of input, so it says little about a large step.
 """
 
 from collections.abc import Iterator
@@ -12,12 +12,12 @@ import torch
 from torch import Tensor, nn
 
 _SMOOTH = ContextVar("smooth_gradients", default=False)
-SHARPNESS = 6  # For each deviation of the layer's input.
+SHARPNESS = 6  # The sigmoid's slope, per standard deviation of the layer's input.
 
 
 @contextmanager
 def smooth_gradients() -> Iterator[None]:
-    """A pass that starts in this block has the gradient of a rounded ReLU."""
+    """A pass that starts in this block has a sigmoid as each ReLU's gradient."""
     token = _SMOOTH.set(True)
     try:
         yield

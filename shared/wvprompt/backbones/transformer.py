@@ -3,9 +3,9 @@
 No weight changes, so each image of a batch can have a prompt of its own.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,15 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor
 from torch.nn import functional as F
 
+from wvprompt.errors import InvalidInputError
+
+# The tensors of a deep form, by name.
 Deep = Mapping[str, Tensor]
-# Applies one of a block's norms or linear layers, given its place among `Transformer.sites`.
-Site = Callable[[int, Any, Tensor], Tensor]
-_LINEAR_SITES = (1, 2, 4, 5)
+# For each layer of one block, the prompt's two tensors: a scale and a shift, or LoRA's matrices.
+Pairs = dict[str, tuple[Tensor, Tensor]]
+# The layers of a block that a prompt may change, in the order that its tensors hold them.
+LAYERS = ("norm1", "attn.qkv", "attn.proj", "norm2", "mlp.fc1", "mlp.fc2")
+LINEAR_LAYERS = tuple(name for name in LAYERS if "norm" not in name)
 
 
 def is_plain(model: Any) -> bool:
@@ -76,6 +81,13 @@ class Transformer:
         layers = linear_layers(self.model.blocks[0])
         return [each.in_features for each in layers], [each.out_features for each in layers]
 
+    def check_canvas(self, canvas: int, name: str) -> None:
+        if canvas % self.patch:
+            raise InvalidInputError(
+                f"{name} takes a canvas that is a multiple of {self.patch}, "
+                f"such as {canvas + -canvas % self.patch}."
+            )
+
     def __call__(self, inputs: Tensor, deep: Deep) -> Tensor:
         """The model's own tokens after the last block kept, normalised: [n, tokens, width]."""
         for sequence in self._sequences(inputs, deep):  # noqa: B007
@@ -93,31 +105,31 @@ class Transformer:
         sequence = self._embedded(inputs)
         own = sequence.shape[1]
         tokens = deep["tokens"].unbind(-3) if "tokens" in deep else ()
-        passes = self._block_passes(deep)
+        pairs, run = self.by_layer(deep), _scaled if "scale" in deep else _adapted
         for layer, block in enumerate(self.model.blocks[: self.layers]):
             if layer < len(tokens):
                 added = tokens[layer].expand(sequence.shape[0], -1, -1)
                 sequence = torch.cat([sequence[:, :own], added], 1)
-            sequence = _block(block, sequence, passes[layer]) if passes else block(sequence)
+            sequence = _block(block, sequence, pairs[layer], run) if pairs else block(sequence)
             yield sequence[:, :own] if tokens else sequence
 
-    def _block_passes(self, deep: Deep) -> list[Site]:
-        """For each block, how the prompt changes its norms and linear layers."""
+    def by_layer(self, deep: Deep) -> list[Pairs]:
+        """Cut the tensors of `scale_shift` or `lora` into those of each block's layers."""
+        names: tuple[str, ...]
         if "scale" in deep:
-            rows = (torch.split(each, 1, -2) for each in (1 + deep["scale"], deep["shift"]))
-            return [
-                partial(_scaled, scales.split(self.sites, -1), shifts.split(self.sites, -1))
-                for scales, shifts in zip(*rows, strict=True)
-            ]
-        if "down" in deep:
-            reads, gives = self.linear_sizes
+            names, sizes = LAYERS, (self.sites, self.sites)
+            tensors = [each.unsqueeze(-2) for each in (1 + deep["scale"], deep["shift"])]
+        elif "down" in deep:
+            names, sizes = LINEAR_LAYERS, self.linear_sizes
             dtype = self.model.blocks[0].attn.qkv.weight.dtype
-            matrices = (deep[name].to(dtype).unbind(-3) for name in ("down", "up"))
-            return [
-                partial(_adapted, downs.split(reads, -1), ups.split(gives, -1))
-                for downs, ups in zip(*matrices, strict=True)
-            ]
-        return []
+            tensors = [deep["down"].to(dtype), deep["up"].to(dtype)]
+        else:
+            return []
+        blocks = []
+        for first, second in zip(*(each.unbind(-3) for each in tensors), strict=True):
+            pairs = zip(first.split(sizes[0], -1), second.split(sizes[1], -1), strict=True)
+            blocks.append(dict(zip(names, pairs, strict=True)))
+        return blocks
 
     def pooled(self, sequence: Tensor) -> Tensor:
         """The class token, where there is one, and then the mean patch token."""
@@ -133,14 +145,13 @@ class Transformer:
         return int(self.model.patch_embed.grid_size[0])
 
     def positions(self, side: int) -> Tensor:
-        """What is added to each patch, where so many lie along a side: [side * side, width]."""
+        """The position embeddings for `side` by `side` patches: [side * side, width]."""
         trained = self.trained_side
         places: Tensor = self.model.pos_embed[0, -(trained**2) :]
         if side == trained:
             return places
-        matrix = _bicubic if self.antialias else _sharp_bicubic
-        make = _kept_on_gpu if places.is_cuda else _tensor
-        resize = make(matrix, trained, side, places.device, places.dtype)
+        make = _cached_resizer if places.is_cuda else _resizer
+        resize = make(trained, side, self.antialias, places.device, places.dtype)
         rows = (resize @ places.view(trained, -1)).view(side, trained, -1)
         return (resize @ rows).view(side * side, -1)
 
@@ -157,34 +168,16 @@ class Transformer:
         return embedded
 
 
-def _tensor(
-    matrix: Callable[[int, int], Any], old: int, new: int, device: torch.device, dtype: torch.dtype
-) -> Tensor:
-    return torch.tensor(matrix(old, new), device=device, dtype=dtype)
-
-
-# A CUDA graph cannot record a copy from the host. Elsewhere an export's fake tensor might be kept.
-_kept_on_gpu = cache(_tensor)
-
-
 def linear_layers(block: Any) -> list[Any]:
-    return [block.attn.qkv, block.attn.proj, block.mlp.fc1, block.mlp.fc2]
+    return [block.get_submodule(name) for name in LINEAR_LAYERS]
 
 
-def _scaled(
-    scales: Sequence[Tensor], shifts: Sequence[Tensor], site: int, layer: Any, values: Tensor
-) -> Tensor:
-    return torch.addcmul(shifts[site], layer(values), scales[site])
+def _scaled(layer: Any, values: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    return torch.addcmul(shift, layer(values), scale)
 
 
-def _adapted(
-    downs: Sequence[Tensor], ups: Sequence[Tensor], site: int, layer: Any, values: Tensor
-) -> Tensor:
-    """A linear layer with its two thin matrices, which may have an axis for the images."""
-    if site not in _LINEAR_SITES:
-        normed: Tensor = layer(values)
-        return normed
-    down, up = (each[_LINEAR_SITES.index(site)] for each in (downs, ups))
+def _adapted(layer: Any, values: Tensor, down: Tensor, up: Tensor) -> Tensor:
+    """A linear layer with LoRA's two matrices, which may have an axis for the images."""
     values = values.to(down.dtype)
     if down.ndim == 3:
         return torch.baddbmm(layer(values), values @ down.mT, up)
@@ -194,42 +187,49 @@ def _adapted(
     return outputs.view(*values.shape[:2], outputs.shape[1])
 
 
-def _block(block: Any, sequence: Tensor, at: Site) -> Tensor:
-    """timm's block, with each norm and each linear layer applied through `at`."""
-    attention, mlp = block.attn, block.mlp
-    mixed = at(1, attention.qkv, at(0, block.norm1, sequence))
-    query, key, value = mixed.unflatten(-1, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
-    heard = F.scaled_dot_product_attention(attention.q_norm(query), attention.k_norm(key), value)
-    heard = attention.norm(heard.transpose(1, 2).flatten(2))
-    sequence = sequence + block.ls1(at(2, attention.proj, heard))
+def _block(block: Any, sequence: Tensor, pairs: Pairs, run: Callable[..., Tensor]) -> Tensor:
+    """timm's block, where `run` applies each layer that has a pair of the prompt's tensors."""
 
-    hidden = at(4, mlp.fc1, at(3, block.norm2, sequence))
+    def apply(name: str, values: Tensor) -> Any:
+        layer = block.get_submodule(name)
+        return run(layer, values, *pairs[name]) if name in pairs else layer(values)
+
+    attention, mlp = block.attn, block.mlp
+    mixed = apply("attn.qkv", apply("norm1", sequence))
+    query, key, value = mixed.unflatten(-1, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
+    heads = F.scaled_dot_product_attention(attention.q_norm(query), attention.k_norm(key), value)
+    attended = attention.norm(heads.transpose(1, 2).flatten(2))
+    sequence = sequence + block.ls1(apply("attn.proj", attended))
+
+    hidden = apply("mlp.fc1", apply("norm2", sequence))
     if isinstance(mlp, GluMlp):
         gate, passed = hidden.chunk(2, -1)[:: -1 if mlp.gate_last else 1]
         hidden = mlp.act(gate) * passed
     else:
         hidden = mlp.act(hidden)
-    changed: Tensor = sequence + block.ls2(at(5, mlp.fc2, mlp.norm(hidden)))
+    changed: Tensor = sequence + block.ls2(apply("mlp.fc2", mlp.norm(hidden)))
     return changed
 
 
-@cache
-def _bicubic(old: int, new: int) -> list[list[float]]:
-    """timm's resampling of positions, as a matrix. Calling it would add a tenth to a small pass."""
-    identity = Image.fromarray(np.eye(old, dtype=np.float32))
-    rows: list[list[float]] = np.asarray(
-        identity.resize((old, new), Image.Resampling.BICUBIC)
-    ).tolist()
-    return rows
+def _resizer(old: int, new: int, antialias: bool, device: Any, dtype: Any) -> Tensor:
+    return torch.tensor(_bicubic(old, new, antialias), device=device, dtype=dtype)
+
+
+# For a GPU, since a CUDA graph cannot record a copy from the host. Elsewhere the cache might keep
+# one of the fake tensors that an export traces with.
+_cached_resizer = cache(_resizer)
 
 
 @cache
-def _sharp_bicubic(old: int, new: int) -> list[list[float]]:
-    """That of Transformers: torch's with no antialiasing, which is Keys' kernel at a = -0.75."""
+def _bicubic(old: int, new: int, antialias: bool) -> Any:
+    """Bicubic resampling as a matrix. Calling torch's would add a tenth to a small pass."""
+    if antialias:  # As in timm, and the same as Pillow's.
+        identity = Image.fromarray(np.eye(old, dtype=np.float32))
+        return np.asarray(identity.resize((old, new), Image.Resampling.BICUBIC)).tolist()
+    # As in Transformers: Keys' kernel at a = -0.75.
     centres = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
     taps = np.floor(centres).astype(int) + np.arange(-1, 3)
     gaps = np.abs(centres - taps)
     near, far = np.polyval([1.25, -2.25, 0, 1], gaps), np.polyval([-0.75, 3.75, -6, 3], gaps)
     weights = np.where(gaps <= 1, near, far)[..., None] * np.eye(old)[taps.clip(0, old - 1)]
-    rows: list[list[float]] = weights.sum(1).tolist()
-    return rows
+    return weights.sum(1).tolist()

@@ -6,39 +6,31 @@ settings that are checked here, and nothing is read from a disk or a network.
 
 import re
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 import timm
 import torch
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
 
 from wvprompt.backbones import devices
 from wvprompt.backbones.backbone import Backbone, Facts
 from wvprompt.backbones.sources import converting
-from wvprompt.backbones.sources.renaming import joined_name, timm_name
+from wvprompt.backbones.sources.renaming import in_timm_names, joined_name
+from wvprompt.backbones.sources.weights import loading
 from wvprompt.backbones.transformer import Deep, Transformer, is_plain
-from wvprompt.errors import InvalidInputError, explain
+from wvprompt.errors import InvalidInputError
 from wvprompt.formats.architecture import Architecture, library_name
 from wvprompt.formats.geometry import IMAGENET_COLOURS, Geometry
 
 TRANSFORMERS_TYPES = ("vit", "dinov2", "dinov2_with_registers", "resnet")
 _SMALLEST_PATCH = 8  # Attention's work grows as the fourth power of the patches along a side.
 _GPU_BATCH = 32
-_ROWS_PER_IMAGE = 32  # A second moment needs few of an image's places.
-_RESNET_RENAMES: dict[str, str | Callable[[re.Match[str]], str]] = {
-    r"^resnet\.embedder\.embedder\.convolution": "conv1",
-    r"^resnet\.embedder\.embedder\.normalization": "bn1",
-    r"^resnet\.encoder\.stages\.(\d)\.layers": lambda found: f"layer{int(found[1]) + 1}",
-    r"shortcut\.convolution": "downsample.0",
-    r"shortcut\.normalization": "downsample.1",
-    r"layer\.(\d)\.convolution": lambda found: f"conv{int(found[1]) + 1}",
-    r"layer\.(\d)\.normalization": lambda found: f"bn{int(found[1]) + 1}",
-}
+_ROWS_PER_IMAGE = 32  # A second moment needs only a sample of each image's positions.
 
 _Count = Annotated[int, Field(ge=0, le=64)]
 _Size = Annotated[int, Field(ge=1, le=4096)]
@@ -96,11 +88,8 @@ class WholeModel(Backbone):
         return _GPU_BATCH if self.device.type == "cuda" else super().batch_size(canvas)
 
     def sized(self, geometry: Geometry) -> Geometry:
-        if (transformer := self._skeleton().transformer) and geometry.canvas % transformer.patch:
-            raise InvalidInputError(
-                f"This model takes a canvas that is a multiple of {transformer.patch}, such as "
-                f"{geometry.canvas + -geometry.canvas % transformer.patch}."
-            )
+        if transformer := self._skeleton().transformer:
+            transformer.check_canvas(geometry.canvas, "This model")
         return geometry
 
     @torch.no_grad()
@@ -108,7 +97,9 @@ class WholeModel(Backbone):
         self, batches: Iterable[Tensor], deep: Deep, names: list[str]
     ) -> list[Tensor]:
         """For each named weight, the second moment of its layer's input channels."""
-        layers = [self._skeleton().layer_of(name) for name in names]
+        net = self._skeleton().net
+        weights = (joined_name(library_name(name)) for name in names)
+        layers = [net.get_submodule(name.removesuffix(".weight")) for name in weights]
         seen: dict[nn.Module, list[Tensor]] = {layer: [] for layer in layers}
 
         def note(layer: Any, given: tuple[Tensor]) -> None:
@@ -127,24 +118,28 @@ class WholeModel(Backbone):
     def _features(self, inputs: Tensor, deep: Deep | None) -> Any:
         skeleton = self._skeleton()
         inputs = inputs.contiguous(memory_format=torch.channels_last)
-        return torch.func.functional_call(skeleton, skeleton.state(deep or {}), inputs)
+        state = {f"net.{name}": tensor for name, tensor in skeleton.state(deep or {}).items()}
+        return torch.func.functional_call(skeleton, state, inputs)
 
     def _skeleton(self) -> "_Skeleton":
         return _skeleton(self.architecture, threading.get_ident())
 
 
 def backbone_for(name: str, geometry: Geometry) -> Backbone:
-    """What runs a prompt."""
+    """The backbone that runs a prompt, which may hold a whole model's weights itself."""
     return WholeModel(name, geometry.architecture) if geometry.architecture else Backbone.load(name)
 
 
 class _Skeleton(nn.Module):
-    """From images to what the model's classifier reads. Its own tensors hold no values."""
+    """The model without its classifier. It has no weights: each pass is given the prompt's."""
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         config = architecture.settings
-        self._type = None if "architecture" in config else config.get("model_type")
+        if not is_supported(config):
+            raise unsupported(config)
+        # Transformers' type of model, or None for one of timm's.
+        self._type: str | None = None if "architecture" in config else config["model_type"]
         with torch.device("meta"):
             tensors = {name: torch.empty(shape) for name, shape in architecture.shapes}
             self.net: Any = self._empty(config, tensors)
@@ -152,24 +147,17 @@ class _Skeleton(nn.Module):
         if type(self.net) is not ResNet:
             self.transformer = Transformer(self.net, converting.antialiases(self._type))
             if not is_plain(self.net) or self.transformer.patch < _SMALLEST_PATCH:
-                raise unsupported(str(config.get("architecture", self._type)))
+                raise unsupported(config)
         self._require_shapes(self.state(tensors))
         self._reads_mean = str(self._type).startswith("dinov2")
         self.width = int(self.net.head_hidden_size) * (2 if self._reads_mean else 1)
 
     def state(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """A prompt's tensors, as this module names and shapes them. Gradients pass through."""
-        return {f"net.{name}": tensor for name, tensor in self._in_timm_names(tensors).items()}
-
-    def layer_of(self, name: str) -> nn.Module:
-        """The layer whose weight is, or holds, this tensor of a prompt."""
-        name = library_name(name)
+        """A prompt's tensors, as `net` names and shapes them. Gradients pass through."""
+        named = {library_name(name): tensor for name, tensor in tensors.items()}
         if self._type == "resnet":
-            name = _resnet_name(name)
-        elif self._type:
-            name = joined_name(timm_name(name))
-        layer: nn.Module = self.net.get_submodule(name.removesuffix(".weight"))
-        return layer
+            return in_timm_names(named)
+        return converting.timm_state(named, self._type) if self._type else named
 
     def forward(self, inputs: Tensor) -> Any:
         if self.transformer is None:
@@ -177,44 +165,28 @@ class _Skeleton(nn.Module):
         tokens = self.transformer(inputs, {})
         return (self.transformer.pooled if self._reads_mean else self.net.forward_head)(tokens)
 
-    def _in_timm_names(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        named = {library_name(name): tensor for name, tensor in tensors.items()}
-        if self._type == "resnet":
-            return {_resnet_name(name): tensor for name, tensor in named.items()}
-        return converting.timm_state(named, self._type) if self._type else named
-
     def _empty(self, config: dict[str, Any], tensors: Mapping[str, Tensor]) -> nn.Module:
         if self._type == "resnet":
             settings = _TransformersResNet(**config)
             block = BasicBlock if settings.layer_type == "basic" else Bottleneck
             return ResNet(block, settings.depths, num_classes=0)  # type: ignore[arg-type]
-        if self._type in TRANSFORMERS_TYPES:
-            return converting.empty_model(self._in_timm_names(tensors), config)
-        name = str(config.get("architecture", self._type))
-        if not is_supported(config):
-            raise unsupported(name)
-        given = (config.get("model_args") or {}).items()
+        if self._type:
+            return converting.empty_model(self.state(tensors), config)
+        name, given = config["architecture"], (config.get("model_args") or {}).items()
         # Dropout does nothing outside training, and the classifier is the prompt's head.
         arguments = _TimmArguments(**{k: v for k, v in given if not re.search("drop|classes", k)})
         return timm.create_model(name, num_classes=0, **arguments.model_dump(exclude_none=True))
 
     def _require_shapes(self, given: Mapping[str, Tensor]) -> None:
-        own = [*self.named_parameters(), *self.named_buffers()]
+        own = [*self.net.named_parameters(), *self.net.named_buffers()]
         needed = {name: tensor.shape for name, tensor in own if tensor.is_floating_point()}
         if odd := set(needed.items()) ^ {(name, tensor.shape) for name, tensor in given.items()}:
-            names = sorted({name.removeprefix("net.") for name, _ in odd})
+            names = sorted({name for name, _ in odd})
             raise InvalidInputError(
                 f"The weights are not those of the model that its config describes: {len(names)} "
                 f"tensors are missing, extra or of another shape, such as {names[0]!r}. The "
                 "classifier must be one linear layer, and the rest as the library builds it."
             )
-
-
-def _resnet_name(name: str) -> str:
-    """timm's, for a tensor of the ResNet of Transformers."""
-    for pattern, replacement in _RESNET_RENAMES.items():
-        name = re.sub(pattern, replacement, name)
-    return name
 
 
 def is_supported(config: Mapping[str, Any]) -> bool:
@@ -225,7 +197,8 @@ def is_supported(config: Mapping[str, Any]) -> bool:
     return config["architecture"] in timm.list_models(module=families)
 
 
-def unsupported(name: str) -> InvalidInputError:
+def unsupported(config: Mapping[str, Any]) -> InvalidInputError:
+    name = str(config.get("architecture") or config.get("model_type"))
     return InvalidInputError(
         f"Only a ResNet, or a plain ViT or DINOv2 with patches of {_SMALLEST_PATCH} pixels or "
         f"more, can be protected, and this is {name[:80]!r}. To get a protected classifier for "
@@ -236,10 +209,5 @@ def unsupported(name: str) -> InvalidInputError:
 @lru_cache(32)
 def _skeleton(architecture: Architecture, _thread: int) -> _Skeleton:
     """One for each thread, because `functional_call` puts its tensors into the module."""
-    with converting.loading("the model"), torch.inference_mode(False):
-        try:
-            return _Skeleton(architecture).eval()
-        except ValidationError as error:
-            raise InvalidInputError(
-                f"The model's config has a setting that cannot be protected: {explain(error)}"
-            ) from error
+    with loading("the model"), torch.inference_mode(False):
+        return _Skeleton(architecture).eval()

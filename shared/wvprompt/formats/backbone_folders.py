@@ -8,9 +8,9 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +21,9 @@ from wvprompt.formats.backbone_names import LOCAL, SHORT_NAMES, patch_size, reso
 
 CONFIG = "config.json"
 WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+# An export of a licensed copy has this key in its weights' metadata. A whole model has it in its
+# config too, because Transformers keeps that when the model is trained and saved again.
+LICENSED = "wvprompt_licensed"
 # All that is read of a model's or an adapter's folder.
 MODEL_FILES = re.compile(
     r"(\w+_)?config\.json|(adapter_|pytorch_)?model[\w-]*\.(safetensors|bin)(\.index\.json)?",
@@ -79,13 +82,17 @@ def files_of(name: str) -> Saved:
     record = _record(name)
     remembered = [Path(os.fsdecode(record.read_bytes()))] if record.exists() else []
     for folder in (*remembered, *_listed()):
-        for saved in _readings(folder):
+        for saved in _file_sets(folder):
             if _fingerprint(saved) == record.name:
                 return saved
     raise InvalidInputError(
         f"The backbone {name} is a folder that is not known here, or that has moved or changed. "
         "List an unchanged copy of it in WVPROMPT_BACKBONES."
     )
+
+
+def file_in(folder: Path, name: str) -> Path | None:
+    return folder / name if (folder / name).is_file() else None
 
 
 def weight_files(find: Find) -> Iterator[tuple[Path, ...]]:
@@ -116,8 +123,23 @@ def processor_files(find: Find) -> Iterator[Path]:
 def read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
+    except (OSError, ValueError, TypeError, RecursionError) as error:
         raise InvalidInputError(f"Cannot read the model's {path.name}: {error}") from error
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """A model's config.json, for building a prompt on that model."""
+    require_unlicensed(config := read_json(path), path)
+    return config
+
+
+def require_unlicensed(notes: Container[str], path: Path) -> None:
+    if LICENSED in notes:
+        raise InvalidInputError(
+            f"{path.name} comes from an export of a licensed copy. Its code would pass into every "
+            "new copy, and an audit would blame its licensee for others' leaks. Give the unmarked "
+            "weights that were first protected."
+        )
 
 
 def vision_config(config: dict[str, Any]) -> dict[str, Any]:
@@ -153,7 +175,7 @@ def _listed() -> list[Path]:
 
 
 def _name(folder: Path) -> str:
-    if not (readings := _readings(folder)):
+    if not (file_sets := _file_sets(folder)):
         raise InvalidInputError(f"{folder} holds no {' or '.join(WEIGHTS)}.")
     config = read_json(folder / CONFIG)
     if "architecture" in config:
@@ -164,18 +186,15 @@ def _name(folder: Path) -> str:
     if isinstance(patch, list) and len(set(patch)) == 1:
         patch = patch[0]
     label = re.sub(r"[^\w.-]+", "-", folder.name, flags=re.ASCII)[:64]
-    name = f"local:{label}@{f'p{patch}-' if patch else ''}{_fingerprint(readings[0])}"
+    name = f"local:{label}@{f'p{patch}-' if patch else ''}{_fingerprint(file_sets[0])}"
     if not LOCAL.fullmatch(name):
         raise InvalidInputError(f"The patches of {folder} must be square, and are {patch}.")
     return name
 
 
-def _readings(folder: Path) -> list[Saved]:
-    """Each way to read a model from the folder. The first is the one that Transformers takes."""
-
-    def find(name: str) -> Path | None:
-        return folder / name if (folder / name).is_file() else None
-
+def _file_sets(folder: Path) -> list[Saved]:
+    """Each set of files that makes a model there. The first is the one that Transformers reads."""
+    find = partial(file_in, folder)
     choices = product(weight_files(find), [*processor_files(find), None])
     return [Saved(folder / CONFIG, *choice) for choice in choices]
 
@@ -197,7 +216,7 @@ def _digest(path: Path, _changed: int) -> bytes:
 
 
 def _record(name: str) -> Path:
-    """Beside the downloaded models, in a file that is named for the fingerprint."""
+    """The file that remembers where a folder is. It lies beside the downloaded models."""
     from huggingface_hub import constants  # Most commands have no use for it.
 
     return Path(constants.HF_ASSETS_CACHE, "wvprompt", "folders", name[-12:])

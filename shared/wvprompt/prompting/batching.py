@@ -42,15 +42,15 @@ def over(
 
 
 def in_parallel(work: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
-    """Like `map`, in order and never far ahead. With threads that do not halve, it is `map`."""
+    """Like `map`, two items at a time. With an odd number of threads it is plain `map`."""
     threads = torch.get_num_threads()
     if threads % AT_ONCE:
         yield from map(work, items)
         return
-    pool, graded = _pool(threads, os.getpid()), torch.is_grad_enabled()
+    pool, with_gradients = _pool(threads, os.getpid()), torch.is_grad_enabled()
 
     def run(item: A) -> B:
-        with torch.set_grad_enabled(graded):
+        with torch.set_grad_enabled(with_gradients):
             return work(item)
 
     started: deque[Future[B]] = deque()

@@ -1,6 +1,6 @@
 """A prompt on its backbone, as a torch module."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self, overload
 
@@ -49,7 +49,7 @@ class Prompt(nn.Module):
         return dict(self.named_parameters(recurse=False))
 
     def form_tensors(self) -> dict[str, Tensor]:
-        """Those that training changes."""
+        """The form's tensors that training changes."""
         return {name: self.get_parameter(name) for name in self.form.trained()}
 
     def file(self) -> PromptFile:
@@ -88,7 +88,7 @@ class Prompt(nn.Module):
         tensors: Mapping[str, Tensor] | None = None,
         random: np.random.Generator | None = None,
     ) -> Tensor:
-        """The same, in the fast arithmetic that training uses."""
+        """`outputs`, in the fast arithmetic that training uses."""
         inputs = self.inputs(images, tensors, random)
         return self.backbone.approximate(inputs, self.deep(tensors), self.pooled)
 
@@ -112,8 +112,7 @@ class Prompt(nn.Module):
 
         An image is a file's path or bytes, a PIL image, or a uint8 array.
         """
-        found = self._in_batches(images)
-        labels = [self.classes[label] for scores in found for label in scores.argmax(1).tolist()]
+        labels = [self.classes[label] for label in self.scores_of(images).argmax(1).tolist()]
         return labels[0] if pictures.is_single(images) else labels
 
     @overload
@@ -122,29 +121,43 @@ class Prompt(nn.Module):
     def top_k(self, images: Pictures, k: int) -> list[dict[str, float]]: ...
     def top_k(self, images: Picture | Pictures, k: int) -> Any:
         """As `classify`, with the probabilities of an image's `k` likeliest classes, in order."""
-        tops = []
-        for scores in self._in_batches(images):
-            order = scores.argsort(dim=1, descending=True, stable=True)[:, :k]
-            chances = scores.softmax(1).gather(1, order)
-            for labels, shares in zip(order.tolist(), chances.tolist(), strict=True):
-                tops.append({self.classes[c]: p for c, p in zip(labels, shares, strict=True)})
+        scores = self.scores_of(images)
+        order = scores.argsort(dim=1, descending=True, stable=True)[:, :k]
+        tops = [
+            {self.classes[label]: float(chances[label]) for label in labels}
+            for labels, chances in zip(order.tolist(), scores.softmax(1), strict=True)
+        ]
         return tops[0] if pictures.is_single(images) else tops
 
     @torch.no_grad()
-    def _in_batches(self, images: Picture | Pictures) -> Iterator[Tensor]:
-        """Files are read a batch at a time, so any number of them fits in memory."""
-        listed = pictures.listed(images)
+    def scores_of(self, images: Any) -> Tensor:
+        """For what `classify` takes. Files are read a batch at a time, to bound the memory used."""
+        listed = [images] if pictures.is_single(images) else list(images)
 
-        def scores(rows: slice) -> Tensor:
-            found: Tensor = self(pictures.fitted(listed[rows], self.geometry))
-            return found
+        def score(rows: slice) -> Any:
+            return self(np.stack([pictures.fitted(each, self.geometry) for each in listed[rows]]))
 
-        yield from (found for _, found in batching.over(self, len(listed), scores))
+        found = [scores.cpu() for _, scores in batching.over(self, len(listed), score)]
+        return torch.cat(found) if found else torch.empty(0, len(self.classes))
 
 
 def blank_prompt(classes: list[str], model: str, geometry: Geometry, kind: MappingName) -> Prompt:
     """A form at zero, and a mapping that is yet to be fitted."""
     backbone, count = backbone_for(model, geometry), len(classes)
+    if count > backbone.classes and not MAPPINGS[kind].class_rows:
+        raise InvalidInputError(f"{backbone.name} has too few classes to map {count}.")
+    mapping = MAPPINGS[kind].blank(count, backbone.as_in(geometry).outputs(kind == "head"))
+    return Prompt(make_file(backbone, classes, geometry, kind, mapping), backbone)
+
+
+def make_file(
+    backbone: Backbone,
+    classes: list[str],
+    geometry: Geometry,
+    kind: MappingName,
+    tensors: dict[str, Tensor],
+) -> PromptFile:
+    """A checked prompt file. Any of the form's tensors that `tensors` lacks is zero."""
     header = Header(
         backbone=backbone.name,
         backbone_digest=backbone.digest,
@@ -152,9 +165,8 @@ def blank_prompt(classes: list[str], model: str, geometry: Geometry, kind: Mappi
         geometry=backbone.sized(geometry),
         mapping=kind,
     )
-    if count > backbone.classes and not MAPPINGS[kind].class_rows:
-        raise InvalidInputError(f"{backbone.name} has too few classes to map {count}.")
     shapes = header.geometry.make_form().shapes()
-    tensors = {name: torch.zeros(shape) for name, shape in shapes.items()}
-    tensors |= MAPPINGS[kind].blank(count, backbone.as_in(geometry).outputs(header.pooled))
-    return Prompt(PromptFile(header, {name: t.numpy() for name, t in tensors.items()}), backbone)
+    tensors = {name: torch.zeros(shape) for name, shape in shapes.items()} | tensors
+    file = PromptFile(header, {name: t.contiguous().numpy() for name, t in tensors.items()})
+    backbone.check(file)
+    return file

@@ -26,7 +26,7 @@ def fit_bytes(
 
 
 def fit_floats(images: Tensor, geometry: Geometry) -> Tensor:
-    """The same for [n, 3, height, width], to within a byte's rounding, and with a gradient."""
+    """`fit_bytes` for [n, 3, height, width], to within a byte's rounding, and with a gradient."""
     side, size = geometry.image_side, list(images.shape[-2:])
     wanted = [side, side]
     if geometry.fit == "crop":

@@ -1,10 +1,8 @@
 """What Transformers saved, as timm's VisionTransformer. No code of the model's own is run."""
 
 import math
-import pickle
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,8 +10,6 @@ from typing import Any
 
 import torch
 from PIL.Image import Resampling
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from timm.data import constants
 from timm.layers.mlp import Mlp, SwiGLUPacked
 from timm.models.vision_transformer import VisionTransformer
@@ -22,9 +18,8 @@ from torch import Tensor, nn
 from wvprompt.backbones.backbone import Facts
 from wvprompt.backbones.sources.renaming import in_timm_names
 from wvprompt.backbones.sources.timm import facts_of
-from wvprompt.errors import InvalidInputError
+from wvprompt.backbones.sources.weights import loading, read_weights
 from wvprompt.formats.backbone_folders import Saved, read_json, vision_config
-from wvprompt.formats.container import checked_header
 from wvprompt.formats.geometry import IMAGENET_COLOURS
 
 
@@ -88,44 +83,8 @@ def label_names(config: Mapping[str, Any]) -> list[str]:
     return [] if names[:1] == ["LABEL_0"] else [str(name) for name in names]
 
 
-def read_weights(files: Iterable[Path]) -> dict[str, Tensor]:
-    """The tensors of all the shards. Call it inside `loading`."""
-    tensors: dict[str, Tensor] = {}
-    for path in files:
-        if path.suffix == ".safetensors":
-            with path.open("rb") as file:
-                checked_header(file)
-            tensors |= load_file(path)
-        else:
-            tensors |= torch.load(path, map_location="cpu", weights_only=True)
-    return tensors
-
-
-@contextmanager
-def loading(name: str) -> Iterator[None]:
-    """Turns what files that are damaged or do not match raise into one error."""
-    try:
-        yield
-    except pickle.UnpicklingError as error:
-        raise InvalidInputError(
-            f"The weights of {name} are not plain tensors. They could run code, and are not loaded."
-        ) from error
-    except (
-        SafetensorError,
-        OSError,
-        EOFError,
-        RuntimeError,
-        AssertionError,
-        ArithmeticError,
-        AttributeError,
-        LookupError,
-        TypeError,
-        ValueError,
-    ) as error:
-        raise InvalidInputError(f"The files of {name} make no model: {error!r:.300}") from error
-
-
 def timm_state(saved: Mapping[str, Tensor], model_type: str) -> dict[str, Tensor]:
+    """The tensors of a transformer that Transformers saved, in timm's names and shapes."""
     renamed = in_timm_names(saved)
     state = {key: tensor for key, tensor in renamed.items() if not _UNUSED.match(key)}
     width = state["cls_token"].numel()

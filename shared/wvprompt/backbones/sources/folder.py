@@ -3,14 +3,15 @@
 import timm
 from torch import nn
 
-from wvprompt.backbones.backbone import Facts
-from wvprompt.backbones.sources.converting import converted, loading
-from wvprompt.backbones.sources.timm import TimmBackbone, facts_of
-from wvprompt.formats.backbone_folders import files_of, read_json
+from wvprompt.backbones.backbone import Backbone, Facts
+from wvprompt.backbones.sources.converting import converted
+from wvprompt.backbones.sources.timm import facts_of
+from wvprompt.backbones.sources.weights import check_safetensors, loading
+from wvprompt.formats.backbone_folders import files_of, read_config
 from wvprompt.formats.backbone_names import LOCAL
 
 
-class FolderBackbone(TimmBackbone):
+class FolderBackbone(Backbone):
     @staticmethod
     def knows(name: str) -> bool:
         return bool(LOCAL.fullmatch(name))
@@ -18,9 +19,12 @@ class FolderBackbone(TimmBackbone):
     @staticmethod
     def pretrained(name: str) -> tuple[nn.Module, Facts]:
         saved = files_of(name)
-        if "architecture" not in read_json(saved.config):
+        if "architecture" not in read_config(saved.config):
             return converted(name, saved)
         with loading(name):
+            for path in saved.weights:
+                if path.suffix == ".safetensors":
+                    check_safetensors(path)
             model = timm.create_model(f"local-dir:{saved.config.parent}", pretrained=True)
         return model, facts_of(model, name)
 

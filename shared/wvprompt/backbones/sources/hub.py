@@ -13,9 +13,9 @@ from huggingface_hub.errors import (
 )
 from torch import nn
 
-from wvprompt.backbones.backbone import Facts
+from wvprompt.backbones.backbone import Backbone, Facts
 from wvprompt.backbones.sources.converting import converted
-from wvprompt.backbones.sources.timm import DOWNLOAD_ERRORS, TimmBackbone, not_downloaded
+from wvprompt.backbones.sources.timm import DOWNLOAD_ERRORS, not_downloaded
 from wvprompt.errors import InvalidInputError
 from wvprompt.formats import backbone_folders as folders
 from wvprompt.formats.backbone_names import HUB
@@ -23,7 +23,7 @@ from wvprompt.formats.backbone_names import HUB
 T = TypeVar("T")
 
 
-class HubBackbone(TimmBackbone):
+class HubBackbone(Backbone):
     @staticmethod
     def knows(name: str) -> bool:
         return bool(HUB.fullmatch(name))
@@ -51,7 +51,7 @@ class HubBackbone(TimmBackbone):
 
         try:
             config = first(map(find, [folders.CONFIG]), folders.CONFIG)
-            folders.vision_config(folders.read_json(config))  # Refuses before the weights come.
+            folders.vision_config(folders.read_config(config))  # Refuses before the weights come.
             processor = first(folders.processor_files(find), "image processor")
             weights = first(folders.weight_files(find), "weights")
         except (RepositoryNotFoundError, HFValidationError) as error:

@@ -1,4 +1,4 @@
-"""A vision transformer's tensors under timm's names, from those of Transformers or of VPT."""
+"""The names of a model's tensors. We use timm's, and translate those of Transformers and VPT."""
 
 import re
 from collections.abc import Mapping
@@ -25,6 +25,13 @@ _RENAMES = {
     r"\.layer_scale(\d)\.lambda1$": r".ls\1.gamma",
     r"\.(intermediate\.dense|mlp\.weights_in|ffn\.fc1)\.": ".mlp.fc1.",
     r"\.(output\.dense|mlp\.weights_out|mlp\.down_proj|ffn\.fc2)\.": ".mlp.fc2.",
+    # The ResNet of Transformers, which counts from 0 where timm counts from 1.
+    r"^resnet\.embedder\.embedder\.": "layer.0.",
+    **{rf"^resnet\.encoder\.stages\.{n}\.layers": f"layer{n + 1}" for n in range(4)},
+    **{rf"layer\.{n}\.convolution": f"conv{n + 1}" for n in range(3)},
+    **{rf"layer\.{n}\.normalization": f"bn{n + 1}" for n in range(3)},
+    r"shortcut\.convolution": "downsample.0",
+    r"shortcut\.normalization": "downsample.1",
 }
 # timm has one layer where the others have several.
 _JOINED = {
@@ -35,14 +42,15 @@ _JOINED = {
 
 @lru_cache(4096)  # The form `model` renames its tensors at every pass.
 def timm_name(name: str) -> str:
-    """One of `_JOINED`'s parts keeps a name of its own."""
+    """A part of one of timm's layers, such as the queries of `qkv`, keeps a name of its own."""
     for pattern, replacement in _RENAMES.items():
         name = re.sub(pattern, replacement, name)
     return name
 
 
 def joined_name(name: str) -> str:
-    """timm's one layer, for the `timm_name` of any of its parts."""
+    """timm's name for the tensor that is, or holds, this one."""
+    name = timm_name(name)
     for whole, parts in _JOINED.items():
         for part in parts:
             name = name.replace(part, whole)
@@ -59,3 +67,22 @@ def in_timm_names(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
             if len(shapes) == 1 and renamed[first].ndim:
                 renamed[first.replace(parts[0], whole)] = torch.cat([*map(renamed.pop, names)])
     return renamed
+
+
+def transformers_layers(model_type: str, *, older: bool) -> tuple[str, dict[str, list[str]]]:
+    """The other way: Transformers' name for the blocks, and for the layers that it has renamed.
+
+    Transformers still saves weights under its `older` names, but an adapter needs the module names
+    of the version that loads it.
+    """
+    blocks, is_vit = f"{model_type}.encoder.layer", model_type == "vit"
+    layers = {"norm1": ["layernorm_before"], "norm2": ["layernorm_after"]} if is_vit else {}
+    if not older:
+        layers["attn.qkv"] = [f"attention.{part}_proj" for part in "qkv"]
+        layers["attn.proj"] = ["attention.o_proj"]
+        return "vit.layers" if is_vit else blocks, layers
+    layers["attn.qkv"] = [f"attention.attention.{part}" for part in ("query", "key", "value")]
+    layers["attn.proj"] = ["attention.output.dense"]
+    if is_vit:
+        layers |= {"mlp.fc1": ["intermediate.dense"], "mlp.fc2": ["output.dense"]}
+    return blocks, layers

@@ -5,11 +5,9 @@ from typing import Any
 import timm
 from huggingface_hub.utils import httpx
 from timm.models import get_pretrained_cfg
-from timm.models.resnet import ResNet
-from torch import Tensor, nn
+from torch import nn
 
 from wvprompt.backbones.backbone import Backbone, Facts
-from wvprompt.backbones.resnet import fold_batch_norm, switch_relus
 from wvprompt.errors import InvalidInputError, UnavailableError
 
 # A ValueError is a proxy that cannot be used, and a RuntimeError a client that the hub has closed.
@@ -33,23 +31,9 @@ class TimmBackbone(Backbone):
         tagged = ".".join(filter(None, (config["architecture"], config.get("tag"))))
         return model, facts_of(model, tagged)
 
-    def rewrite(self) -> None:
-        if isinstance(self.model, ResNet):
-            fold_batch_norm(self.model)
-            switch_relus(self.model)
-
-    def features(self, inputs: Tensor) -> Any:
-        return self.model.forward_features(inputs)
-
-    def head(self, features: Any) -> Any:
-        return self.model.forward_head(features)
-
-    def pool(self, features: Any) -> Any:
-        return self.model.forward_head(features, pre_logits=True)
-
 
 def _require_weights(name: str) -> None:
-    """From timm's own registry, so that no failure of the network can pass for a wrong name."""
+    """Ask timm's own registry, so that a failed download is never taken for a wrong name."""
     try:
         config = get_pretrained_cfg(name)
     except RuntimeError as error:

@@ -25,20 +25,18 @@ def export(copy: PromptFile | str | Path, out: str | Path, format: Format = "onn
         if out.is_dir():
             raise InvalidInputError(f"{out} is a folder. Name the ONNX file, or another format.")
         return save(out, export_onnx(file))
-    if is_empty := out.is_dir() and not any(out.iterdir()):
-        out = out.resolve()
-    else:
+    if not out.is_dir() or any(out.iterdir()):
         require_new(out)
     name = file.header.backbone
     # As PEFT itself does, an adapter names a base in a folder by its path.
     files = _files(file, format, str(folder_of(name)) if LOCAL.fullmatch(name) else None)
-    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:  # So that it is whole, or absent.
+    # The folder is filled only when every file is written, so a full disk leaves no half of it.
+    with tempfile.TemporaryDirectory(dir=out.resolve().parent) as scratch:
         for name, data in files.items():
-            save(Path(scratch, "folder", name), data)
-        if not is_empty:
-            Path(scratch, "folder").rename(out)
-        for name in files if is_empty else ():
-            Path(scratch, "folder", name).rename(out / name)
+            save(Path(scratch, name), data)
+        out.mkdir(exist_ok=True)
+        for name in files:
+            Path(scratch, name).rename(out / name)
 
 
 def export_bytes(file: PromptFile, format: Format) -> bytes:
@@ -60,9 +58,8 @@ def _files(file: PromptFile, format: Format, base: str | None = None) -> dict[st
     # These load torch, which takes far longer than the export itself.
     from wvprompt.prompting.exporting.adapter import adapter_files
     from wvprompt.prompting.exporting.merged import merged_files
-    from wvprompt.prompting.prompt import Prompt
 
-    return adapter_files(Prompt(file), base) if format == "peft" else merged_files(Prompt(file))
+    return adapter_files(file, base) if format == "peft" else merged_files(file)
 
 
 def export_onnx(file: PromptFile) -> bytes:

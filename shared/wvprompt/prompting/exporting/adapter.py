@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from wvprompt.backbones.sources.renaming import transformers_layers
 from wvprompt.backbones.transformer import Transformer
 from wvprompt.errors import InvalidInputError
+from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.prompting.exporting import merged, saving
 from wvprompt.prompting.importing import adapters
 from wvprompt.prompting.prompt import Prompt
@@ -17,29 +19,38 @@ from wvprompt.prompting.prompt import Prompt
 _TIMM_DINOV2 = re.compile(r"vit_(small|base|large)_patch14_dinov2\.lvd142m")
 
 
-def adapter_files(prompt: Prompt, base: str | None = None) -> saving.Files:
-    """`base` is where the base model lies, if its name would not lead there."""
+def adapter_files(file: PromptFile, base: str | None) -> saving.Files:
+    """`base` is the path of the base model, if that is a folder."""
+    prompt = Prompt(file)
     transformer, name = prompt.backbone.transformer, prompt.backbone.name
     if not (transformer and prompt.form.rank and prompt.pooled):
         raise InvalidInputError(
             "Only the form `lora` with the mapping `head` is an adapter, and this is "
             f"{prompt.geometry.form} with {prompt.header.mapping}. Export it as `model` or ONNX."
         )
-    kind, whole = transformer.model.pretrained_cfg.get("model_type"), dict[str, Tensor]()
+    # Transformers' type of the base, or None for timm. `saved` holds the modules that go whole.
+    kind, saved = transformer.model.pretrained_cfg.get("model_type"), dict[str, Tensor]()
     if (twin := _TIMM_DINOV2.fullmatch(name)) and not transformer.own_pooling:
-        kind, name, whole = "dinov2", f"facebook/dinov2-{twin[1]}", _embeddings(prompt, transformer)
+        kind, name, saved = "dinov2", f"facebook/dinov2-{twin[1]}", _embeddings(prompt, transformer)
     _require_head_fits(prompt, transformer, kind)
-    block, layers = _module_names(kind, prompt.geometry.older_names)
+    older = prompt.geometry.older_names
+    blocks, renamed = transformers_layers(kind, older=older) if kind else ("blocks", {})
     # A block whose two branches are scaled by zero passes its input on, as if it were cut away.
-    for place in range(transformer.layers, len(transformer.model.blocks)):
+    for index in range(transformer.layers, len(transformer.model.blocks)):
         for number in (1, 2):
-            whole[f"{block}.{place}.layer_scale{number}.lambda1"] = torch.zeros(transformer.width)
+            saved[f"{blocks}.{index}.layer_scale{number}.lambda1"] = torch.zeros(transformer.width)
     head = "classifier" if kind else "head"
-    whole |= merged.head_tensors(prompt, head, transformer.width if kind == "vit" else 0)
+    saved |= merged.head_tensors(prompt, head, transformer.width if kind == "vit" else 0)
 
-    names = [f"{block}.{place}.{each}" for place in range(transformer.layers) for each in layers]
-    pairs = {each: pair for each in names if len((pair := _pair(prompt, transformer, each))[0])}
-    rank, tensors = max(len(down) for down, _ in pairs.values()), dict(whole)
+    # Each layer takes only the rows that it uses, so an adapter goes back with its own rank.
+    pairs = {}
+    for index, block in enumerate(transformer.by_layer(prompt.deep())):
+        for layer, (down, whole_up) in block.items():
+            parts = renamed.get(layer, [layer])
+            for part, up in zip(parts, whole_up.chunk(len(parts), 1), strict=True):
+                if (used := up.any(1)).any():
+                    pairs[f"{blocks}.{index}.{part}"] = down[used], up[used]
+    rank, tensors = max(len(down) for down, _ in pairs.values()), dict(saved)
     for layer, pair in pairs.items():
         down, up = (F.pad(matrix, (0, 0, 0, rank - len(matrix))) for matrix in pair)
         tensors |= {f"{layer}.lora_A.weight": down, f"{layer}.lora_B.weight": up.T}
@@ -49,39 +60,21 @@ def adapter_files(prompt: Prompt, base: str | None = None) -> saving.Files:
         "r": rank,
         "lora_alpha": rank,
         "target_modules": [*pairs],
-        "modules_to_save": sorted({re.sub(r"(?<=\.embeddings)\..*|\.\w+$", "", n) for n in whole}),
+        "modules_to_save": sorted({re.sub(r"(?<=\.embeddings)\..*|\.\w+$", "", n) for n in saved}),
         "inference_mode": True,
     }
     if kind:
-        library = f"transformers.models.{kind}.modeling_{kind}"
         config["auto_mapping"] = {
             "base_model_class": merged.CLASSES[kind],
-            "parent_library": library,
+            "parent_library": f"transformers.models.{kind}.modeling_{kind}",
         }
-    named = {adapters.PREFIX + name: tensor for name, tensor in tensors.items()}
+    arrays = {adapters.PREFIX + name: tensor.numpy(force=True) for name, tensor in tensors.items()}
     return {
         adapters.CONFIG: saving.as_json(config),
-        adapters.WEIGHTS[0]: saving.as_safetensors(merged.as_arrays(named)),
+        adapters.WEIGHTS[0]: saving.as_safetensors(file, arrays),
         "classes.json": saving.as_json(prompt.classes),
         **merged.processor_of(prompt, kind or "vit"),
     }
-
-
-def _module_names(kind: str | None, older: bool) -> tuple[str, list[str]]:
-    """Of the list of blocks, and of a block's linear layers. No `kind` stands for timm.
-
-    PEFT finds layers by name, and Transformers has renamed them. So an adapter keeps the names
-    that it came with, which its owner's version knows.
-    """
-    mlp = ["mlp.fc1", "mlp.fc2"]
-    if kind is None:
-        return "blocks", ["attn.qkv", "attn.proj", *mlp]
-    if not older:
-        block = "vit.layers" if kind == "vit" else f"{kind}.encoder.layer"
-        return block, [*(f"attention.{each}_proj" for each in "qkvo"), *mlp]
-    attention = [f"attention.attention.{each}" for each in ("query", "key", "value")]
-    mlp = ["intermediate.dense", "output.dense"] if kind == "vit" else mlp
-    return f"{kind}.encoder.layer", [*attention, "attention.output.dense", *mlp]
 
 
 def _require_head_fits(prompt: Prompt, transformer: Transformer, kind: str | None) -> None:
@@ -101,16 +94,8 @@ def _require_head_fits(prompt: Prompt, transformer: Transformer, kind: str | Non
         )
 
 
-def _pair(prompt: Prompt, transformer: Transformer, layer: str) -> tuple[Tensor, Tensor]:
-    """The rows of the form that this layer uses. So an adapter goes back with its own rank."""
-    place, form = adapters.place_of(transformer, layer), prompt.deep()
-    assert place
-    down, up = form["down"][place.block, :, place.reads], form["up"][place.block, :, place.gives]
-    return down[up.any(1)], up[up.any(1)]
-
-
 def _embeddings(prompt: Prompt, transformer: Transformer) -> dict[str, Tensor]:
-    """With positions that Transformers, which does not antialias, resamples to those of timm."""
+    """Transformers resamples positions with no antialiasing. These come out as timm's would."""
     side, trained = prompt.geometry.canvas // transformer.patch, transformer.trained_side
     identity = torch.eye(trained)[None, None]
     forward = F.interpolate(identity, (side, trained), mode="bicubic")[0, 0]

@@ -19,17 +19,17 @@ from wvprompt.prompting.prompt import Prompt, blank_prompt
 
 PREFIX = "prompt."
 # The exporter patches torch for the whole process while it works.
-_TURN = threading.Lock()
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def graph_for(file: PromptFile) -> onnx.ModelProto:
-    """It reads the file's tensors as `PREFIX` and their names, and lacks only their values."""
+    """The whole model but for the prompt's own tensors, which it calls `PREFIX` and their name."""
     header = file.header
     backbone = backbone_for(header.backbone, header.geometry)
     backbone.check(file)
     if sum(weights.nbytes for weights in backbone.buffers()) > 2**31 - MAX_BYTES:
         raise TooLargeError(f"{backbone.name} is too large for one ONNX file, which holds 2 GiB.")
-    with _TURN:
+    with _ONE_AT_A_TIME:
         shared = _graph(header.backbone, header.geometry, header.mapping, len(header.classes))
     return copy.deepcopy(shared)
 

@@ -10,9 +10,10 @@ import safetensors.numpy
 from PIL import Image
 
 from wvprompt.errors import InvalidInputError
-from wvprompt.formats.backbone_folders import CONFIG, WEIGHTS
+from wvprompt.formats.backbone_folders import CONFIG, LICENSED, WEIGHTS
 from wvprompt.formats.container import Tensors
 from wvprompt.formats.geometry import Colours, Geometry
+from wvprompt.formats.prompt_file import PromptFile
 
 Files = dict[str, bytes]
 
@@ -21,32 +22,41 @@ def as_json(value: object) -> bytes:
     return json.dumps(value, indent=2).encode()
 
 
-def as_safetensors(tensors: Tensors) -> bytes:
+def as_safetensors(file: PromptFile, tensors: Tensors) -> bytes:
     contiguous = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
-    return safetensors.numpy.save(contiguous, {"format": "pt"})
+    data = safetensors.numpy.save(contiguous, {"format": "pt"} | _licence_note(file))
+    # safetensors orders the two keys at random, and one copy should always give the same bytes.
+    licensed, kind = f'"{LICENSED}":"true"', '"format":"pt"'
+    return data.replace(f"{licensed},{kind}".encode(), f"{kind},{licensed}".encode(), 1)
 
 
-def model_files(config: Mapping[str, Any], tensors: Tensors) -> Files:
-    return {CONFIG: as_json(config), WEIGHTS[0]: as_safetensors(tensors)}
+def model_files(file: PromptFile, config: Mapping[str, Any], tensors: Tensors) -> Files:
+    noted = {**config, **_licence_note(file)}
+    return {CONFIG: as_json(noted), WEIGHTS[0]: as_safetensors(file, tensors)}
+
+
+def _licence_note(file: PromptFile) -> dict[str, str]:
+    """The export of a licensed copy says that it is one, so that no new prompt is built on it."""
+    return {} if file.untraceable else {LICENSED: "true"}
 
 
 def labels(classes: Sequence[str]) -> dict[str, Any]:
-    """For a config of Transformers."""
+    """The class names, as a config of Transformers holds them."""
     numbered = dict(enumerate(classes))
     return {"id2label": numbered, "label2id": {name: index for index, name in numbered.items()}}
 
 
-def timm_preprocessing(geometry: Geometry, backbones: Colours) -> dict[str, Any]:
+def timm_preprocessing(geometry: Geometry, usual_colours: Colours) -> dict[str, Any]:
     """Those settings of a `pretrained_cfg` that prepare an image as the prompt does.
 
-    `backbones` are the colours that apply where the geometry has none of its own.
+    `usual_colours` apply where the geometry has none of its own.
     """
     if geometry.fit == "pad":
         raise InvalidInputError(
             "This prompt pads its images with grey, which timm and Transformers cannot be told to "
             "do. Export it as ONNX, which prepares its own images."
         )
-    mean, std = geometry.normalisation or backbones
+    mean, std = geometry.normalisation or usual_colours
     return {
         "input_size": [3, geometry.canvas, geometry.canvas],
         "interpolation": "bicubic" if geometry.bicubic else "bilinear",
@@ -58,18 +68,16 @@ def timm_preprocessing(geometry: Geometry, backbones: Colours) -> dict[str, Any]
     }
 
 
-def image_processor(geometry: Geometry, backbones: Colours, model_type: str) -> Files:
-    """The same for Transformers, in the model's usual class of processor where that can do it."""
-    settings, side = timm_preprocessing(geometry, backbones), geometry.canvas
+def image_processor(geometry: Geometry, usual_colours: Colours, model_type: str) -> Files:
+    """The settings of a Transformers image processor that prepares an image as the prompt does."""
+    settings, side = timm_preprocessing(geometry, usual_colours), geometry.canvas
     square = {"height": side, "width": side}
     sizing: dict[str, Any]
     if settings["crop_mode"] == "squash":
         kind, sizing = "ViT", {"size": square}
     elif model_type == "resnet" and side < 384:  # From that size on, this class does not crop.
-        kind, sizing = (
-            "ConvNext",
-            {"size": {"shortest_edge": side}, "crop_pct": settings["crop_pct"]},
-        )
+        kind, sizing = "ConvNext", {"size": {"shortest_edge": side}}
+        sizing["crop_pct"] = settings["crop_pct"]
     else:
         kind, sizing = "Bit", {"size": {"shortest_edge": geometry.resized_side}}
         sizing["crop_size"] = square

@@ -31,4 +31,4 @@ def whole_files(file: PromptFile, architecture: Architecture) -> saving.Files:
         config |= saving.labels(classes)
         processor = saving.image_processor(geometry, IMAGENET_COLOURS, kind)
     tensors |= {f"{head}.{part}": file.tensors[part] for part in ("weight", "bias")}
-    return saving.model_files(config, tensors) | processor
+    return saving.model_files(file, config, tensors) | processor

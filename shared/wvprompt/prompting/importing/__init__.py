@@ -16,14 +16,7 @@ from wvprompt.formats.backbone_folders import name_of
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.prompting.datasets import open_dataset
 from wvprompt.prompting.importing import heads, pixels, vpt
-from wvprompt.prompting.importing.answers import (
-    Answers,
-    Border,
-    Features,
-    Fitting,
-    Patch,
-    Restrict,
-)
+from wvprompt.prompting.importing.answers import Answers
 from wvprompt.prompting.importing.checking import check_import
 from wvprompt.prompting.importing.reading import read
 
@@ -35,28 +28,18 @@ def import_checkpoint(
     *,
     backbone: str | Path | None = None,
     classes: Sequence[str] | None = None,
-    patch: Patch | None = None,
-    border: Border | None = None,
-    restrict: Restrict | None = None,
-    features: Features | None = None,
-    canvas: int | None = None,
-    fit: Fitting | None = None,
-    bias: str | Path | None = None,
-    head: str | Path | None = None,
-    mean: Sequence[float] | None = None,
-    std: Sequence[float] | None = None,
     images: str | Path | None = None,
+    **options: Any,
 ) -> PromptFile:
     """A prompt that gives the checkpoint's own labels. `path` may also be a dict of its arrays.
 
+    `options` are the other fields of `Answers`, as `wvprompt import` takes them.
     With `images`, which are a labelled dataset, a prompt that fails on them is refused.
     """
     tensors, recorded = read(path)
     name = name_of(backbone) if backbone else None
     named = [] if classes is None else list(classes)
-    answers = Answers(
-        name, named, patch, border, restrict, features, canvas, fit, bias, head, mean, std
-    ).with_recorded(recorded)
+    answers = Answers(name, named, **options).with_recorded(recorded)
     try:
         file = (
             pixels.convert(tensors, answers)

@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 
 from wvprompt.backbones.backbone import Backbone
-from wvprompt.backbones.sources.converting import read_weights
 from wvprompt.backbones.sources.renaming import timm_name
+from wvprompt.backbones.sources.weights import read_weights
 from wvprompt.backbones.transformer import Transformer
 from wvprompt.errors import InvalidInputError
 
@@ -24,7 +24,7 @@ CONFIG = "adapter_config.json"
 WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 PREFIX = "base_model.model."
 MERGE = "merge it with PEFT's `merge_and_unload()`, save that model, and protect its folder."
-# Each layer's place among a block's four, and the share of that one's outputs which it gives.
+# Which of a block's four linear layers this is, and which part of it, out of how many parts.
 _LAYERS = {
     "attn.qkv": (0, 0, 1),
     "attn.q": (0, 0, 3),
@@ -85,7 +85,7 @@ def stacked(
 
 
 def read_tensors(folder: Path, config: Mapping[str, Any]) -> dict[str, Tensor]:
-    """By the names of the base's modules, once the config has shown that this is plain LoRA."""
+    """The adapter's tensors, by the names of its base's modules. All but plain LoRA is refused."""
     start = config.get("init_lora_weights", True)
     kinds = {
         f"is of the type {config.get('peft_type')}": config.get("peft_type") != "LORA",

@@ -1,4 +1,4 @@
-"""What a checkpoint does not record, and the prompt file that it makes once that is known."""
+"""What a checkpoint does not record, so that its owner is asked for it."""
 
 import warnings
 from collections.abc import Sequence
@@ -11,8 +11,6 @@ from torch import Tensor
 
 from wvprompt.backbones.backbone import Backbone
 from wvprompt.errors import InvalidInputError, UnrecordedError
-from wvprompt.formats.geometry import Geometry
-from wvprompt.formats.prompt_file import Header, MappingName, PromptFile
 from wvprompt.prompting.importing.reading import Pickled
 
 Patch = Literal["fixed", "random"]
@@ -23,6 +21,8 @@ Features = Literal["logits", "pooled", "class", "mean", "class+mean"]
 Fitting = Literal["squash", "crop", "trim", "pad"]
 
 _LARGEST_CANVAS = 512
+_BACKBONE = "the model that it was trained on ({})"
+_CLASSES = "the names of its {}classes, in the order of their indices"
 _PICKLED = (
     "its classes' names, {order}. The file holds them as pickled objects, which could run code and "
     "are not loaded. Better, save them again as `{key}.astype(str)`"
@@ -35,6 +35,8 @@ _COLOURS = (
 
 @dataclass(frozen=True)
 class Answers:
+    """The options that the owner gave. One that is missing raises `UnrecordedError` if needed."""
+
     backbone: str | None
     classes: list[str]
     patch: Patch | None = None
@@ -49,7 +51,7 @@ class Answers:
     std: Sequence[float] | None = None
 
     def with_recorded(self, classes: list[str] | Pickled) -> Self:
-        """With the classes' names that a file records."""
+        """Fill in the class names that the file records. Those that were given must agree."""
         if isinstance(classes, Pickled):
             ordered = classes.key == "classes_"
             if self.classes and (not ordered or self.classes == sorted(self.classes)):
@@ -64,27 +66,24 @@ class Answers:
 
     def model(self, hint: str, count: int | None, **more: str) -> Backbone:
         """The backbone, once nothing is left to ask. `more` are the caller's own questions."""
-        questions = {}
+        questions = self.about_classes(count) | more
         if not self.backbone:
-            questions["backbone"] = f"the model that it was trained on ({hint})"
-        if not self.classes:
-            number = f"{count} " if count else ""
-            questions["classes"] = (
-                f"the names of its {number}classes, in the order of their indices"
-            )
-        if questions or more or not self.backbone:
-            raise UnrecordedError(questions | more)
-        if count not in (None, len(self.classes)):
-            raise InvalidInputError(f"The checkpoint has {count} classes, not {len(self.classes)}.")
+            raise UnrecordedError({"backbone": _BACKBONE.format(hint)} | questions)
+        if questions:
+            raise UnrecordedError(questions)
         return Backbone.load(self.backbone)
 
-    def backbone_alone(self, hint: str) -> Backbone:
-        """For a caller that may yet learn the classes from the backbone's own files."""
-        return Backbone.load(self.backbone) if self.backbone else self.model(hint, None)
+    def about_classes(self, count: int | None) -> dict[str, str]:
+        """The question that is still open about a checkpoint's `count` classes, if there is one."""
+        if not self.classes:
+            return {"classes": _CLASSES.format(f"{count} " if count else "")}
+        if count not in (None, len(self.classes)):
+            raise InvalidInputError(f"The checkpoint has {count} classes, not {len(self.classes)}.")
+        return {}
 
     def refuse(self, kind: str, *names: str) -> None:
-        if idle := [name for name in names if getattr(self, name) is not None]:
-            raise InvalidInputError(f"This is {kind}, so leave out: {', '.join(idle)}.")
+        if unused := [name for name in names if getattr(self, name) is not None]:
+            raise InvalidInputError(f"This is {kind}, so leave out: {', '.join(unused)}.")
 
     def sizing(self, model: Backbone, usual_fit: Fitting | None = None) -> dict[str, Any]:
         """A geometry's canvas and fit: as given, or else as the backbone's makers have them."""
@@ -121,30 +120,13 @@ class Answers:
             raise InvalidInputError("`mean` and `std` are for pixels in 0..1. Divide them by 255.")
         return {"colours": both or None}
 
-    def prompt(
-        self, model: Backbone, geometry: Geometry, kind: MappingName, tensors: dict[str, Tensor]
-    ) -> PromptFile:
-        """Whatever `tensors` lacks of the form is zero."""
-        header = Header(
-            backbone=model.name,
-            backbone_digest=model.digest,
-            classes=self.classes,
-            geometry=model.sized(geometry),
-            mapping=kind,
-        )
-        shapes = header.geometry.make_form().shapes()
-        tensors = {name: torch.zeros(shape) for name, shape in shapes.items()} | tensors
-        file = PromptFile(header, {name: t.contiguous().numpy() for name, t in tensors.items()})
-        model.check(file)
-        return file
 
-
-def expect(shapes_fit: bool) -> None:
+def require_shapes(shapes_fit: bool) -> None:
     if not shapes_fit:
         raise InvalidInputError("The checkpoint's tensors do not have the shapes of a prompt.")
 
 
-def same(saved: Tensor, stock: Tensor | None) -> bool:
+def is_stock(saved: Tensor, stock: Tensor | None) -> bool:
     """Whether it is the backbone's own tensor, though perhaps saved at half precision."""
     if stock is None or saved.shape != stock.shape:
         return False

@@ -5,7 +5,6 @@ features mean something else. Labelled images can.
 """
 
 import math
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +13,9 @@ from numpy.typing import NDArray
 
 from wvprompt.errors import InvalidInputError
 from wvprompt.formats.prompt_file import PromptFile
-from wvprompt.prompting import batching
-from wvprompt.prompting.datasets.dataset import Dataset, Split, some
+from wvprompt.prompting.datasets.dataset import Dataset, some
 from wvprompt.prompting.importing.heads import ONE_AGAINST_ONE
+from wvprompt.prompting.mappings.flm import greedy_matching
 from wvprompt.prompting.prompt import Prompt
 
 MOST_IMAGES = 300
@@ -32,7 +31,8 @@ def check_import(file: PromptFile, dataset: Dataset) -> Checked:
     """Refuses a prompt that is near chance, or whose scores do far better when read another way."""
     classes = file.header.classes
     sample = dataset.everything.relabel(classes).take(slice(MOST_IMAGES))
-    scores, labels = _scores(Prompt(file), sample), sample.labels
+    images = (file.header.geometry.prepare(sample.file(n).read()) for n in range(len(sample)))
+    scores, labels = Prompt(file).scores_of(images).numpy(), sample.labels
     answers = scores.argmax(1)
     right = answers == labels
     found = f"It gets {right.mean():.0%} of {len(right)} labelled images right, so it is refused."
@@ -59,16 +59,6 @@ def check_import(file: PromptFile, dataset: Dataset) -> Checked:
     return Checked(float(right.mean()), len(right))
 
 
-@torch.no_grad()
-def _scores(prompt: Prompt, sample: Split) -> NDArray[np.float32]:
-    def score(rows: slice) -> NDArray[np.float32]:
-        files = map(sample.file, range(len(sample))[rows])
-        images = np.stack([prompt.geometry.prepare(file.read()) for file in files])
-        return prompt.scores(prompt.outputs(images)).numpy(force=True)
-
-    return np.concatenate([scores for _, scores in batching.over(prompt, len(sample), score)])
-
-
 def _votes(scores: NDArray[np.float32]) -> Labels:
     """What an SVC of three classes answers. Each of its rows decides between one pair of them."""
     winners = np.where(scores > 0, [0, 0, 1], [1, 2, 2])
@@ -77,15 +67,10 @@ def _votes(scores: NDArray[np.float32]) -> Labels:
 
 
 def _best_order(answers: Labels, labels: Labels, count: int) -> Labels:
-    """For each answer, the class that it stands for. With nothing to go by, it is itself."""
-    order, free = np.full(count, -1), set(range(count))
-    pairs = [pair for pair, _ in Counter(zip(answers, labels, strict=True)).most_common()]
-    for answer, label in [*pairs, *enumerate(range(count))]:
-        if order[answer] < 0 and label in free:
-            order[answer] = label
-            free.remove(label)
-    order[order < 0] = sorted(free)
-    return order
+    """For each answer, the class that it seems to stand for. A tie goes to the answer itself."""
+    counts = np.eye(count, dtype=np.int64)
+    np.add.at(counts, (labels, answers), 2)
+    return greedy_matching(torch.from_numpy(counts)).numpy()
 
 
 def _clearly_better(other: NDArray[np.bool_], right: NDArray[np.bool_]) -> bool:

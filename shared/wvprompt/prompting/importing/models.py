@@ -8,18 +8,19 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import timm
-from pydantic import ValidationError
 from torch import Tensor
 from torch.nn import functional as F
 
 from wvprompt.backbones import whole
 from wvprompt.backbones.backbone import Backbone
 from wvprompt.backbones.sources import converting
-from wvprompt.errors import InvalidInputError, TooLargeError, UnrecordedError, explain
+from wvprompt.backbones.sources.weights import loading, read_weights
+from wvprompt.errors import InvalidInputError, TooLargeError, UnrecordedError
 from wvprompt.files import size
 from wvprompt.formats import backbone_folders as folders
 from wvprompt.formats.architecture import Architecture, stored_name
@@ -30,11 +31,13 @@ from wvprompt.formats.recipe import MAX_CANVAS
 from wvprompt.prompting.importing import adapters
 from wvprompt.prompting.importing.answers import Answers
 from wvprompt.prompting.importing.reading import read, under
+from wvprompt.prompting.prompt import make_file
 
 _HEAD = re.compile(r"(fc|head|classifier)(\.\d+)?\.(weight|bias)")
 _FIRST_LAYER = re.compile(r"(.*?)(layer1\.0\.conv1|patch_embed\.proj)\.weight")
 # An export writes these anew. `_name_or_path` would also show a folder of the owner's machine.
 _NOT_KEPT = re.compile(r".*label.*|_name_or_path|(torch_)?dtype|url|file|hf_hub_.*|test_.*")
+_CROPS: dict[str, dict[str, Any]] = {"trim": {"crop": True}, "crop": {"crop": True, "crop_pct": 1}}
 
 
 def read_model(
@@ -44,23 +47,14 @@ def read_model(
     if path.name in (folders.CONFIG, adapters.CONFIG, *folders.WEIGHTS, *adapters.WEIGHTS):
         is_saved = any(path.with_name(name).exists() for name in (folders.CONFIG, adapters.CONFIG))
         path = path.parent if is_saved else path
-
-    def find(name: str) -> Path | None:
-        return path / name if (path / name).is_file() else None
-
-    processor = next(folders.processor_files(find), None)
-    try:
-        with converting.loading(path.name):
-            if find(adapters.CONFIG):
-                file = _adapter(path, processor, answers, named)
-            elif path.is_file():
-                file = _whole(*_state_dict(path, answers), None, answers)
-            else:
-                file = _whole(*_saved(path, find, answers), processor, answers)
-    except InvalidInputError as error:
-        if isinstance(cause := error.__cause__, ValidationError):
-            raise InvalidInputError(f"The model cannot be protected: {explain(cause)}") from cause
-        raise
+    processor = next(folders.processor_files(partial(folders.file_in, path)), None)
+    with loading(path.name):
+        if folders.file_in(path, adapters.CONFIG):
+            file = _adapter(path, processor, answers, named)
+        elif path.is_file():
+            file = _whole(*_state_dict(path, answers), None, answers)
+        else:
+            file = _whole(*_saved(path, answers), processor, answers)
     return replace(file, untraceable="uncoded")
 
 
@@ -86,22 +80,22 @@ def _adapter(
     head, rest = _split_head(tensors)
     if not head and model.model.num_classes:  # The base's own classifier is kept.
         head = dict(model.model.head.named_buffers())
-    else:
-        settings.pop("label_names", None)
-    weight, bias, answers = _classifier(head, settings, answers)
+        answers = answers.with_recorded(list(settings.get("label_names") or ()))
+    mapping = _classifier(head, answers)
     form = adapters.as_form(rest, config, model)
     sizing = _sizing(settings, answers, bool(processor) or model.colours_known)
     own_pooling = "model_type" not in settings
     sizing["older_names"] = any(re.search(r"attention\.attention\.|\.dense\.", n) for n in rest)
     geometry = Geometry(form="lora", rank=form["up"].shape[1], own_pooling=own_pooling, **sizing)
     # A ViT's classifier reads the class token alone, which is the first half of our features.
-    weight = F.pad(weight, (0, max(0, model.as_in(geometry).width - weight.shape[1])))
-    return answers.prompt(model, geometry, "head", form | {"weight": weight.cpu(), "bias": bias})
+    unread = max(0, model.as_in(geometry).width - mapping["weight"].shape[1])
+    mapping["weight"] = F.pad(mapping["weight"], (0, unread))
+    return make_file(model, answers.classes, geometry, "head", form | mapping)
 
 
-def _saved(
-    folder: Path, find: folders.Find, answers: Answers
-) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def _saved(folder: Path, answers: Answers) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The config and tensors of a folder that timm or Transformers saved."""
+    find = partial(folders.file_in, folder)
     if not (found := find(folders.CONFIG)):
         raise InvalidInputError(
             f"{str(folder)!r} is not a folder with a model's {folders.CONFIG} or {adapters.CONFIG}"
@@ -110,11 +104,11 @@ def _saved(
         )
     if answers.backbone:
         raise InvalidInputError("This folder holds a whole model, so leave out: base.")
-    if not whole.is_supported(config := folders.read_json(found)):
-        raise whole.unsupported(str(config.get("architecture") or config.get("model_type")))
+    if not whole.is_supported(config := folders.read_config(found)):
+        raise whole.unsupported(config)
     if not (weights := next(folders.weight_files(find), None)):
         raise InvalidInputError(f"{str(folder)!r} holds no {' or '.join(folders.WEIGHTS)}.")
-    return config, converting.read_weights(weights)
+    return config, read_weights(weights)
 
 
 def _state_dict(path: Path, answers: Answers) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -152,10 +146,9 @@ def _whole(
         )
     if config.get("problem_type") in ("multi_label_classification", "regression"):
         raise InvalidInputError("Only a model that gives one class for an image can be protected.")
+    answers = answers.with_recorded(converting.label_names(config))
     if is_timm := "architecture" in config:
-        settings = config.get("pretrained_cfg", config) | {
-            "label_names": converting.label_names(config)
-        }
+        settings = dict(config.get("pretrained_cfg", config))
         side = (config.get("model_args") or {}).get("img_size")
         if side and settings.get("fixed_input_size"):  # An older timm left the stock size here.
             settings["input_size"] = [3, *(side if isinstance(side, list) else [side, side])]
@@ -163,18 +156,17 @@ def _whole(
     else:
         side = config.get("image_size", 224)
         settings = converting.preprocessing(processor, config["model_type"], side)
-        settings["label_names"], config = converting.label_names(config), _kept(config)
+        config = _kept(config)
     head, rest = _split_head(saved)
     tensors = {stored_name(name): rest[name].float() for name in sorted(rest) if rest[name].ndim}
     shapes = tuple((name, tuple(tensor.shape)) for name, tensor in tensors.items())
     architecture = Architecture(config=json.dumps(config, sort_keys=True), shapes=shapes)
-    model = whole.WholeModel(
-        f"own:{config.get('architecture') or config['model_type']}", architecture
-    )
-    weight, bias, answers = _classifier(head, settings, answers)
+    kind = config.get("architecture") or config["model_type"]
+    model = whole.WholeModel(f"own:{kind}", architecture)
+    mapping = _classifier(head, answers)
     sizing = _sizing(settings, answers, is_timm or bool(processor))
     geometry = Geometry(form="model", architecture=architecture, **sizing)
-    return answers.prompt(model, geometry, "head", tensors | {"weight": weight, "bias": bias})
+    return make_file(model, answers.classes, geometry, "head", tensors | mapping)
 
 
 def _kept(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -186,40 +178,30 @@ def _split_head(tensors: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], dict[
     return head, {name: tensor for name, tensor in tensors.items() if name not in head}
 
 
-def _classifier(
-    head: Mapping[str, Tensor], settings: Mapping[str, Any], answers: Answers
-) -> tuple[Tensor, Tensor, Answers]:
-    """Its weight and bias, and `answers` with its classes."""
+def _classifier(head: Mapping[str, Tensor], answers: Answers) -> dict[str, Tensor]:
+    """Its weight and bias, once each of its classes has a name."""
     weights = [tensor.float().cpu() for name, tensor in head.items() if name.endswith("weight")]
     if len(weights) != 1 or weights[0].ndim != 2 or len(weight := weights[0]) < 2:
         raise InvalidInputError(
             "The model needs a classifier of one linear layer, with two classes or more. PEFT "
             "saves it only if it is among the `modules_to_save`."
         )
-    answers = answers.with_recorded(list(settings.get("label_names") or ()))
-    if not answers.classes:
-        question = f"the names of its {len(weight)} classes, in the order of their indices"
-        raise UnrecordedError({"classes": question})
-    if len(answers.classes) != len(weight):
-        raise InvalidInputError(f"The model has {len(weight)} classes, not {len(answers.classes)}.")
+    if questions := answers.about_classes(len(weight)):
+        raise UnrecordedError(questions)
     biases = [tensor.float().cpu() for name, tensor in head.items() if name.endswith("bias")]
-    return weight, biases[0] if biases else weight.new_zeros(len(weight)), answers
+    return {"weight": weight, "bias": biases[0] if biases else weight.new_zeros(len(weight))}
 
 
 def _sizing(settings: Mapping[str, Any], answers: Answers, knows_colours: bool) -> dict[str, Any]:
-    """A geometry's settings that prepare an image as the model's library does, from timm's."""
+    """From a `pretrained_cfg`, the geometry's settings that prepare an image in the same way."""
     *_, height, width = settings.get("input_size", (224, 224))
     if not answers.canvas and (height != width or height > MAX_CANVAS):
         question = f"the side of its square images. {height} by {width} cannot be used"
         raise UnrecordedError({"canvas": question})
     share, mode = settings.get("crop_pct") or 0.875, settings.get("crop_mode", "center")
     how = settings.get("interpolation", "bicubic")
-    fits: dict[str, dict[str, Any]] = {
-        "trim": {"crop": True},
-        "crop": {"crop": True, "crop_pct": 1},
-    }
     if answers.fit:
-        fit = fits.get(answers.fit, {"fit": answers.fit})
+        fit = _CROPS.get(answers.fit, {"fit": answers.fit})
     elif (mode == "center" or (mode, share) == ("squash", 1)) and how in ("bilinear", "bicubic"):
         fit = {"crop": True, "crop_pct": share} if mode == "center" else {}
     else:

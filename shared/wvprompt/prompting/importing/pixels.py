@@ -9,15 +9,16 @@ from wvprompt.errors import InvalidInputError
 from wvprompt.formats.geometry import IMAGENET_COLOURS, Geometry
 from wvprompt.formats.prompt_file import MappingName, PromptFile
 from wvprompt.forms.pixels import PixelForm
-from wvprompt.prompting.importing.answers import Answers, Border, Patch, Restrict, expect
+from wvprompt.prompting.importing.answers import Answers, Border, Patch, Restrict, require_shapes
 from wvprompt.prompting.importing.reading import under
+from wvprompt.prompting.prompt import make_file
 
 # All three projects normalise with these, whatever the backbone.
 _MEAN, _STD = torch.tensor(IMAGENET_COLOURS).view(2, 3, 1, 1)
 _PATCH_CANVAS = 224
 _PADS = ("pad_up", "pad_down", "pad_left", "pad_right")
 _LAYER = "linear.weight"
-# By the side of the mask's hole.
+# The kind of border that those projects use, by the side of the mask's hole.
 _USUAL_BORDERS: dict[int, Border] = {0: "added", 32: "sigmoid", 128: "sigmoid"}
 _CLIP_HOLE = 164
 
@@ -55,7 +56,7 @@ def convert(tensors: dict[str, Tensor], answers: Answers) -> PromptFile | None:
         geometry, overlay = _from_pads(*(state[name] for name in _PADS))
     kind, learned = _from_mapping(mapping, len(answers.classes), answers.restrict)
     learned["pixels"] = overlay.float().permute(1, 2, 0)[_covered(geometry)]
-    return answers.prompt(model, geometry, kind, learned)
+    return make_file(model, answers.classes, geometry, kind, learned)
 
 
 def _parts(tensors: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]] | None:
@@ -67,18 +68,18 @@ def _parts(tensors: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Ten
             return state, {"matrix": matrix}
         layer = under("mapping_matrix.", tensors)
         if _LAYER in layer and all(t.ndim for t in layer.values()):
-            expect(layer[_LAYER].ndim == 2)
+            require_shapes(layer[_LAYER].ndim == 2)
             return state, layer
     state = under("state_dict.", tensors)
     return (state, {}) if state.keys() in ({"patch"}, set(_PADS)) else None
 
 
 def _from_pads(up: Tensor, down: Tensor, left: Tensor, right: Tensor) -> tuple[Geometry, Tensor]:
-    expect(up.ndim == 4)
+    require_shapes(up.ndim == 4)
     frame, canvas = up.shape[2:]
     geometry = Geometry(canvas=canvas, frame=frame, crop=True)
-    expect(up.shape == down.shape == (1, 3, frame, canvas))
-    expect(left.shape == right.shape == (1, 3, canvas - 2 * frame, frame))
+    require_shapes(up.shape == down.shape == (1, 3, frame, canvas))
+    require_shapes(left.shape == right.shape == (1, 3, canvas - 2 * frame, frame))
     overlay = torch.zeros(3, canvas, canvas)
     overlay[:, :frame], overlay[:, -frame:] = up[0], down[0]
     overlay[:, frame:-frame, :frame], overlay[:, frame:-frame, -frame:] = left[0], right[0]
@@ -86,7 +87,7 @@ def _from_pads(up: Tensor, down: Tensor, left: Tensor, right: Tensor) -> tuple[G
 
 
 def _from_patch(pixels: Tensor, patch: Patch | None) -> tuple[Geometry, Tensor]:
-    expect(pixels.ndim == 4 and pixels.shape[:3] == (1, 3, pixels.shape[3]))
+    require_shapes(pixels.ndim == 4 and pixels.shape[:3] == (1, 3, pixels.shape[3]))
     side = pixels.shape[3]
     geometry = Geometry(
         form="random_patch" if patch == "random" else "fixed_patch",
@@ -100,7 +101,7 @@ def _from_patch(pixels: Tensor, patch: Patch | None) -> tuple[Geometry, Tensor]:
 
 
 def _hole(mask: Tensor) -> int:
-    expect(mask.numel() > 0)
+    require_shapes(mask.numel() > 0)
     return int(mask[0, mask.shape[1] // 2].eq(0).sum())
 
 
@@ -116,13 +117,14 @@ def _usual_border(mask: Tensor) -> Border | None:
 
 
 def _from_program(program: Tensor, mask: Tensor, border: Border | None) -> tuple[Geometry, Tensor]:
-    expect(program.ndim == 3 and program.shape == mask.shape == (3, *[program.shape[2]] * 2))
+    require_shapes(program.ndim == 3)
     canvas = program.shape[2]
+    require_shapes(program.shape == mask.shape == (3, canvas, canvas))
     form = "frame" if border == "added" else "inset"
     geometry = Geometry(form=form, canvas=canvas, frame=(canvas - _hole(mask) + 1) // 2)
     if not mask.eq(_covered(geometry)).all():
         raise InvalidInputError("The checkpoint's mask is not an even border around a square.")
-    # There a sigmoid is drawn in 0..1 and then normalised. Here pixels are held normalised.
+    # Those projects normalise after they draw the sigmoid. Our pixels are stored normalised.
     return geometry, program if border == "added" else (program.float().sigmoid() - _MEAN) / _STD
 
 

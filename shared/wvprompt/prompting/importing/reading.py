@@ -2,7 +2,6 @@
 
 import pickle
 import re
-import struct
 import tokenize
 import zipfile
 import zlib
@@ -12,12 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor
 
+from wvprompt.backbones.sources.weights import DAMAGE, read_safetensors
 from wvprompt.errors import InvalidInputError
-from wvprompt.formats.container import checked_header
 
 # `arr_1` and `1` are the second of two arrays that were saved with no names.
 BIAS = re.compile(r"(.*[._/])?(bias(es)?|b|intercept_?)|arr_1|1", re.IGNORECASE)
@@ -25,17 +22,10 @@ _CLASSES = ("classes_", "classes", "class_names")
 _TRAINING_STATE = ("optim", "sched", "lr_sched")
 # What the readers raise on a file that is damaged, or holds more than tensors.
 _UNREADABLE = (
+    *DAMAGE,
     pickle.UnpicklingError,
-    SafetensorError,
-    RuntimeError,
-    EOFError,
-    LookupError,
-    ValueError,
-    TypeError,
-    AttributeError,
     MemoryError,
     SyntaxError,
-    struct.error,
     tokenize.TokenError,
     zipfile.BadZipFile,
     zlib.error,
@@ -43,7 +33,7 @@ _UNREADABLE = (
 
 
 class Pickled(NamedTuple):
-    """Stands for classes' names that came from pandas, which NumPy saves as a pickle."""
+    """The file has class names under `key`, but as a pickle. NumPy does that to pandas' text."""
 
     key: str
 
@@ -79,9 +69,7 @@ def _load(path: Path) -> Any:
             if all(name.endswith(".npy") for name in archive.namelist()):
                 return _arrays(path)
     elif start[8:] == b"{":
-        with path.open("rb") as file:
-            checked_header(file)
-        return load_file(path)
+        return read_safetensors(path)
     with torch.serialization.safe_globals(list(_STAND_INS)), path.open("rb") as file:
         return torch.load(file, map_location="cpu", weights_only=True)
 
@@ -139,7 +127,7 @@ def _as_array(saved: Any) -> np.ndarray[Any, Any]:
 
 
 class _StandIn:
-    """Notes what a pickle would give one of NumPy's constructors, which trust their arguments."""
+    """Takes the place of NumPy's constructors in a pickle, because they trust their arguments."""
 
     state: tuple[Any, ...] = ()
 

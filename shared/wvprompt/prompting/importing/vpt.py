@@ -9,9 +9,10 @@ from wvprompt.backbones.sources.renaming import in_timm_names
 from wvprompt.errors import InvalidInputError
 from wvprompt.formats.geometry import Geometry
 from wvprompt.formats.prompt_file import PromptFile
-from wvprompt.prompting.importing.answers import Answers, expect, same
+from wvprompt.prompting.importing.answers import Answers, is_stock, require_shapes
 from wvprompt.prompting.importing.heads import linear_layer, mapping_of, pools_by_itself
 from wvprompt.prompting.importing.reading import read, under
+from wvprompt.prompting.prompt import make_file
 
 _FIRST, _LATER = "prompt_embeddings", "deep_prompt_embeddings"
 # In prompt_ep*.pth, which its trainer saves after each epoch, with no head.
@@ -23,8 +24,8 @@ def convert(tensors: dict[str, Tensor], answers: Answers) -> PromptFile | None:
     if (parts := _parts(tensors)) is None:
         return None
     encoder, head = parts
-    idle = "features", "bias", "mean", "std"
-    answers.refuse("a checkpoint of VPT", *idle, *(["head"] if head else []))
+    unused = "features", "bias", "mean", "std"
+    answers.refuse("a checkpoint of VPT", *unused, *(["head"] if head else []))
     if answers.head:
         head = read(answers.head)[0]
     elif not head:
@@ -46,7 +47,7 @@ def convert(tensors: dict[str, Tensor], answers: Answers) -> PromptFile | None:
             f"{weight.shape[1]} features, which does not fit {model.name}."
         )
     kind, mapping = mapping_of(model, "class", weight, bias)
-    return answers.prompt(model, geometry, kind, mapping | {"tokens": tokens})
+    return make_file(model, answers.classes, geometry, kind, mapping | {"tokens": tokens})
 
 
 def _parts(tensors: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]] | None:
@@ -71,23 +72,23 @@ def _parts(tensors: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Ten
 
 def _tokens(encoder: dict[str, Tensor]) -> Tensor:
     layers = [encoder[name].float() for name in (_FIRST, _LATER) if name in encoder]
-    expect(layers[0].ndim == 3 and len(layers[0]) == 1 and layers[0].numel() > 0)
-    expect(layers[0].shape[1:] == layers[-1].shape[1:])
+    require_shapes(layers[0].ndim == 3 and len(layers[0]) == 1 and layers[0].numel() > 0)
+    require_shapes(layers[0].shape[1:] == layers[-1].shape[1:])
     tokens = torch.cat(layers)
     if not (projection := under("prompt_proj.", encoder)):
         return tokens
-    expect(projection.keys() == {"weight", "bias"})
+    require_shapes(projection.keys() == {"weight", "bias"})
     weight, bias = projection["weight"].float(), projection["bias"].float()
-    expect(bias.ndim == 1 and weight.shape == (len(bias), tokens.shape[2]))
+    require_shapes(bias.ndim == 1 and weight.shape == (len(bias), tokens.shape[2]))
     return F.linear(tokens, weight, bias)
 
 
 def _require_backbone(encoder: dict[str, Tensor], model: Backbone) -> None:
     if not model.transformer or pools_by_itself(model):
         raise InvalidInputError(f"VPT reads the class token, which {model.name} does not.")
-    own = {name: t for name, t in encoder.items() if "prompt_" not in name}
+    own = in_timm_names({name: t for name, t in encoder.items() if "prompt_" not in name})
     stock = pretrained(model.name).state_dict() if own else {}
-    if other := [name for name, t in in_timm_names(own).items() if not same(t, stock.get(name))]:
+    if other := [name for name, tensor in own.items() if not is_stock(tensor, stock.get(name))]:
         raise InvalidInputError(
             f"The checkpoint's backbone is not {model.name}: {len(other)} of its tensors differ, "
             f"such as {other[0][:60]!r}. Name the weights that it was trained on ({_HINT}). "

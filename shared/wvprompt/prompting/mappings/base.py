@@ -1,4 +1,4 @@
-"""The one interface, the two ways to read logits, and what a mapping is fitted from."""
+"""What every mapping provides. It either picks one logit for each class, or weighs them all."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -28,7 +28,7 @@ class LabelMapping(ABC):
     reads_data = True
     # Fitted again before every epoch, from the counts of the one before.
     iterative = False
-    # Parameters that are fitted on whole logits, and then trained with the form's.
+    # Its parameters that are first fitted to logits, and then trained along with the form's.
     trained: tuple[str, ...] = ()
     # The parameter, if any, with a row for each class whose product with the logits is its score.
     class_rows: str | None = None
