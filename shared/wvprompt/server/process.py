@@ -36,7 +36,7 @@ def run_server(settings: S, create_app: Callable[[S], FastAPI]) -> NoReturn:
     log.info("Starting on http://%s:%d", settings.host, settings.port)
     with _marked_as_running(settings):
         uvicorn.run(
-            Deadlines(app, settings.client_seconds),
+            Deadlines(app),
             host=settings.host,
             port=settings.port,
             log_config=None,
