@@ -45,7 +45,7 @@ def create_app(settings: Settings) -> FastAPI:
         },
         background=background(),
     )
-    app.add_middleware(v2.ProtocolErrors)
+    app.state.problem_views.append(v2.error_reply)
     add_pages(app, pages.__name__, pages.ROUTERS)
     app.state.parts = Parts(
         loader,

@@ -70,18 +70,14 @@ class Classifier:
         self, caller: Caller, geometry: Geometry, files: Sequence[bytes]
     ) -> list[NDArray[np.uint8]]:
         decode = partial(self._decode, caller, geometry)
-        pending = [self.decoders.run(caller, partial(decode, file)) for file in files]
+        decodings = (self.decoders.run(caller, partial(decode, file)) for file in files)
         fitted = []
-        try:
-            for image in pending:
-                fitted.append(await image)
-        except WvpromptError as error:
-            if len(files) == 1:
-                raise
-            raise type(error)(f"Image {len(fitted) + 1} of {len(files)}: {error}") from error
-        finally:
-            for image in pending:
-                image.cancel()
+        for place, image in enumerate(await asyncio.gather(*decodings, return_exceptions=True), 1):
+            if isinstance(image, WvpromptError) and len(files) > 1:
+                raise type(image)(f"Image {place} of {len(files)}: {image}") from image
+            if isinstance(image, BaseException):
+                raise image
+            fitted.append(image)
         return fitted
 
     def _decode(self, caller: Caller, geometry: Geometry, file: bytes) -> NDArray[np.uint8]:

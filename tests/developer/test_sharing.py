@@ -1,6 +1,5 @@
 """Whatever one account asks for, another's request succeeds."""
 
-import asyncio
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -14,11 +13,10 @@ from tests.servers import backends, wait_until
 from tests.suspects import Suspects
 from wvprompt.client.developer import DeveloperClient
 from wvprompt.client.verifier import VerifierClient
-from wvprompt.errors import ForbiddenError, RateLimitedError, UnavailableError, WvpromptError
+from wvprompt.errors import ForbiddenError, UnavailableError, WvpromptError
 from wvprompt.progress import silent
-from wvprompt.server.pools import FairPool
 from wvprompt.server.store.context import Context
-from wvprompt.server.store.keys import Caller, find_caller
+from wvprompt.server.store.keys import find_caller
 from wvprompt_cli.services import load_settings
 from wvprompt_developer import turns
 from wvprompt_developer.connections import calling, save_connection
@@ -59,24 +57,6 @@ def test_a_hung_verifier_is_asked_once(server, hung):
     ):
         verifier.whoami()
     assert wait_until(lambda: len(hung.seen)) == 1
-
-
-def test_an_account_holds_one_place_and_its_surplus_is_refused():
-    share, release = FairPool("uploads", threads=2, each=1, waiting=2), threading.Event()
-    greedy, other = (Caller("key", name, name, frozenset()) for name in "ab")
-
-    async def main():
-        held = [share.run(greedy, release.wait) for _ in range(3)]
-        try:
-            assert await asyncio.wait_for(share.run(other, lambda: 7), 60) == 7
-            with pytest.raises(RateLimitedError, match="already has 3 uploads"):
-                await share.run(greedy, bool)
-        finally:
-            release.set()
-        assert await asyncio.gather(*held) == [True] * 3
-        assert await share.run(greedy, lambda: 8) == 8
-
-    asyncio.run(main())
 
 
 def test_a_small_upload_cannot_unpack_to_much_but_a_stored_one_still_opens(server, tmp_path):

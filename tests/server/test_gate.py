@@ -1,6 +1,7 @@
 import asyncio
 
 import sqlalchemy as sa
+from fastapi import Request
 
 from wvprompt.schemas.common import KeyRequest
 from wvprompt.server.http.gate import Callers
@@ -14,7 +15,7 @@ def test_a_burst_looks_each_key_up_once_and_mixes_none_up(context):
 
     def ask(secret):
         headers = [(b"authorization", f"Bearer {secret}".encode())]
-        return callers.of({"path": "/tasks", "headers": headers})
+        return callers.of(Request({"type": "http", "path": "/tasks", "headers": headers}))
 
     async def burst():
         return await asyncio.gather(*map(ask, secrets * 50))

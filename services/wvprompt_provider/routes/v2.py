@@ -1,13 +1,12 @@
 """`/v2`: the Open Inference Protocol, for clients of KServe, Triton and MLServer."""
 
-import json
 from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Request, Response
-from starlette.datastructures import MutableHeaders
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from fastapi.responses import JSONResponse
 
+from wvprompt.schemas.common import Problem
 from wvprompt.schemas.provider import TaskName
 from wvprompt.server.http.access import AnyCaller, AnyContext
 from wvprompt.server.http.routes import ready
@@ -83,27 +82,7 @@ async def infer(
     return Response(text + binary, headers=headers, media_type="application/octet-stream")
 
 
-class ProtocolErrors:
-    """Adds `error` to each problem, and sends it as plain JSON, which v2 clients expect."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if not scope.get("path", "").startswith("/v2/"):
-            return await self._app(scope, receive, send)
-        start: Message = {}
-
-        async def amended(message: Message) -> None:
-            if message.get("status", 0) >= 400:
-                return start.update(message)
-            if start:
-                problem = json.loads(message["body"])
-                message["body"] = json.dumps({**problem, "error": problem["detail"]}).encode()
-                headers = MutableHeaders(scope=start)
-                headers["content-length"] = str(len(message["body"]))
-                headers["content-type"] = "application/json"
-                await send(start)
-            await send(message)
-
-        await self._app(scope, receive, amended)
+def error_reply(request: Request, problem: Problem) -> Response | None:
+    """v2 clients expect plain JSON, with the message in `error`."""
+    body = problem.model_dump(exclude_none=True) | {"error": problem.detail}
+    return JSONResponse(body, problem.status) if request.scope["path"].startswith("/v2/") else None

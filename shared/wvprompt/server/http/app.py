@@ -5,16 +5,21 @@ from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from importlib.metadata import version
 from typing import Any
 
+import anyio
 from fastapi import APIRouter, Depends, FastAPI, Request
+from fastapi.exceptions import RequestValidationError
 from prometheus_client import CollectorRegistry, ProcessCollector
 from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
 
 from wvprompt.schemas.common import Problem
-from wvprompt.server.http import routes, threads
+from wvprompt.server.http import routes
 from wvprompt.server.http.gate import Callers, Gate
-from wvprompt.server.http.problems import MEDIA_TYPE, handle_errors
+from wvprompt.server.http.problems import MEDIA_TYPE, reply_to
 from wvprompt.server.http.telemetry import Telemetry
+from wvprompt.server.http.threads import THREADS, within_account_limit
 from wvprompt.server.jobs.queue import Queue
+from wvprompt.server.pools import FairPool
 from wvprompt.server.store import trash
 from wvprompt.server.store.context import Context
 from wvprompt.server.web.forms import refuse_repeats
@@ -41,11 +46,10 @@ def build_app(
     `queue` lets operators see and cancel every account's jobs.
     """
     work = background or nullcontext()
-    thread_limits = threads.AccountLimits(context.settings.threads_per_account)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        threads.widen_pool()
+        anyio.to_thread.current_default_thread_limiter().total_tokens = THREADS
         await run_in_threadpool(trash.empty, context)
         # In a thread, because DBOS refuses its blocking calls on an event loop.
         await run_in_threadpool(work.__enter__)
@@ -60,8 +64,10 @@ def build_app(
         lifespan=lifespan,
         dependencies=[
             Depends(_each_parameter_once),
-            Depends(thread_limits.apply, scope="function"),
+            Depends(within_account_limit, scope="function"),
         ],
+        # FastAPI would answer these two itself. Any other error reaches `Telemetry`.
+        exception_handlers={HTTPException: reply_to, RequestValidationError: reply_to},
         # Both of FastAPI's viewers load their scripts from a CDN. Ours is in `web.docs`.
         docs_url=None,
         redoc_url=None,
@@ -73,9 +79,11 @@ def build_app(
     app.state.context = context
     app.state.queue = queue
     app.state.callers = Callers(context.db)
+    each = context.settings.threads_per_account
+    app.state.threads = FairPool("requests", threads=THREADS, each=each)
+    app.state.problem_views = []
     app.state.registry = CollectorRegistry()
     ProcessCollector(registry=app.state.registry)
-    handle_errors(app)
     app.add_middleware(Gate, app.state.callers, context.settings.rate_limit, body_limits)
     app.add_middleware(Telemetry, app.state.registry)
     queue_routes = [routes.queue_routes] if queue else []

@@ -9,10 +9,10 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
-from starlette.datastructures import Headers
+from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from wvprompt.server.http.problems import problem
+from wvprompt.server.http.problems import reply_to
 from wvprompt.server.settings import ServiceSettings
 
 _PLAIN_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
@@ -55,7 +55,7 @@ def log_as_json(settings: ServiceSettings) -> None:
 
 
 class Telemetry:
-    """Gives each request an id, logs it and counts it. An unhandled error becomes a 500."""
+    """Gives each request an id, logs it and counts it. Any error becomes a reply."""
 
     def __init__(self, app: ASGIApp, registry: CollectorRegistry) -> None:
         self._app = app
@@ -69,8 +69,10 @@ class Telemetry:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        offered = Headers(scope=scope).get("x-request-id", "")
+        request = Request(scope)
+        offered = request.headers.get("x-request-id", "")
         request_id = offered if _PLAIN_ID.fullmatch(offered) else secrets.token_hex(8)
+        request.state.id, request.state.caller = request_id, None
         _request_id.set(request_id)
         started, status = time.perf_counter(), 0
 
@@ -87,12 +89,11 @@ class Telemetry:
 
         try:
             await self._app(scope, receive, send_with_id)
-        except Exception:
-            log.exception("The request met a fault in the service.")
-            if status:
+        except Exception as error:
+            reply = await reply_to(request, error)
+            if status:  # The reply has begun, so only closing the connection can tell the client.
                 raise
-            detail = f"A fault in the service. Its log has the cause, under {request_id}."
-            await problem(500, detail)(scope, receive, send_with_id)
+            await reply(scope, receive, send_with_id)
         self._record(scope, status, time.perf_counter() - started)
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
@@ -101,7 +102,7 @@ class Telemetry:
         route = f"{scope['method']} {scope['route'].path}" if is_known else "other"
         self._requests.labels(route, status).inc()
         self._seconds.labels(route).observe(seconds)
-        caller = scope.get("state", {}).get("caller")
+        caller = scope["state"]["caller"]
         fields = {
             "method": scope["method"],
             "path": scope["path"],

@@ -28,8 +28,9 @@ def load_templates(package: str, service: str) -> Environment:
 
 def render(request: Request, name: str, /, status: int = 200, **values: object) -> Response:
     template = request.app.state.templates.get_template(name)
-    user = request.scope.get("state", {}).get("caller")
-    html = with_idempotency_key(template.render(request=request, user=user, **values))
+    html = with_idempotency_key(
+        template.render(request=request, user=request.state.caller, **values)
+    )
     # A file's name may hold a lone surrogate, which UTF-8 cannot carry.
     return HTMLResponse(html.encode(errors="replace"), status)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fastapi import APIRouter, FastAPI
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
@@ -36,44 +36,29 @@ def add_pages(app: FastAPI, package: str, routers: Sequence[APIRouter]) -> None:
         app.include_router(router, include_in_schema=False)
     docs.add_docs(app)
     app.mount(_STATIC, StaticFiles(directory=Path(__file__).with_name("static")))
-    app.add_middleware(_ForBrowsers)
+    app.add_middleware(_with_page_headers)
+    app.state.problem_views.append(_error_page)
 
 
-class _ForBrowsers:
-    """The outermost layer, so that the gate's refusals and the service's faults get a page too."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or not is_page(scope["path"]):
-            return await self._app(scope, receive, send)
-        request = Request(scope)
-        # The pages' script asks for problems as they are, and shows them inside the form.
-        wants_page = MEDIA_TYPE not in request.headers.get("accept", "")
-        caching = "no-cache" if scope["path"].startswith(_STATIC) else "no-store"
-        problem_start: Message | None = None  # Held back until its body can be made a page.
-
-        async def send_as_page(message: Message) -> None:
-            nonlocal problem_start
+def _with_page_headers(app: ASGIApp) -> ASGIApp:
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
+                caching = "no-cache" if scope["path"].startswith(_STATIC) else "no-store"
                 MutableHeaders(scope=message).update({**_HEADERS, "Cache-Control": caching})
-                if wants_page and Headers(scope=message).get("content-type") == MEDIA_TYPE:
-                    problem_start = message
-                    return
-            elif problem_start:
-                page = _page_for(request, Problem.model_validate_json(message["body"]))
-                MutableHeaders(scope=problem_start).update(page.headers)
-                await send({**problem_start, "status": page.status_code})
-                message = {**message, "body": page.body}
             await send(message)
 
-        await self._app(scope, receive, send_as_page)
+        await app(scope, receive, send_with_headers if is_page(scope.get("path", "")) else send)
+
+    return serve
 
 
-def _page_for(request: Request, problem: Problem) -> Response:
+def _error_page(request: Request, problem: Problem) -> Response | None:
+    path, query = request.scope["path"], request.url.query
+    # The pages' script asks for problems as they are, and shows them inside the form.
+    if not is_page(path) or MEDIA_TYPE in request.headers.get("accept", ""):
+        return None
     if problem.status != 401:
         return render(request, "error.html", problem.status, problem=problem)
-    path, query = request.url.path, request.url.query
     then = f"{path}?{query}".removesuffix("?") if request.method == "GET" else "/"
     return render(request, "sign_in.html", 200 if path == "/" else 401, then=then)
