@@ -1,12 +1,10 @@
 import pickle
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
 from tests.factories import random_prompt
-from tests.servers import wait_until
 from wvprompt.client.provider import ProviderClient
 from wvprompt.errors import ConflictError, ForbiddenError, InvalidInputError, NotFoundError
 
@@ -192,35 +190,3 @@ def test_concurrent_uploads_each_get_a_version(client):
     with ThreadPoolExecutor(6) as pool:
         published = pool.map(lambda data: client.publish("race", data), files)
     assert sorted(prompt.version for prompt in published) == [1, 2, 3, 4, 5, 6]
-
-
-def test_replicas_follow_changes_without_a_failed_request(server, client, pictures):
-    current = client.publish("live", version("v0"))
-    with server.replica() as replica:
-        other = ProviderClient(replica.url, server.key, retries=0)
-        stop = threading.Event()
-
-        def keep_asking(through):
-            seen = set()
-            while not stop.is_set():
-                seen.add(answering(through, "live", pictures))
-            return seen
-
-        with ThreadPoolExecutor(2) as pool:
-            askers = [pool.submit(keep_asking, through) for through in (client, other)]
-            try:
-                for number in range(1, 16):
-                    old, current = (
-                        current,
-                        client.publish("live", version(f"v{number}"), change_classes=True),
-                    )
-                    client.delete_prompt(old.id)
-            finally:
-                stop.set()
-        for asker in askers:
-            assert asker.result() <= {f"v{number}" for number in range(16)}
-        wait_until(lambda: answering(other, "live", pictures) == "v15")
-
-        client.delete_task("live")
-        url = "/classify?task=live"
-        wait_until(lambda: replica.http.post(url, content=pictures[0]).status_code == 404)

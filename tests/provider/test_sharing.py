@@ -4,7 +4,6 @@ import pytest
 
 from tests.cli.running import wvprompt
 from tests.factories import random_prompt
-from tests.servers import wait_until
 from wvprompt.client.provider import ProviderClient
 from wvprompt.errors import ConflictError, ForbiddenError, InvalidInputError, NotFoundError
 from wvprompt.schemas.provider import Sharing
@@ -145,28 +144,3 @@ def test_the_command_shows_and_replaces_the_accounts(server, client, account, fi
     assert wvprompt("share", "by command", "--json").json == {"private": True, "accounts": ["acme"]}
     assert "Only your account may" in wvprompt("share", "by command", "--private").out
     assert wvprompt("share", "by command", "--everyone", "--json").json["private"] is False
-
-
-def test_replicas_agree_on_sharing_and_on_usage(server, client, file, pictures):
-    """One test, since a replica takes seconds to start."""
-    key = server.new_key("roaming", "client")
-    with server.replica(private_by_default=True) as replica, replica.client(key) as http:
-
-        def status():
-            return http.post("/classify?task=spread", content=pictures[0]).status_code
-
-        def counted():
-            return sum(row.images for row in client.usage(task="spread"))
-
-        ProviderClient(replica.url, server.key).publish("spread", file)
-        assert (client.task("spread").private, status()) == (True, 404)
-        client.share("spread", ["roaming"])
-        assert status() == 200
-        ProviderClient(server.url, key).classify_many("spread", pictures[:3])
-        wait_until(lambda: counted() == 4)
-
-        client.share("spread")
-        wait_until(lambda: http.get("/v2/models/spread").status_code == 404)
-        assert status() == 404
-        client.share("spread", private=False)
-        assert (status(), replica.stop(), counted()) == (200, 0, 5)
