@@ -5,7 +5,6 @@ Each account has a queue of its own, and they take turns.
 
 import math
 import threading
-from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -41,13 +40,12 @@ class Batcher:
         self._passes = passes
         # By account, with the next account to be served first.
         self._waiting: dict[str, list[_Waiting]] = {}
-        self._running = Counter[str]()
-        self._busy = 0
-        self._express_busy = False
+        # The batches that are running, and the one among them that is the express pass.
+        self._running: list[list[_Waiting]] = []
+        self._express: list[_Waiting] | None = None
         self._lock = threading.Lock()
         # The runtime has threads for every core, so more torch threads here would only compete.
-        self._threads = ThreadPoolExecutor(passes, "forward", use_threads, (1,))
-        self._express_thread = ThreadPoolExecutor(1, "express", use_threads, (1,))
+        self._threads = ThreadPoolExecutor(passes + 1, "forward", use_threads, (1,))
 
     def submit(self, account: str, queries: Sequence[Query]) -> list[Future[str]]:
         waiting = [_Waiting(account, query, BatchKind.of(query[0]), Future()) for query in queries]
@@ -59,19 +57,16 @@ class Batcher:
     def _dispatch(self) -> None:
         # Divide the waiting images among all passes, since a busy one may be about to finish.
         share = math.ceil(sum(map(len, self._waiting.values())) / self._passes)
-        while self._waiting and self._busy < self._passes:
-            if batch := self._take(self._accounts_not_running() or [*self._waiting], share):
-                alone = not (self._busy or self._express_busy or self._waiting)
-                self._busy += 1
-                self._threads.submit(self._run, batch, alone, express=False)
-        while not self._express_busy and (light := self._accounts_not_running(most=FEW)):
-            if batch := self._take(light, FEW):
-                self._express_busy = True
-                self._express_thread.submit(self._run, batch, False, express=True)
+        while self._waiting and len(self._running) - bool(self._express) < self._passes:
+            self._start(self._take(self._accounts_not_running() or [*self._waiting], share))
+        while not self._express and (light := self._accounts_not_running(most=FEW)):
+            self._express = self._take(light, FEW)
+            self._start(self._express)
 
     def _accounts_not_running(self, most: float = math.inf) -> list[str]:
         """The accounts that have no image in a running pass, and at `most` so many waiting."""
-        idle = (account for account in self._waiting if not self._running[account])
+        running = {item.account for batch in self._running for item in batch}
+        idle = (account for account in self._waiting if account not in running)
         return [account for account in idle if len(self._waiting[account]) <= most]
 
     def _take(self, accounts: list[str], most: int) -> list[_Waiting]:
@@ -89,29 +84,26 @@ class Batcher:
                 del self._waiting[account]
             if rest := [item for item in queue if item not in gone]:
                 self._waiting[account] = rest
-        batch = [item for item in taken if item.label.set_running_or_notify_cancel()]
-        self._running.update(item.account for item in batch)
-        return batch
+        return [item for item in taken if item.label.set_running_or_notify_cancel()]
 
-    def _run(self, batch: list[_Waiting], alone: bool, express: bool) -> None:
+    def _start(self, batch: list[_Waiting]) -> None:
+        if batch:
+            self._threads.submit(self._run, batch, alone=not (self._running or self._waiting))
+            self._running.append(batch)
+
+    def _run(self, batch: list[_Waiting], alone: bool) -> None:
         try:
             try:
                 labels = self._forward([item.query for item in batch], alone)
             finally:
                 # Free the pass before answering, so that the caller's next request can use it.
-                self._finish(batch, express)
+                with self._lock:
+                    self._running.remove(batch)
+                    self._express = None if batch is self._express else self._express
+                    self._dispatch()
         except Exception as error:  # noqa: BLE001 - each waiting request raises it
             for item in batch:
                 item.label.set_exception(error)
         else:
             for item, label in zip(batch, labels, strict=True):
                 item.label.set_result(label)
-
-    def _finish(self, batch: list[_Waiting], express: bool) -> None:
-        with self._lock:
-            if express:
-                self._express_busy = False
-            else:
-                self._busy -= 1
-            self._running.subtract(item.account for item in batch)
-            self._dispatch()

@@ -55,14 +55,9 @@ class PixelBudget:
 
     def __init__(self, limit: int) -> None:
         self._limit = self._free = limit
-        # A ticket for each waiting thread, by account, with the next account to be served first.
-        self._waiting: dict[str, deque[object]] = {}
+        # The accounts that wait for room, in order. Each is in line for one image at a time.
+        self.line = deque[str]()
         self._changed = threading.Condition()
-
-    @property
-    def waiting(self) -> int:
-        with self._changed:
-            return sum(map(len, self._waiting.values()))
 
     @contextmanager
     def holding(self, account: str, pixels: int) -> Iterator[None]:
@@ -70,24 +65,16 @@ class PixelBudget:
             yield
             return
         share = min(pixels, self._limit)
-        self._take(account, share)
+        with self._changed:
+            self._changed.wait_for(lambda: account not in self.line)
+            self.line.append(account)
+            self._changed.wait_for(lambda: self.line[0] == account and self._free >= share)
+            self.line.popleft()
+            self._free -= share
+            self._changed.notify_all()
         try:
             yield
         finally:
             with self._changed:
                 self._free += share
                 self._changed.notify_all()
-
-    def _take(self, account: str, share: int) -> None:
-        ticket = object()
-        with self._changed:
-            own = self._waiting.setdefault(account, deque())
-            own.append(ticket)
-            self._changed.wait_for(
-                lambda: self._free >= share and next(iter(self._waiting.values()))[0] is ticket
-            )
-            self._free -= share
-            self._waiting.pop(account).popleft()
-            if own:
-                self._waiting[account] = own
-            self._changed.notify_all()

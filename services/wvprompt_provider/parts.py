@@ -1,11 +1,10 @@
 """The parts of a running provider, as its routes ask for them."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import Depends, Request
 
-from wvprompt.errors import InvalidInputError
 from wvprompt.schemas.common import Role
 from wvprompt.server.http.access import Allow
 from wvprompt.server.store.keys import Caller
@@ -28,18 +27,6 @@ class Parts:
 async def _parts(request: Request) -> Parts:
     parts: Parts = request.app.state.parts
     return parts
-
-
-def only(*names: str) -> Any:
-    """A dependency that refuses any other parameter, which FastAPI would silently ignore."""
-
-    async def refuse_others(request: Request) -> None:
-        for name in request.query_params:
-            if name not in names:
-                known = ", ".join(f"`{each}`" for each in names)
-                raise InvalidInputError(f"There is no parameter `{name[:40]}`, only {known}.")
-
-    return Depends(refuse_others)
 
 
 Provider = Annotated[Parts, Depends(_parts)]

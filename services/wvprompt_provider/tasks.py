@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from sqlalchemy import delete, or_, select
-from sqlalchemy.orm import Session, contains_eager, joinedload
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session, contains_eager
 
 from wvprompt.errors import ConflictError, ForbiddenError, NotFoundError, unconfirmed
 from wvprompt.formats.backbone_names import OWN
@@ -30,6 +30,7 @@ from wvprompt_provider.sharing import (
 from wvprompt_provider.tables import PromptRow, TaskRow
 
 _SERVED_TASKS = select(TaskRow).join(TaskRow.active).options(contains_eager(TaskRow.active))
+_VERSIONS = select(PromptRow).join(PromptRow.task).options(contains_eager(PromptRow.task))
 _UNCODED = (
     "This file has no licence code, so no audit can trace a leak of it to its holder. Embed one "
     "with `wvprompt train DATA --from FILE --out NEW`, and publish a licensed copy."
@@ -73,17 +74,15 @@ class Tasks:
             staged=True,
         )
         with self._db.read() as session:
-            if not _admit(session, caller, row, request):
-                require_as_seen(session, request.task, seen)
+            _admit(session, caller, row, request, seen)
         # The file goes first, so that no row ever names a file that is not there.
         key = storage_key(row.id)
         trash.expect(self._context, key, PromptRow, row.id)
         self._context.put_encrypted(key, data)
         with self._changing(request.task) as session:
-            if earlier := _admit(session, caller, row, request):
+            if earlier := _admit(session, caller, row, request, seen):
                 row = earlier
             else:
-                require_as_seen(session, request.task, seen)
                 trash.spare(session, key)
                 _add(session, caller, row, self._context.settings.private_by_default)
             if request.private not in (None, row.task.private):
@@ -117,8 +116,7 @@ class Tasks:
             return _prompt_view(_own_prompt(session, caller, prompt_id))
 
     def prompts(self, caller: Caller, task: str | None, paging: Paging) -> Page[PromptVersion]:
-        rows = select(PromptRow).join(PromptRow.task).options(contains_eager(PromptRow.task))
-        rows = rows.where(owned_by(caller))
+        rows = _VERSIONS.where(owned_by(caller))
         if task is not None:
             rows = rows.where(TaskRow.name == task)
         with self._db.read() as session:
@@ -126,10 +124,9 @@ class Tasks:
 
     def unanswered(self, caller: Caller) -> list[PromptVersion]:
         """The staged versions of the caller's tasks that have no answering version."""
-        rows = select(PromptRow).join(PromptRow.task).options(contains_eager(PromptRow.task))
-        rows = rows.where(owned_by(caller), TaskRow.active_prompt_id == "").order_by(PromptRow.id)
+        rows = _VERSIONS.where(owned_by(caller), TaskRow.active_prompt_id == "")
         with self._db.read() as session:
-            return [_prompt_view(row) for row in session.scalars(rows)]
+            return [_prompt_view(row) for row in session.scalars(rows.order_by(PromptRow.id))]
 
     def unusable(self, caller: Caller) -> list[str]:
         """The names in a limited key's list under which no task would answer it."""
@@ -208,16 +205,18 @@ class Tasks:
 
 
 def _admit(
-    session: Session, caller: Caller, new: PromptRow, request: Publishing
+    session: Session, caller: Caller, new: PromptRow, request: Publishing, seen: str | None
 ) -> PromptRow | None:
     """Refuse a version that may not be added. If it is stored already, return that row."""
-    if earlier := session.get(PromptRow, new.id):
-        return earlier
-    if (task := session.get(TaskRow, request.task)) is None:
-        return None
-    _require_may_publish(caller, task, new.classes, request.change_classes)
-    same = select(PromptRow).filter_by(task_name=task.name, sha256=new.sha256)
-    return session.scalar(same.where(or_(PromptRow.id == task.active_prompt_id, PromptRow.staged)))
+    earlier = session.get(PromptRow, new.id)
+    if not earlier and (task := session.get(TaskRow, request.task)):
+        _require_may_publish(caller, task, new.classes, request.change_classes)
+        same = select(PromptRow).filter_by(task_name=task.name, sha256=new.sha256)
+        is_current = (PromptRow.id == task.active_prompt_id) | PromptRow.staged
+        earlier = session.scalar(same.where(is_current))
+    if not earlier:
+        require_as_seen(session, request.task, seen)
+    return earlier
 
 
 def _require_key_allows(caller: Caller, task: str) -> None:
@@ -280,8 +279,8 @@ def _own_task(session: Session, caller: Caller, name: str) -> TaskRow:
 
 
 def _own_prompt(session: Session, caller: Caller, prompt_id: str) -> PromptRow:
-    row = session.get(PromptRow, prompt_id, options=[joinedload(PromptRow.task)])
-    if row is None or row.task.account_id != caller.account_id or not caller.may_use(row.task_name):
+    row = session.scalar(_VERSIONS.where(PromptRow.id == prompt_id, owned_by(caller)))
+    if row is None:
         raise NotFoundError(f"You have no prompt with the id {prompt_id!r}.")
     return row
 

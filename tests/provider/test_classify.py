@@ -142,7 +142,7 @@ def test_errors_name_their_cause(client, pictures, labelled):
         ({"content": b"x", "headers": {"Content-Type": "multipart/form-data"}}, "boundary"),
         ({"content": b"junk", "headers": MULTIPART}, "cannot be read"),
         ({"content": b""}, "empty"),
-        ({"content": b"x", "params": {"task": "tiles", "top_k": 5}}, "no parameter `top_k`"),
+        ({"content": b"x", "params": {"task": "tiles", "top_k": 5}}, "top_k: Extra inputs"),
         ({"json": {"image": "eA==", "scores": True}}, "scores: Extra inputs"),
         ({"json": {"image": "eA==", "images": []}}, 'Send {"image"'),
         ({"json": {}}, 'Send {"image"'),

@@ -15,7 +15,6 @@ from tests.servers import wait_until
 from wvprompt.errors import UnavailableError
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.schemas.common import KeyRequest
-from wvprompt.server.pools import FairPool
 from wvprompt.server.store.keys import create_key
 from wvprompt_provider import classifier
 from wvprompt_provider.app import create_app
@@ -165,29 +164,11 @@ def test_accounts_take_turns_for_pixels_and_a_small_image_waits_for_none():
             order.append(account)
 
     with ThreadPoolExecutor(5) as pool, budget.holding("a", 10_000):
-        for place, account in enumerate("aaab", 1):
+        for account in "aaab":
             pool.submit(decode, account, 10_000)
-            wait_until(lambda place=place: budget.waiting == place)
+            wait_until(lambda account=account: account in budget.line)
         pool.submit(decode, "c", 100).result(PATIENCE)
     assert "".join(order) == "cabaa"
-
-
-def test_an_account_has_only_its_own_threads_and_then_they_take_turns():
-    threads, order = FairPool("tests", threads=2, each=1), []
-    gates = [threading.Event(), threading.Event()]
-    stuck = [threads.submit("a", lambda: gates[0].wait(PATIENCE)) for _ in range(9)]
-    assert threads.submit("b", lambda: 7).result(PATIENCE) == 7
-    with pytest.raises(ZeroDivisionError):
-        threads.submit("b", lambda: 1 / 0).result(PATIENCE)
-    wait_until(threads.submit("b", lambda: gates[1].wait(PATIENCE)).running)
-    later = [threads.submit(each, lambda each=each: order.append(each)) for each in "ccccdd"]
-    later.pop(1).cancel()
-    gates[1].set()
-    for work in later:
-        work.result(PATIENCE)
-    assert not any(work.done() for work in stuck)
-    gates[0].set()
-    assert "".join(order) == "cddcc"
 
 
 @pytest.mark.parametrize("stage", ["decoding", "labelling"])

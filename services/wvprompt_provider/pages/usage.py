@@ -32,4 +32,4 @@ def _query(request: Request) -> UsageQuery:
     """This month's totals, until the form says otherwise. An empty field sets no bound."""
     given = {"since": now().date().replace(day=1).isoformat(), **request.query_params}
     filled = {name: given[name] for name in UsageQuery.model_fields if given.get(name, "").strip()}
-    return parse(UsageQuery, {"daily": False, **filled}).in_order()
+    return parse(UsageQuery, {"daily": False, **filled})

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 
-from wvprompt.schemas.provider import EncodedImages, Label, Labels, TaskName
+from wvprompt.schemas.provider import ClassifyQuery, EncodedImages, Label, Labels
 from wvprompt_provider import encoded
-from wvprompt_provider.parts import Client, Provider, only
+from wvprompt_provider.parts import Client, Provider
 from wvprompt_provider.uploads import body_schema, held_upload
 
 router = APIRouter(tags=["tasks"])
@@ -15,14 +15,9 @@ router = APIRouter(tags=["tasks"])
 _JSON = {"schema": EncodedImages.model_json_schema(), "example": {"image": "iVBORw0KGgo..."}}
 
 
-@router.post(
-    "/classify", dependencies=[only("task")], openapi_extra=body_schema({"application/json": _JSON})
-)
+@router.post("/classify", openapi_extra=body_schema({"application/json": _JSON}))
 async def classify(
-    task: Annotated[TaskName, Query(examples=["land-use"])],
-    request: Request,
-    provider: Provider,
-    caller: Client,
+    query: Annotated[ClassifyQuery, Query()], request: Request, provider: Provider, caller: Client
 ) -> Label | Labels:
     """Label an image, sent as a multipart file of any name, as the raw body, or in JSON.
 
@@ -35,5 +30,5 @@ async def classify(
         if upload.raw and encoded.is_json(files[0]):
             read = partial(encoded.read_images, files[0])
             files, several = await classifier.decoders.run(caller, read)
-        labels, _version = await classifier.classify(caller, task, files)
+        labels, _version = await classifier.classify(caller, query.task, files)
     return Labels(labels=labels) if several else Label(label=labels[0])

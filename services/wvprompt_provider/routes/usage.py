@@ -1,16 +1,16 @@
 """`/usage`: how many requests and images each key has had labelled by each task."""
 
-from datetime import date
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query, Response
+from fastapi import APIRouter, Query, Response
+from pydantic import Field
 
 from wvprompt.schemas.common import Page
-from wvprompt.schemas.provider import TaskName, Usage, UsageQuery
+from wvprompt.schemas.provider import Usage, UsageQuery
 from wvprompt.server.http.access import AnyCaller
-from wvprompt.server.store.paging import Paging, PagingQuery
+from wvprompt.server.store.paging import Paging
 from wvprompt.server.store.tables import now
-from wvprompt_provider.parts import Provider, only
+from wvprompt_provider.parts import Provider
 
 router = APIRouter(tags=["usage"])
 
@@ -19,31 +19,28 @@ class CsvResponse(Response):
     media_type = "text/csv"
 
 
-async def _query(
-    since: Annotated[date | None, Query(description="The first day, in UTC.")] = None,
-    until: Annotated[date | None, Query(description="The last day, which is included.")] = None,
-    task: TaskName | None = None,
-    daily: Annotated[bool, Query(description="If false, the days are added up.")] = True,
-) -> UsageQuery:
-    return UsageQuery(since=since, until=until, task=task, daily=daily).in_order()
+class _UsagePage(UsageQuery, Paging):
+    """FastAPI takes one model for a whole query."""
+
+    limit: int = Field(100, ge=1, le=1000)
+    after: str | None = Field(None, description="`next` of the page before.")
 
 
-Chosen = Annotated[UsageQuery, Depends(_query)]
-
-
-@router.get("/usage", dependencies=[only(*UsageQuery.model_fields, *Paging.model_fields)])
+@router.get("/usage")
 def list_usage(
-    provider: Provider, caller: AnyCaller, query: Chosen, paging: PagingQuery
+    provider: Provider, caller: AnyCaller, query: Annotated[_UsagePage, Query()]
 ) -> Page[Usage]:
     """A key sees its own use. A developer also sees its account's, and all use of its tasks.
 
     An operator sees everyone's.
     """
-    return provider.usage.page(caller, query, paging)
+    return provider.usage.page(caller, query, query)
 
 
-@router.get("/usage.csv", response_class=CsvResponse, dependencies=[only(*UsageQuery.model_fields)])
-def export_usage(provider: Provider, caller: AnyCaller, query: Chosen) -> CsvResponse:
+@router.get("/usage.csv", response_class=CsvResponse)
+def export_usage(
+    provider: Provider, caller: AnyCaller, query: Annotated[UsageQuery, Query()]
+) -> CsvResponse:
     """The same rows, all in one file for a spreadsheet. The file's name gives the period."""
     name = f"usage-{query.since or 'start'}-to-{query.until or now().date()}.csv"
     headers = {"Content-Disposition": f'attachment; filename="{name}"'}

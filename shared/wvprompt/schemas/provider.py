@@ -12,6 +12,10 @@ from wvprompt.schemas.common import TaskName as TaskName
 MAX_IMAGES = 256
 
 
+class ClassifyQuery(Request):
+    task: TaskName = Field(examples=["land-use"])
+
+
 class EncodedImages(Request):
     """Either field, but not both. An image is a file in base64, bare or as a data URI."""
 
@@ -92,12 +96,13 @@ class PromptVersion(BaseModel):
 
 
 class UsageQuery(Request):
-    since: date | None = None
-    until: date | None = None
+    since: date | None = Field(default=None, description="The first day, in UTC.")
+    until: date | None = Field(default=None, description="The last day, which is included.")
     task: TaskName | None = None
-    daily: bool = True
+    daily: bool = Field(default=True, description="If false, the days are added up.")
 
-    def in_order(self) -> Self:
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
         """Refuse a reversed range of days, whose empty result would look like no usage."""
         if self.since and self.until and self.since > self.until:
             raise InvalidInputError(
