@@ -70,7 +70,7 @@ class Classifier:
         self, caller: Caller, geometry: Geometry, files: Sequence[bytes]
     ) -> list[NDArray[np.uint8]]:
         decode = partial(self._decode, caller, geometry)
-        decodings = (self.decoders.run(caller, partial(decode, file)) for file in files)
+        decodings = (self.decoders.run(caller.account_id, partial(decode, file)) for file in files)
         fitted = []
         for place, image in enumerate(await asyncio.gather(*decodings, return_exceptions=True), 1):
             if isinstance(image, WvpromptError) and len(files) > 1:

@@ -5,13 +5,12 @@ import pytest
 
 from wvprompt.errors import RateLimitedError
 from wvprompt.server.pools import FairPool
-from wvprompt.server.store.keys import Caller
 
 PATIENCE = 120  # It only keeps a broken test from hanging.
 
 
 def start(pool, account, work):
-    return asyncio.create_task(pool.run(Caller("key", account, account, frozenset()), work))
+    return asyncio.create_task(pool.run(account, work))
 
 
 def test_an_account_holds_one_place_and_its_surplus_is_refused():

@@ -106,7 +106,9 @@ async def reissue(
 
     With `publish`, it waits for the copies that your tasks need.
     """
-    reply = await CALLS.run(caller, partial(renewals.reissue, context, caller, prompt_id, body))
+    reply = await CALLS.run(
+        caller.account_id, partial(renewals.reissue, context, caller, prompt_id, body)
+    )
     if body.publish:
         move = partial(renewals.move_tasks, context, caller, prompt_id, body.previous, reply)
         try:
@@ -150,7 +152,7 @@ async def export(
     """
     find = partial(licences.copy_to_export, context, caller, prompt_id, licensee)
     copy, name = await once_made(context, caller, find, request)
-    data = await EXPORTS.run(caller, partial(EXPORTER.export, copy, kind))
+    data = await EXPORTS.run(caller.account_id, partial(EXPORTER.export, copy, kind))
     return attachment(Download(data, name, "onnx" if kind == "onnx" else f"{kind}.zip"))
 
 

@@ -37,7 +37,7 @@ async def once_made(
     give_up = time.monotonic() + LONGEST_SECONDS
     while True:
         try:
-            return await CALLS.run(caller, work)
+            return await CALLS.run(caller.account_id, work)
         except NotMadeYetError as waiting:
             job_ids = waiting.job_ids
         for job_id in job_ids:

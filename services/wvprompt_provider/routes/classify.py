@@ -29,6 +29,6 @@ async def classify(
         files, several = upload.files, upload.several
         if upload.raw and encoded.is_json(files[0]):
             read = partial(encoded.read_images, files[0])
-            files, several = await classifier.decoders.run(caller, read)
+            files, several = await classifier.decoders.run(caller.account_id, read)
         labels, _version = await classifier.classify(caller, query.task, files)
     return Labels(labels=labels) if several else Label(label=labels[0])

@@ -73,7 +73,7 @@ async def infer(
     provider.classifier.waiting_images.check(caller.account_id)
     async with held_body(request, caller, provider.waiting_bytes) as body:
         read = partial(protocol.read_request, body, json_length)
-        asked, files = await provider.classifier.decoders.run(caller, read)
+        asked, files = await provider.classifier.decoders.run(caller.account_id, read)
         labels, version = await provider.classifier.classify(caller, name, files, version)
     text, binary = protocol.write_reply(name, version, asked, labels)
     if not binary:

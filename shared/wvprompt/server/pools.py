@@ -27,13 +27,13 @@ class FairPool:
         self._threads = anyio.CapacityLimiter(threads)
         self._limits = WeakValueDictionary[str, anyio.Semaphore]()
 
-    def limit_of(self, caller: Caller) -> anyio.Semaphore:
+    def limit_of(self, account_id: str) -> anyio.Semaphore:
         """It is dropped once none of the account's calls holds it."""
         limit = anyio.Semaphore(self._each, fast_acquire=True)
-        return self._limits.setdefault(caller.account_id, limit)
+        return self._limits.setdefault(account_id, limit)
 
-    async def run(self, caller: Caller, work: Callable[[], T]) -> T:
-        limit = self.limit_of(caller)
+    async def run(self, account_id: str, work: Callable[[], T]) -> T:
+        limit = self.limit_of(account_id)
         if not limit.value and limit.statistics().tasks_waiting >= self._waiting:
             raise RateLimitedError(
                 f"Your account already has {self._each + self._waiting} {self._name} under way. "
@@ -49,6 +49,6 @@ class FairPool:
         async def pooled(*args: P.args, **kwargs: P.kwargs) -> T:
             caller = kwargs["caller"]
             assert isinstance(caller, Caller)
-            return await self.run(caller, partial(route, *args, **kwargs))
+            return await self.run(caller.account_id, partial(route, *args, **kwargs))
 
         return pooled

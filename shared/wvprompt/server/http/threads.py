@@ -23,7 +23,8 @@ async def within_account_limit(request: Request) -> AsyncIterator[None]:
     a place throughout. An `async` route holds one only while it calls `in_thread`.
     """
     # Requests with no key are quick. If they shared a limit, stalled sign-ins could fill it.
-    limit = request.state.caller and request.app.state.threads.limit_of(request.state.caller)
+    caller = request.state.caller
+    limit = request.app.state.threads.limit_of(caller.account_id) if caller else None
     is_async = inspect.iscoroutinefunction(request.scope["endpoint"])
     _limit.set(limit if is_async else None)
     async with limit if limit and not is_async else nullcontext():
