@@ -1,6 +1,8 @@
 """The services' state against the workload's ledger. Each check yields what is wrong."""
 
-from sqlalchemy import update
+from collections import Counter
+
+from sqlalchemy import select, update
 
 from benchmarks.fleet.workload import BITS, sha256
 from wvprompt.claims.draws import signs_from
@@ -11,6 +13,7 @@ from wvprompt.formats.bundle import Bundle
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.server.store import trash
 from wvprompt.server.store.tables import Trash, now
+from wvprompt_developer.tables import PromptRow
 from wvprompt_verifier import claims
 
 
@@ -38,7 +41,8 @@ def _uploads(work):
     for key, name in datasets.items():
         if sha256(storage.get(f"datasets/{key}/archive")) != work.sent["/datasets", name]:
             yield f"dataset {key} is not whole"
-    prompts = {item.id: item.name for item in client.prompts() if item.id not in work.jobs}
+    made_otherwise = {*work.jobs, work.deep_prompt}
+    prompts = {item.id: item.name for item in client.prompts() if item.id not in made_otherwise}
     yield from _compare("prompt", work.prompts, prompts, work.deleted)
     for key, name in prompts.items():
         if sha256(client.bundle(key)) != work.sent["/prompts", name]:
@@ -63,7 +67,8 @@ def _draws(work):
         if len({item.licensee for item in drawn}) < len(drawn):
             yield f"claim {claim.id} drew twice for one licensee"
         for item in drawn:
-            if item.signs != signs_from(claim.digest, item.licensee, item.nonce, claim.bits):
+            code = item.signs[: claim.bits]
+            if code != signs_from(claim.digest, item.licensee, item.nonce, claim.bits):
                 yield f"{item.licensee}'s signs do not follow from their nonce"
         if claims.load(work.fleet.verifier.context, claim.id).digest() != claim.digest:
             yield f"claim {claim.id} is not whole"
@@ -145,6 +150,13 @@ def _audits(work, excuse):
             yield f"audit {key} lost or repeated an answer"
 
 
+def _kept_claims(developer):
+    """A deleted prompt that has licences leaves its claim in storage."""
+    keys = select(PromptRow.file_key).where(PromptRow.deleted_at.is_not(None))
+    with developer.context.db.read() as session:
+        return set(session.scalars(keys))
+
+
 def _files(work):
     """Once the trash is due, storage has only the log and one folder for each thing that exists."""
     fleet = work.fleet
@@ -159,10 +171,15 @@ def _files(work):
         copies = {key for key in keys if "/copies/" in key}
         if len(copies) != (len(work.copies) if server is fleet.developer else 0):
             yield f"the {server.service} keeps more copies than were made, or fewer"
-        places = {tuple(key.split("/")[1:3]) for key in keys if key not in copies}
-        stored = sorted(place[0] for place in places)
-        if stored != sorted(thing.id for thing in existing):
-            yield f"the {server.service}'s files are not those that its rows name"
+        kept = _kept_claims(server) if server is fleet.developer else set()
+        yield from (f"the kept claim {key} is lost" for key in kept - {*keys})
+        places = {tuple(key.split("/")[1:3]) for key in {*keys} - copies - kept}
+        stored = Counter(place[0] for place in places)
+        stored.subtract(thing.id for thing in existing)
+        for thing, surplus in stored.items():
+            if surplus:
+                files = [key for key in keys if thing in key]
+                yield f"the {server.service}'s files of {thing} do not match its rows: {files}"
     for path in fleet.developer.home.rglob("*"):
         left = path.name.startswith(PARTIAL) or path.parent == fleet.developer.temporary
         if left and path.is_file() and path.stat().st_size:

@@ -15,7 +15,10 @@ from benchmarks.fleet.processes import DEEP_JOB, TINY_JOB
 from tests.archives import zipped
 from tests.claiming import NAMES, Model, make_claim
 from tests.developer.tiny import digit_files
+from tests.factories import TINY_DEEP_JOB
 from tests.servers import wait_until
+from wvprompt.pipeline.stages import TrainingJob
+from wvprompt.prompting.datasets import open_dataset
 
 # What a client may be told while a service, its database or its disk is away.
 PASSING = (503, 507)
@@ -50,12 +53,18 @@ class Workload:
 
         files = {"file": ("digits.zip", zipped(digit_files()))}
         self.dataset = self.send(fleet.developer, "POST", "/datasets", files=files).json()["id"]
-        self.prompt, self.deep_prompt = self.train(), self.train()
+        self.prompt, self.deep_prompt = self.train(), self._add_traceable_prompt()
         self.bundle = fleet.developing.bundle(self.prompt)
         self.copy = fleet.developing.download(self.prompt)
         self.claim = fleet.verifying.register(make_claim(licence_cap=100_000)).id
         self.business = business = Business(self, next(iter(self._images.values())))
         self.seal, self.reissue, self.share = business.seal, business.reissue, business.share
+
+    def _add_traceable_prompt(self):
+        """The fleet's own jobs are too short for their copies to pass the check that ends each."""
+        bundle = TrainingJob(open_dataset("digits"), TINY_DEEP_JOB).finish()
+        files = {"file": ("digits.bundle", bundle.to_bytes())}
+        return self.send(self.fleet.developer, "POST", "/prompts", files=files).json()["id"]
 
     def upload(self):
         """A dataset and a bundle, of which half are deleted again."""
