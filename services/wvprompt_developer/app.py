@@ -9,7 +9,7 @@ from wvprompt.server.web.site import add_pages
 from wvprompt_developer import pages
 from wvprompt_developer.jobs import QUEUE
 from wvprompt_developer.pages.words import FILTERS
-from wvprompt_developer.routes import connections, datasets, jobs, licences, prompts, protecting
+from wvprompt_developer.routes import connections, datasets, jobs, licences, prompts
 from wvprompt_developer.settings import Settings
 from wvprompt_developer.worker import JOBS
 
@@ -22,7 +22,7 @@ MAX_PROMPT_BYTES = 2**30
 
 def create_app(settings: Settings) -> FastAPI:
     context = Context(settings)
-    routes = datasets, jobs, protecting, prompts, licences, connections
+    routes = datasets, jobs, prompts, licences, connections
     uploads = dict.fromkeys(("/datasets", "/protect"), settings.max_upload_bytes)
     app = build_app(
         context,

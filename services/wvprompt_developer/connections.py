@@ -7,9 +7,11 @@ from typing import TypeVar
 
 import httpx
 from pydantic import BaseModel
-from sqlalchemy import delete, select
+from sqlalchemy import select
 
 from wvprompt.client.base import BaseClient
+from wvprompt.client.provider import ProviderClient
+from wvprompt.client.verifier import VerifierClient
 from wvprompt.errors import (
     BlockedError,
     ConflictError,
@@ -19,33 +21,32 @@ from wvprompt.errors import (
     WvpromptError,
 )
 from wvprompt.schemas.common import Page, Role
-from wvprompt.schemas.developer import Connection, ConnectionRequest, Peer
+from wvprompt.schemas.developer import Connection, Peer
 from wvprompt.server.http.outgoing import guarded_client
 from wvprompt.server.store.context import Context
 from wvprompt.server.store.keys import Caller
+from wvprompt_developer.account import Account
 from wvprompt_developer.settings import Settings
 from wvprompt_developer.tables import ConnectionRow, ProviderUrlRow
 
-C = TypeVar("C", bound=BaseClient)
+C = TypeVar("C", VerifierClient, ProviderClient)
 
 # For all the calls of one piece of work, since a list may have no last page.
 _LONGEST_SECONDS = 600
 # A page shows what it has, rather than wait longer than this for another service.
-GLANCE_SECONDS = 5
+_QUICK_SECONDS = 5
 
 
 class _Ready(BaseModel):
     service: str
 
 
-def connect(
-    context: Context[Settings], caller: Caller, service: Peer, request: ConnectionRequest
-) -> Connection:
+def connect(account: Account, service: Peer, url: str, key: str) -> Connection:
     """Save the connection, once its URL and key are seen to work."""
-    key = request.key.get_secret_value()
+    settings = account.context.settings
     try:
-        with guarded_client(context.settings, seconds=context.settings.connection_seconds) as http:
-            client = BaseClient(request.url, key, http=http, retries=0)
+        with guarded_client(settings, seconds=settings.connection_seconds) as http:
+            client = BaseClient(url, key, http=http, retries=0)
             found, roles = client.call(_Ready, "GET", "/readyz").service, client.whoami().roles
     except BlockedError:
         raise
@@ -55,12 +56,13 @@ def connect(
         raise InvalidInputError(f"That URL is a {found}'s, not a {service}'s.")
     if Role.DEVELOPER not in roles:
         raise InvalidInputError(f"That key does not have the role developer at the {service}.")
-    return save_connection(context, caller.account_id, service, client.url, key)
+    save_connection(account.context, account.id, service, client.url, key)
+    return Connection(service=service, url=client.url)
 
 
 def save_connection(
     context: Context[Settings], account_id: str, service: Peer, url: str, key: str
-) -> Connection:
+) -> None:
     """Asks nothing of the other service, so a first set-up can run before that has started."""
     sealed = context.vault.encrypt(key.encode())
     with context.db.write() as session:
@@ -69,84 +71,53 @@ def save_connection(
         )
         if service == "provider":
             session.merge(ProviderUrlRow(account_id=account_id, url=url))
-    return Connection(service=service, url=url)
 
 
 def list_connections(context: Context[Settings], caller: Caller) -> Page[Connection]:
-    mine = select(ConnectionRow).filter_by(account_id=caller.account_id)
-    with context.db.read() as session:
-        rows = session.scalars(mine.order_by(ConnectionRow.service))
-        items = [Connection.model_validate(row, from_attributes=True) for row in rows]
-    return Page(items=items, next=None)
+    urls = connected_urls(Account(context, caller.account_id))
+    return Page(items=[Connection(service=name, url=url) for name, url in urls.items()], next=None)
 
 
-def disconnect(context: Context[Settings], caller: Caller, service: Peer) -> None:
-    with context.db.write() as session:
-        session.execute(
-            delete(ConnectionRow).filter_by(account_id=caller.account_id, service=service)
-        )
-
-
-def provider_urls(context: Context[Settings], account_id: str) -> list[str]:
-    """Each address that the account's provider has had."""
-    with context.db.read() as session:
-        rows = select(ProviderUrlRow.url).filter_by(account_id=account_id)
-        return list(session.scalars(rows))
-
-
-def is_connected(context: Context[Settings], account_id: str, service: Peer) -> bool:
-    with context.db.read() as session:
-        return session.get(ConnectionRow, (account_id, service)) is not None
+def connected_urls(account: Account) -> dict[str, str]:
+    """By service."""
+    own = select(ConnectionRow).filter_by(account_id=account.id).order_by(ConnectionRow.service)
+    with account.context.db.read() as session:
+        return {row.service: row.url for row in session.scalars(own)}
 
 
 @contextmanager
-def calling(
-    context: Context[Settings],
-    account_id: str,
-    service: Peer,
-    client: type[C],
-    retries: int = 3,
-    seconds: float | None = None,
-) -> Iterator[C]:
-    """A server that has been silent or busy for `seconds` is not tried again."""
+def calling(account: Account, client: type[C], *, quick: bool = False) -> Iterator[C]:
+    """A client of the account's verifier or provider. A `quick` one is tried once, and briefly."""
+    context, service = account.context, "verifier" if client is VerifierClient else "provider"
     with context.db.read() as session:
-        row = session.get(ConnectionRow, (account_id, service))
+        row = session.get(ConnectionRow, (account.id, service))
     if row is None:
         raise ConflictError(f"Your account has no {service}. Add one to its connections first.")
-    key = context.vault.decrypt(row.sealed_key).decode()
+    server, key = f"Your {service} at {row.url}", context.vault.decrypt(row.sealed_key).decode()
+    seconds = _QUICK_SECONDS if quick else context.settings.connection_seconds
+    began, silent_since = time.monotonic(), None
 
-    # Passed on as they are, these errors would read as faults in the caller's own key or ids.
-    def check_key(response: httpx.Response) -> None:
+    def before_request(request: httpx.Request) -> None:
+        """A client's retries suit a server that refuses at once, but multiply a hung one's wait."""
+        nonlocal silent_since
+        now = time.monotonic()
+        silent_since = silent_since or now
+        if now - silent_since >= seconds or now - began >= _LONGEST_SECONDS:
+            raise UnavailableError(f"{server} is down, or too slow. Try again later.")
+        if request.method == "GET":
+            request.extensions["timeout"] = httpx.Timeout(seconds).as_dict()
+
+    def after_reply(response: httpx.Response) -> None:
+        nonlocal silent_since
+        if response.status_code not in (429, 503):
+            silent_since = None
+        # Passed on as they are, these and a 404 would read as faults in the caller's own request.
         if response.status_code in (401, 403):
-            raise ConflictError(f"Your {service} at {row.url} refused its key. Connect it again.")
+            raise ConflictError(f"{server} refused its key. Connect it again.")
 
-    seconds = seconds or context.settings.connection_seconds
-    patience = _Patience(f"Your {service} at {row.url}", seconds)
     try:
         with guarded_client(context.settings, seconds=4 * seconds) as http:
-            http.event_hooks = {"request": [patience.ask], "response": [patience.hear, check_key]}
-            yield client(row.url, key, http=http, retries=retries)
+            http.event_hooks = {"request": [before_request], "response": [after_reply]}
+            yield client(row.url, key, http=http, retries=0 if quick else 3)
     except NotFoundError as error:
         raise ConflictError(str(error)) from error
-
-
-class _Patience:
-    """A client's retries suit a server that refuses at once. They multiply a hung one's delay."""
-
-    def __init__(self, server: str, seconds: float) -> None:
-        self._server, self._seconds = server, seconds
-        self._began = time.monotonic()
-        self._unanswered_since: float | None = None
-
-    def ask(self, request: httpx.Request) -> None:
-        moment = time.monotonic()
-        self._unanswered_since = self._unanswered_since or moment
-        silent = moment - self._unanswered_since
-        if silent >= self._seconds or moment - self._began >= _LONGEST_SECONDS:
-            raise UnavailableError(f"{self._server} is down, or too slow. Try again later.")
-        if request.method == "GET":
-            request.extensions["timeout"] = httpx.Timeout(self._seconds).as_dict()
-
-    def hear(self, response: httpx.Response) -> None:
-        if response.status_code not in (429, 503):
-            self._unanswered_since = None

@@ -4,16 +4,14 @@ import hashlib
 import io
 import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from sqlalchemy import select
-from sqlalchemy.orm import Session
 
 from wvprompt import images
-from wvprompt.errors import ConflictError, NotFoundError
+from wvprompt.errors import NotFoundError
 from wvprompt.files import scratch
 from wvprompt.formats.dataset_options import DatasetOptions
 from wvprompt.progress import Progress
@@ -22,29 +20,17 @@ from wvprompt.prompting.datasets.dataset import Labels
 from wvprompt.prompting.datasets.files import expanding_at_most, list_files
 from wvprompt.prompting.datasets.labelling import label
 from wvprompt.prompting.datasets.opening import assemble
-from wvprompt.schemas.common import Page
-from wvprompt.schemas.datasets import (
-    BrokenImage,
-    DatasetClass,
-    DatasetContents,
-    DatasetInfo,
-    DatasetNeeds,
-    NeedingPrompt,
-)
-from wvprompt.schemas.developer import UNFINISHED
+from wvprompt.schemas.datasets import BrokenImage, DatasetClass, DatasetContents, DatasetInfo
 from wvprompt.server.http.idempotency import IdempotencyKey
 from wvprompt.server.store import trash
-from wvprompt.server.store.context import Context
-from wvprompt.server.store.keys import Caller
-from wvprompt.server.store.paging import Paging, paginate
 from wvprompt_developer import datasets_v1
-from wvprompt_developer.settings import Settings
-from wvprompt_developer.tables import DatasetRow, JobRow, PromptRow, SampleRow, owned
+from wvprompt_developer.account import Account
+from wvprompt_developer.tables import DatasetRow, SampleRow
 
 SAMPLES_PER_CLASS = 4
 SAMPLE_SIDE = 128
 BROKEN_SHOWN = 1000
-# Of the rules by which a stored archive is labelled. One that was stored with none has version 1.
+# The version of the rules by which an archive is labelled. Version 1 was not recorded.
 VERSION = 3
 _UNREAD_IN_VERSION_2 = (".manifest", ".lst", ".ndjson")
 
@@ -52,79 +38,49 @@ _UNREAD_IN_VERSION_2 = (".manifest", ".lst", ".ndjson")
 _SPARE_BYTES, _EXPANSION = 64 * 2**20, 100
 
 
+def add_upload(
+    account: Account, name: str, archive: IO[bytes], options: DatasetOptions, once: IdempotencyKey
+) -> DatasetInfo:
+    with scratch(account.context.settings.scratch_folder) as (_, path):
+        dataset_id = once.id_for(f"{copy_upload(archive, path)} {name} {options.model_dump_json()}")
+        with as_an_upload(path):
+            return add_dataset(account, dataset_id, name, options, path)
+
+
 def add_dataset(
-    context: Context[Settings],
-    caller: Caller,
-    name: str,
-    archive: IO[bytes],
-    options: DatasetOptions,
-    once: IdempotencyKey,
+    account: Account, dataset_id: str, name: str, options: DatasetOptions, archive: Path | None
 ) -> DatasetInfo:
-    with scratch(context.settings.scratch_folder) as (copy, path):
-        shutil.copyfileobj(archive, copy)
-        copy.seek(0)
-        digest = hashlib.file_digest(copy, "sha256").hexdigest()
-        dataset_id = once.id_for(f"{digest} {name} {options.model_dump_json()}")
-        return _add(context, caller, name, path, options, dataset_id)
-
-
-def add_named_dataset(
-    context: Context[Settings], caller: Caller, name: str, once: IdempotencyKey
-) -> DatasetInfo:
-    return _add(context, caller, name, name, DatasetOptions(), once.id_for(name))
-
-
-def get_dataset(context: Context[Settings], caller: Caller, dataset_id: str) -> DatasetInfo:
-    with context.db.read() as session:
-        return dataset_view(owned(session, DatasetRow, caller, dataset_id))
-
-
-def list_datasets(context: Context[Settings], caller: Caller, paging: Paging) -> Page[DatasetInfo]:
-    mine = select(DatasetRow).filter_by(account_id=caller.account_id)
-    with context.db.read() as session:
-        return paginate(session, mine, DatasetRow.id, paging, dataset_view)
-
-
-def get_sample(context: Context[Settings], caller: Caller, dataset_id: str, number: int) -> bytes:
-    with context.db.read() as session:
-        owned(session, DatasetRow, caller, dataset_id)
-        sample = session.get(SampleRow, (dataset_id, number))
-    if sample is None:
-        raise NotFoundError(f"This dataset has no sample {number}.")
-    return sample.jpeg
-
-
-def get_needs(context: Context[Settings], caller: Caller, dataset_id: str) -> DatasetNeeds:
-    with context.db.read() as session:
-        return _needs(session, owned(session, DatasetRow, caller, dataset_id))
-
-
-def delete_dataset(context: Context[Settings], caller: Caller, dataset_id: str) -> DatasetNeeds:
-    users = (
-        select(JobRow.name).filter_by(dataset_id=dataset_id).where(JobRow.status.in_(UNFINISHED))
-    )
+    """With no archive, it is the public dataset of that name."""
+    context = account.context
+    with suppress(NotFoundError):  # A repeated request finds what it made before.
+        return dataset_view(account.get(DatasetRow, dataset_id))
+    dataset = open_dataset(archive or name, skip_broken=True, **options.model_dump())
+    dataset.require_trainable()
+    contents, samples = _describe(dataset)
+    if archive:
+        trash.expect(context, folder_of(dataset_id), DatasetRow, dataset_id)
+        with archive.open("rb") as stream:
+            context.storage.put(f"{folder_of(dataset_id)}/archive", stream)
     with context.db.write() as session:
-        row = owned(session, DatasetRow, caller, dataset_id, lock=True)
-        if job := session.scalar(users):
-            raise ConflictError(f"The job {job!r} uses this dataset. Cancel it, or let it end.")
-        needs = _needs(session, row)
-        session.delete(row)
-        trash.discard(session, _folder(dataset_id))
-    trash.empty(context)
-    return needs
+        trash.spare(session, folder_of(dataset_id))
+        if (row := session.get(DatasetRow, dataset_id)) is None:  # A retry may have come first.
+            row = DatasetRow(id=dataset_id, account_id=account.id, name=name, named=not archive)
+            row.contents = contents.model_dump() | {"version": VERSION}
+            session.add(row)
+            session.flush()
+            for number, jpeg in enumerate(samples):
+                session.add(SampleRow(dataset_id=dataset_id, number=number, jpeg=jpeg))
+    return dataset_view(row)
 
 
 @contextmanager
-def opened(context: Context[Settings], dataset_id: str, progress: Progress) -> Iterator[Dataset]:
+def opened(account: Account, dataset_id: str, progress: Progress) -> Iterator[Dataset]:
     """For a job, which has already settled whether broken images may be skipped."""
-    with context.db.read() as session:
-        row = session.get(DatasetRow, dataset_id)
-    if row is None:
-        raise NotFoundError("The job's dataset was deleted.")
+    row = account.get(DatasetRow, dataset_id)
     if row.named:
         yield open_dataset(row.name, progress=progress)
         return
-    with context.storage.local(_archive_key(dataset_id)) as path:
+    with account.context.storage.local(f"{folder_of(dataset_id)}/archive") as path:
         yield reopen(path, row.contents, progress)
 
 
@@ -152,57 +108,16 @@ def dataset_view(row: DatasetRow) -> DatasetInfo:
     return DatasetInfo(id=row.id, name=row.name, created_at=row.created_at, **row.contents)
 
 
-def _needs(session: Session, dataset: DatasetRow) -> DatasetNeeds:
-    rows = select(PromptRow.id, PromptRow.name).filter_by(dataset_id=dataset.id)
-    found = session.execute(rows.order_by(PromptRow.id))
-    return DatasetNeeds(prompts=[NeedingPrompt(id=row.id, name=row.name) for row in found])
+def copy_upload(upload: IO[bytes], path: Path) -> str:
+    """Write the upload to `path`, and return its SHA-256."""
+    with path.open("w+b") as file:
+        shutil.copyfileobj(upload, file)
+        file.seek(0)
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _folder(dataset_id: str) -> str:
+def folder_of(dataset_id: str) -> str:
     return f"datasets/{dataset_id}"
-
-
-def _archive_key(dataset_id: str) -> str:
-    return f"{_folder(dataset_id)}/archive"
-
-
-def _add(
-    context: Context[Settings],
-    caller: Caller,
-    name: str,
-    source: str | Path,
-    options: DatasetOptions,
-    dataset_id: str,
-) -> DatasetInfo:
-    with context.db.read() as session:
-        if row := session.get(DatasetRow, dataset_id):
-            return dataset_view(row)
-    with as_an_upload(source) if isinstance(source, Path) else nullcontext():
-        dataset = open_dataset(source, skip_broken=True, **options.model_dump())
-        dataset.require_trainable()
-        contents, samples = _describe(dataset)
-    if isinstance(source, Path):
-        trash.expect(context, _folder(dataset_id), DatasetRow, dataset_id)
-        with source.open("rb") as archive:
-            context.storage.put(_archive_key(dataset_id), archive)
-    row = DatasetRow(
-        id=dataset_id,
-        account_id=caller.account_id,
-        name=name,
-        named=isinstance(source, str),
-        contents=contents.model_dump() | {"version": VERSION},
-    )
-    with context.db.write() as session:
-        trash.spare(session, _folder(dataset_id))
-        if twin := session.get(DatasetRow, dataset_id):  # a retry overtook this request
-            return dataset_view(twin)
-        session.add(row)
-        session.flush()
-        session.add_all(
-            SampleRow(dataset_id=dataset_id, number=number, jpeg=jpeg)
-            for number, jpeg in enumerate(samples)
-        )
-    return dataset_view(row)
 
 
 def _describe(dataset: Dataset) -> tuple[DatasetContents, list[bytes]]:

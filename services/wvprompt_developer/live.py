@@ -14,81 +14,70 @@ from wvprompt.licensing.publishing import lists
 from wvprompt.schemas.developer import LiveCopies, LiveCopy, UnseenCopy
 from wvprompt.schemas.provider import PromptVersion
 from wvprompt.schemas.verifier import Licence
-from wvprompt.server.store.context import Context
-from wvprompt_developer import receipts
-from wvprompt_developer.connections import GLANCE_SECONDS, calling, is_connected, provider_urls
+from wvprompt_developer.connections import calling, connected_urls
 from wvprompt_developer.copies import digest_of
-from wvprompt_developer.settings import Settings
-from wvprompt_developer.tables import LicenceRow, PromptRow
+from wvprompt_developer.prompts import StoredPrompt
+from wvprompt_developer.receipts import DatabaseStore
+from wvprompt_developer.tables import LicenceRow, PromptRow, ProviderUrlRow
 
 
-def find_live(context: Context[Settings], prompt: PromptRow, *, glance: bool = False) -> LiveCopies:
+def find_live(
+    prompt: StoredPrompt, *, licensee: str | None = None, quick: bool = False
+) -> LiveCopies:
     """A copy is recognised by its digest, so the provider's address may have changed since."""
-    providers = provider_urls(context, prompt.account_id)
-    published = _published(context, prompt, providers)
+    providers, published = _published(prompt)
     holders = defaultdict[str | None, list[Licence]](list)
     for row, licence in published:
-        holders[digest_of(context, prompt, row, licence)].append(licence)
-    active = _active_tasks(context, prompt.account_id, glance) if published else {}
-    present = {each.licensee: each for _, each in published if each.claim == prompt.claim_id}
+        holders[digest_of(prompt, row, licence)].append(licence)
+    active = {}  # The version that answers, by the URL of each of the account's own tasks.
+    if published and "provider" in connected_urls(prompt.account):
+        with calling(prompt.account, ProviderClient, quick=quick) as provider:
+            active = {provider.classify_url(v.task): v for v in provider.prompts() if v.active}
+    present = {each.licensee: each for _, each in published if each.claim == prompt.row.claim_id}
     found = []
-    for url, version in active.items():
+    for url, version in sorted(active.items(), key=lambda item: item[1].task):
         if candidates := holders.get(version.sha256):
             # Two licences of a very short code may give the same copy.
             holder = max(candidates, key=lambda each: _covers(_ever_listed(each), url))
             found.append(_live_copy(present.get(holder.licensee, holder), url, version, providers))
     # A task of the account's that serves something else is accounted for too. But a file that this
     # service does not know may be a copy that was trained elsewhere, from the same bundle.
-    seen, known = [*active, *(copy.url for copy in found)], _known_digests(context, prompt)
+    digests = select(LicenceRow.sha256).join(PromptRow).filter_by(account_id=prompt.account.id)
+    with prompt.context.db.read() as session:
+        known = set(session.scalars(digests))
+    seen = [*active, *(copy.url for copy in found)]
     recognised = [url for url, version in active.items() if version.sha256 in known]
-    undigested = {licence.licensee for licence in holders.get(None, ())}
+    not_made_here = {licence.licensee for licence in holders.get(None, ())}
     unseen = [
-        UnseenCopy(url=url, licensee=licence.licensee)
-        for licence in present.values()
+        UnseenCopy(url=url, licensee=name)
+        for name, licence in present.items()
+        if licensee in (None, name)
         for url, _ in _task_urls(licence.urls, providers)
-        if url not in to_list(recognised if licence.licensee in undigested else seen, licence.urls)
+        if url not in to_list(recognised if name in not_made_here else seen, licence.urls)
     ]
-    return LiveCopies(items=sorted(found, key=lambda copy: copy.task), next=None, unseen=unseen)
+    items = [copy for copy in found if licensee in (None, copy.licensee)]
+    return LiveCopies(items=items, next=None, unseen=unseen)
 
 
-def remember_digests(context: Context[Settings], prompt: PromptRow) -> None:
+def remember_digests(prompt: StoredPrompt) -> None:
     """So that its live copies are recognised beside other versions', and once it is deleted."""
     with suppress(NotFoundError):  # A prompt whose file is lost can be deleted too.
-        for row, licence in _published(context, prompt, provider_urls(context, prompt.account_id)):
-            digest_of(context, prompt, row, licence)
+        for row, licence in _published(prompt)[1]:
+            digest_of(prompt, row, licence)
 
 
-def _known_digests(context: Context[Settings], prompt: PromptRow) -> set[str | None]:
-    """Of the copies of all the account's prompts."""
-    own = select(LicenceRow.sha256).join(PromptRow).filter_by(account_id=prompt.account_id)
-    with context.db.read() as session:
-        return set(session.scalars(own))
-
-
-def _published(
-    context: Context[Settings], prompt: PromptRow, providers: list[str]
-) -> list[tuple[LicenceRow, Licence]]:
-    """The licences that have ever listed an address at one of the account's providers."""
-    stored = receipts.StoredReceipts(context, prompt.id)
+def _published(prompt: StoredPrompt) -> tuple[list[str], list[tuple[LicenceRow, Licence]]]:
+    """Each address that the account's provider has had, and the licences that ever listed one."""
+    store, urls = DatabaseStore(prompt), select(ProviderUrlRow.url)
+    with prompt.context.db.read() as session:
+        providers = list(session.scalars(urls.filter_by(account_id=prompt.account.id)))
+        kept = [(row, store.open(row)) for row in session.scalars(store.rows)]
     hosts = {urlsplit(url).hostname for url in providers}
-    with context.db.read() as session:
-        rows = session.scalars(select(LicenceRow).filter_by(prompt_id=prompt.id)).all()
-    return [
+    return providers, [
         (row, licence)
-        for row, licence in ((row, stored.open(row)) for row in rows)
+        for row, licence in kept
         if any(urlsplit(url).hostname in hosts for url in _ever_listed(licence))
     ]
-
-
-def _active_tasks(
-    context: Context[Settings], account_id: str, glance: bool
-) -> dict[str, PromptVersion]:
-    """The version that answers, by the URL of each of the account's own tasks."""
-    if not is_connected(context, account_id, "provider"):
-        return {}
-    retries, seconds = (0, GLANCE_SECONDS) if glance else (3, None)
-    with calling(context, account_id, "provider", ProviderClient, retries, seconds) as provider:
-        return {provider.classify_url(v.task): v for v in provider.prompts() if v.active}
 
 
 def _live_copy(

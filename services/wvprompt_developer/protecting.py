@@ -1,33 +1,30 @@
 """Jobs that protect an uploaded model. What they are sent is kept only until they end."""
 
-import hashlib
-import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from wvprompt.errors import InvalidInputError, TooLargeError
+from wvprompt.errors import InvalidInputError, NotFoundError, TooLargeError
 from wvprompt.files import size
 from wvprompt.formats.backbone_folders import MODEL_FILES
 from wvprompt.formats.backbone_names import resolve
 from wvprompt.formats.prompt_file import MAX_BYTES, PromptFile
 from wvprompt.pipeline.planning import plan_recipe
 from wvprompt.pipeline.protecting import image_files, labelled_by
-from wvprompt.progress import Progress
-from wvprompt.prompting.datasets import Dataset
-from wvprompt.schemas.developer import Job, JobProgress, ProtectRequest
+from wvprompt.schemas.developer import Job, ProtectRequest
 from wvprompt.server.http.idempotency import IdempotencyKey
 from wvprompt.server.store import trash
-from wvprompt.server.store.context import Context
-from wvprompt.server.store.keys import Caller
-from wvprompt_developer.datasets import as_an_upload
-from wvprompt_developer.jobs import check_backbone, job_view
+from wvprompt_developer.account import Account
+from wvprompt_developer.datasets import as_an_upload, copy_upload
+from wvprompt_developer.jobs import folder_of, job_view, queue_job
+from wvprompt_developer.running import Run
 from wvprompt_developer.settings import Settings
 from wvprompt_developer.tables import JobRow
+from wvprompt_developer.training import make_prompt
 
 _MOST_UNPACKED = 3 * MAX_BYTES  # Room for a model that is saved in two formats.
 _MOST_ENTRIES = 1000
@@ -35,8 +32,7 @@ _MARKS = {"code_bits", "code_strength", "licence_cap"}
 
 
 def start_protecting(
-    context: Context[Settings],
-    caller: Caller,
+    account: Account,
     name: str,
     model: IO[bytes],
     images: IO[bytes],
@@ -44,66 +40,43 @@ def start_protecting(
     once: IdempotencyKey,
 ) -> Job:
     """The model is read here, so that it is refused before the job waits its turn."""
-    context.settings.scratch_folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=context.settings.scratch_folder) as scratch:
-        sent = {"model": model, "images": images}
-        digests = [_copy(upload, Path(scratch, part)) for part, upload in sent.items()]
+    context, settings = account.context, account.context.settings
+    settings.scratch_folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=settings.scratch_folder) as scratch:
+        upload, archive = Path(scratch, "model"), Path(scratch, "images")
+        digests = [copy_upload(model, upload), copy_upload(images, archive)]
         job_id = once.id_for(f"{digests} {name} {request.model_dump_json()}")
-        with context.db.read() as session:
-            if row := session.get(JobRow, job_id):
-                return job_view(context, row)
-        with as_an_upload(archive := Path(scratch, "images")):
+        with suppress(NotFoundError):  # A repeated request finds what it made before.
+            return job_view(context, account.get(JobRow, job_id))
+        with as_an_upload(archive):
             image_files(archive)
-        file = _read(context, _unpacked(Path(scratch, "model")), request)
+        file = _read(settings, _unpacked(upload), request)
         recipe = plan_recipe(None, request.model_dump(include=_MARKS), file)
-        trash.expect(context, folder := f"jobs/{job_id}", JobRow, job_id)
+        trash.expect(context, folder := folder_of(job_id), JobRow, job_id)
         context.put_encrypted(f"{folder}/model", file.to_bytes())
         with archive.open("rb") as stream:
             context.storage.put(f"{folder}/images", stream)
-    with context.db.write() as session:
-        trash.spare(session, folder)
-        row = session.get(JobRow, job_id) or JobRow(  # A retry may have overtaken this request.
-            id=job_id,
-            account_id=caller.account_id,
-            kind="protect",
-            name=name,
-            dataset_id="",
-            sealed_recipe=context.vault.encrypt(recipe.model_dump_json().encode()),
-            status="queued",
-            progress=JobProgress().model_dump(),
-            history=[],
-            warnings=[],
-        )
-        session.add(row)
-    context.job_added.set()
-    return job_view(context, row)
+    return queue_job(account, JobRow(id=job_id, kind="protect", name=name), recipe)
 
 
-@contextmanager
-def opened(
-    context: Context[Settings], job: Job, progress: Progress
-) -> Iterator[tuple[Dataset, PromptFile]]:
-    """The job's images under its model's answers, and that model."""
-    file = PromptFile.from_bytes(context.get_decrypted(f"jobs/{job.id}/model"))
-    with context.storage.local(f"jobs/{job.id}/images") as archive:
-        yield labelled_by(file, image_files(archive), progress), file
+def run_protecting(run: Run) -> Generator[None]:
+    """It marks the model as it would a prompt, with the model's own answers for labels."""
+    folder = folder_of(run.job.id)
+    model = PromptFile.from_bytes(run.context.get_decrypted(f"{folder}/model"))
+    with run.context.storage.local(f"{folder}/images") as archive:
+        dataset = labelled_by(model, image_files(archive), run.progress)
+        run.warn(dataset.warnings)
+        yield from make_prompt(run, dataset, model)
 
 
-def _copy(upload: IO[bytes], path: Path) -> str:
-    with path.open("w+b") as file:
-        shutil.copyfileobj(upload, file)
-        file.seek(0)
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _read(context: Context[Settings], path: Path, request: ProtectRequest) -> PromptFile:
+def _read(settings: Settings, path: Path, request: ProtectRequest) -> PromptFile:
     # These load torch, which no other route needs.
     from wvprompt.prompting.importing.answers import Answers
     from wvprompt.prompting.importing.models import read_model
 
     def allowed(base: str) -> str:
         """An upload may only name a backbone. It never chooses a folder of this machine."""
-        check_backbone(base, context.settings.backbones)
+        settings.check_backbone(base)
         return resolve(base)
 
     sizing = request.model_dump(include={"canvas", "fit", "mean", "std"})
@@ -147,5 +120,5 @@ def _extracted(archive: zipfile.ZipFile, wanted: dict[str, zipfile.ZipInfo], fol
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise InvalidInputError("The zip is not compressed with Deflate. Make it again so.")
         with archive.open(entry) as stream:
-            _copy(stream, folder / name)
+            copy_upload(stream, folder / name)
     return folder

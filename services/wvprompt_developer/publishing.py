@@ -1,138 +1,150 @@
-"""Serving a prompt's copies at the account's provider, and taking them down."""
+"""Keeps the account's tasks in step with its licences: publishing, moving and taking them down."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 
 from wvprompt.client.provider import ProviderClient
-from wvprompt.client.verifier import VerifierClient
 from wvprompt.errors import ConflictError, WvpromptError
 from wvprompt.licensing import publishing
-from wvprompt.licensing.issuer import Issuer
-from wvprompt.schemas.developer import LiveCopies, LiveCopy, Publication, PublishRequest
+from wvprompt.schemas.developer import (
+    ChangedLicence,
+    LicenceChange,
+    LiveCopy,
+    Publication,
+    PublishRequest,
+    Reissued,
+)
 from wvprompt.server.http.idempotency import IdempotencyKey
-from wvprompt.server.store.context import Context
-from wvprompt.server.store.keys import Caller
-from wvprompt_developer import copies, live, prompts, receipts
-from wvprompt_developer.connections import calling
-from wvprompt_developer.licences import find_coded, known_licences, licence_view
-from wvprompt_developer.settings import Settings
-from wvprompt_developer.tables import PromptRow
+from wvprompt_developer import copies
+from wvprompt_developer.connections import calling, connected_urls
+from wvprompt_developer.licences import licence_view
+from wvprompt_developer.live import find_live, remember_digests
+from wvprompt_developer.prompts import StoredPrompt
+from wvprompt_developer.receipts import (
+    issuing,
+    known_licences,
+    other_versions,
+    refresh,
+    refresh_all,
+)
 
 
 def publish(
-    context: Context[Settings],
-    caller: Caller,
-    prompt_id: str,
-    request: PublishRequest,
-    once: IdempotencyKey,
-    *,
-    ask_if_new: bool = False,
+    prompt: StoredPrompt, request: PublishRequest, once: IdempotencyKey, ask_if_new: bool = False
 ) -> Publication:
-    prompt = find_coded(context, caller, prompt_id)
-    copies.require_makeable(context, prompt)
-    header = prompts.load_master(context, prompt).prompt.header
-    with _peers(context, prompt) as (verifier, provider):
-        plan = publishing.plan(
+    account = prompt.account
+    copies.require_makeable(prompt)
+    with issuing(prompt) as issuer, calling(account, ProviderClient) as provider:
+        licence, version = publishing.publish(
+            issuer,
             provider,
-            verifier,
             request,
-            account=caller.account,
-            header=header,
-            known=known_licences(context, prompt).values(),
+            account.name,
+            prompt.bundle.prompt.header,
+            partial(copies.get_copy, prompt),
+            idempotency_key=once.id_for(request.model_dump_json(exclude={"confirm"})),
             ask_if_new=ask_if_new,
         )
-        key = once.id_for(request.model_dump_json(exclude={"confirm"}))
-        return serve(context, prompt, plan, verifier, provider, key)
+    remember_digests(prompt)
+    if request.confirm:  # The task's URL may have left other prompts' licences.
+        refresh_all(account)
+    url, shown = provider.classify_url(version.task), licence_view(prompt, licence)
+    return Publication(task=version.task, version=version.version, url=url, licence=shown)
 
 
-def serve(
-    context: Context[Settings],
-    prompt: PromptRow,
-    plan: publishing.Plan,
-    verifier: VerifierClient,
-    provider: ProviderClient,
-    idempotency_key: str | None = None,
-) -> Publication:
-    licence, version = publishing.carry_out(
-        plan,
-        receipts.issuer_of(context, verifier, prompt),
-        provider,
-        partial(copies.get_copy, context, prompt),
-        idempotency_key,
-    )
-    live.remember_digests(context, prompt)
-    if plan.replaces_holder:
-        receipts.refresh_all(context, prompt.account_id)
-    url = provider.classify_url(version.task)
-    return Publication(
-        task=version.task,
-        version=version.version,
-        url=url,
-        licence=licence_view(context, prompt, licence),
-    )
+def move_tasks(prompt: StoredPrompt, previous: StoredPrompt, reply: Reissued) -> None:
+    """After a reissue. Each task keeps its licensee and its users, so there is nothing to ask."""
+    if "provider" not in connected_urls(prompt.account):
+        return
+    refresh(previous)
+    live, known = find_live(previous).items, known_licences(prompt)
+    active = [each for each in known.values() if each.status == "active"]
+    allowed = {each.licensee for each in active if each.claim == prompt.row.claim_id}
+    moving = [copy for copy in live if copy.licensed and copy.licensee in allowed]
+    if jobs := copies.start_copies(prompt, [known[name] for name in {c.licensee for c in moving}]):
+        raise copies.NotMadeYetError(jobs)
+    with issuing(prompt) as issuer, calling(prompt.account, ProviderClient) as provider:
+        for copy in live:
+            stays, name = f"The task {copy.task!r} still serves the earlier version.", copy.licensee
+            if copy not in moving:
+                reply.warnings.append(f"{stays} No licence allows the new one there.")
+                continue
+            try:
+                file = copies.get_copy(prompt, known[name])
+                publishing.serve(issuer, provider, PublishRequest(task=copy.task), name, file)
+                reply.published.append(copy.task)
+            except WvpromptError as error:
+                reply.warnings.append(f"{stays} {error}")
+    remember_digests(prompt)
 
 
-def unpublish(context: Context[Settings], caller: Caller, prompt_id: str, task: str) -> None:
+def unpublish(prompt: StoredPrompt, task: str) -> None:
     """It also finishes a take-down that deleted the task and then failed to withdraw its URL."""
-    prompt = prompts.find_prompt(context, caller, prompt_id, or_deleted=True)
-    known = known_licences(context, prompt).values()
-    found = live.find_live(context, prompt)
-    if copy := next((copy for copy in found.items if copy.task == task), None):
-        return take_down(context, prompt, copy)
-    with _peers(context, prompt) as (verifier, provider):
-        url = provider.classify_url(task)
-        is_listed = any(publishing.lists(each, url) for each in known)
-        if not is_listed or any(version.active for version in provider.prompts(task)):
-            raise ConflictError(f"The task {task!r} does not serve a copy of this prompt.")
-        _withdraw(receipts.issuer_of(context, verifier, prompt), task, {url})
-    receipts.refresh_all(context, prompt.account_id)
+    known = known_licences(prompt).values()
+    copy = next((copy for copy in find_live(prompt).items if copy.task == task), None)
+    if copy is None:
+        with calling(prompt.account, ProviderClient) as provider:
+            is_listed = any(publishing.lists(each, provider.classify_url(task)) for each in known)
+            if not is_listed or any(version.active for version in provider.prompts(task)):
+                raise ConflictError(f"The task {task!r} does not serve a copy of this prompt.")
+    _take_down(prompt, task, copy)
 
 
-def take_down(context: Context[Settings], prompt: PromptRow, copy: LiveCopy) -> None:
+def _take_down(prompt: StoredPrompt, task: str, live: LiveCopy | None) -> None:
     """Any account may then take the task's name, so its URL leaves every licence that lists it."""
-    with _peers(context, prompt) as (verifier, provider):
-        issuer = receipts.issuer_of(context, verifier, prompt)
-        # In this order, or an audit in between would find the licensee's copy unlicensed.
-        provider.delete_task(copy.task)
-        _withdraw(issuer, copy.task, {copy.url, provider.classify_url(copy.task)})
-    receipts.refresh_all(context, prompt.account_id)
+    with issuing(prompt) as issuer, calling(prompt.account, ProviderClient) as provider:
+        issuer.import_receipts()  # Nothing is deleted unless the verifier answers.
+        urls = {provider.classify_url(task)}
+        if live:  # The task goes first, or an audit in between would find its copy unlicensed.
+            provider.delete_task(task)
+            urls.add(live.url)
+        try:
+            for url in urls:
+                issuer.withdraw(url, "The task was taken down.")
+        except WvpromptError as error:
+            raise ConflictError(
+                f"The task {task!r} is deleted, but its URL is still licensed, and any account may "
+                f"take its name. Take it down again, or withdraw the URL. {error}"
+            ) from error
+    refresh_all(prompt.account)
 
 
-def list_live(
-    context: Context[Settings], caller: Caller, prompt_id: str, *, glance: bool = False
-) -> LiveCopies:
-    prompt = prompts.find_prompt(context, caller, prompt_id, or_deleted=True)
-    if not glance:  # A page has just done this.
-        receipts.refresh(context, prompt)
-    return live.find_live(context, prompt, glance=glance)
+def change_licence(prompt: StoredPrompt, change: LicenceChange) -> ChangedLicence:
+    """The change stands even if the provider then fails, and the reply warns of that."""
+    with issuing(prompt) as issuer:
+        licence = issuer.change(change)
+    reply = ChangedLicence(**dict(licence_view(prompt, licence)))
+    versions = [] if change.this_version else other_versions(prompt)
+    reply.also_changed = [each.id for each in versions if each.row.claim_id in licence.also_changed]
+    if licence.status != "active" or change.withdraw_urls:
+        try:
+            for version in (prompt, *versions):
+                _settle_tasks(version, reply, change.take_down)
+        except WvpromptError as error:
+            reply.warnings.append(f"The licence is changed, but its copy may be live. {error}")
+    if reply.taken_down:  # Their URLs have left the licence since.
+        after = licence_view(prompt, known_licences(prompt)[licence.licensee])
+        reply.urls, reply.history = after.urls, after.history
+    reply.warnings = list(dict.fromkeys(reply.warnings))
+    return reply
 
 
-def delete_prompt(context: Context[Settings], caller: Caller, prompt_id: str) -> None:
-    """Its tasks go on serving, and can still be found and taken down."""
-    prompt = prompts.find_prompt(context, caller, prompt_id)
-    receipts.refresh(context, prompt)
-    live.remember_digests(context, prompt)
-    prompts.delete_prompt(context, caller, prompt_id)
-
-
-def _withdraw(issuer: Issuer, task: str, urls: set[str]) -> None:
-    try:
-        for url in urls:
-            publishing.withdraw(issuer, url, "The task was taken down.")
-    except WvpromptError as error:
-        raise ConflictError(
-            f"The task {task!r} is deleted, but its URL is still licensed, and any account may "
-            f"take its name. Take it down again, or withdraw the URL. {error}"
-        ) from error
-
-
-@contextmanager
-def _peers(
-    context: Context[Settings], prompt: PromptRow
-) -> Iterator[tuple[VerifierClient, ProviderClient]]:
-    with (
-        calling(context, prompt.account_id, "verifier", VerifierClient) as verifier,
-        calling(context, prompt.account_id, "provider", ProviderClient) as provider,
-    ):
-        yield verifier, provider
+def _settle_tasks(prompt: StoredPrompt, reply: ChangedLicence, take_down: bool) -> None:
+    """Take down, or warn of, each task that serves this prompt where the licensee now may not."""
+    found = find_live(prompt, licensee=reply.licensee)
+    for copy in (copy for copy in found.items if not copy.licensed):
+        if not take_down:
+            reply.warnings.append(
+                f"Your task {copy.task!r} still serves this copy, and an audit would find it "
+                "unlicensed. Take it down, or publish another copy there."
+            )
+            continue
+        try:
+            _take_down(prompt, copy.task, copy)
+            reply.taken_down.append(copy.task)
+        except WvpromptError as error:
+            reply.warnings.append(f"Taking down {copy.task!r} failed. {error}")
+    reply.warnings += [
+        f"The copy may be live at {copy.url}, which your provider connection does not show."
+        for copy in found.unseen
+        if reply.status != "active"
+    ]

@@ -29,21 +29,15 @@ class Reporter:
         metrics = {k: v for k, v in update.metrics.items() if k in _METRICS and math.isfinite(v)}
         if metrics and update.overall is not None:
             self._unwritten.append({"fraction": update.overall, **metrics})
-        if (
-            time.monotonic() < self._due
-            and update.stage == self._stage
-            and update.done < update.total
-        ):
+        is_mid_stage = update.stage == self._stage and update.done < update.total
+        if is_mid_stage and time.monotonic() < self._due:
             return
         with self._db.write() as session:
             row = session.get_one(JobRow, self._turn.job_id, with_for_update=True)
             if row.status != "running" or row.turn != self._turn.number:
                 raise JobEndedError
-            progress = row.progress | {
-                "stage": update.stage,
-                "done": update.done,
-                "total": update.total,
-            }
+            step = {"stage": update.stage, "done": update.done, "total": update.total}
+            progress = row.progress | step
             for point in self._unwritten:
                 progress |= point
             if update.overall is not None:

@@ -3,8 +3,9 @@ from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, Field
 
+from wvprompt.errors import InvalidInputError
 from wvprompt.formats.backbone_folders import names_of
-from wvprompt.formats.backbone_names import ALLOWED
+from wvprompt.formats.backbone_names import ALLOWED, OWN, resolve
 from wvprompt.server.settings import CommaList, ServiceSettings
 
 
@@ -26,3 +27,11 @@ class Settings(ServiceSettings):
     turn_seconds: float = Field(60, ge=0)
     # How long a verifier or a provider may take over a question. A change gets four times as long.
     connection_seconds: float = Field(15, gt=0)
+
+    def check_backbone(self, backbone: str) -> None:
+        """A whole model brings its own weights, so it needs no place on the operator's list."""
+        if not OWN.fullmatch(backbone) and resolve(backbone) not in map(resolve, self.backbones):
+            raise InvalidInputError(
+                f"This service does not allow the backbone {backbone!r}. It allows "
+                f"{', '.join(self.backbones)}, and its operator can add to WVPROMPT_BACKBONES."
+            )

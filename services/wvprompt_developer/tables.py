@@ -1,13 +1,11 @@
 """The developer service's tables. A column named `sealed_*` is encrypted."""
 
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 
 from sqlalchemy import JSON, ForeignKey, Index, false
-from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from wvprompt.errors import NotFoundError
-from wvprompt.server.store.keys import Caller
 from wvprompt.server.store.tables import TYPES, Created, Id, Owner
 
 
@@ -63,15 +61,15 @@ class JobRow(Table):
     kind: Mapped[str]
     name: Mapped[str]
     # No foreign keys: a job's record outlives its dataset and its prompts.
-    dataset_id: Mapped[str]
+    dataset_id: Mapped[str] = mapped_column(default="")
     source_id: Mapped[str | None]
     prompt_id: Mapped[str | None]
     # The recipe may name the trigger's target.
     sealed_recipe: Mapped[bytes]
-    status: Mapped[str] = mapped_column(index=True)
-    progress: Mapped[dict[str, Any]]
-    history: Mapped[list[dict[str, float]]] = mapped_column(JSON, deferred=True)
-    warnings: Mapped[list[str]]
+    status: Mapped[str] = mapped_column(index=True, default="queued")
+    progress: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    history: Mapped[list[dict[str, float]]] = mapped_column(JSON, deferred=True, default=list)
+    warnings: Mapped[list[str]] = mapped_column(default=list)
     # An attack job's names, and the rows that it has measured so far.
     attacks: Mapped[list[str]] = mapped_column(default=list)
     table: Mapped[list[dict[str, Any]]] = mapped_column("attack_table", JSON, default=list)
@@ -122,16 +120,3 @@ class LicenceRow(Table):
     # The storage key of a trained copy, and what was measured of it.
     copy_key: Mapped[str | None]
     copy_check: Mapped[dict[str, Any] | None]
-
-
-Owned = TypeVar("Owned", DatasetRow, JobRow, PromptRow)
-
-
-def owned(
-    session: Session, table: type[Owned], caller: Caller, row_id: str, *, lock: bool = False
-) -> Owned:
-    """Another account's row looks just like one that does not exist."""
-    row = session.get(table, row_id, with_for_update=lock)
-    if row is None or row.account_id != caller.account_id or getattr(row, "deleted_at", None):
-        raise NotFoundError(f"You have no {table.__tablename__[:-1]} with the id {row_id!r}.")
-    return row

@@ -1,22 +1,16 @@
-"""Whose job runs next. Accounts take turns, and each account's own jobs go in order,
-but for those that can wait.
+"""Whose job runs next.
 
+Accounts take turns. An account's own jobs go in order, except that those which can wait go last.
 The runner runs an id once, so each turn of a job has an id of its own. It is handed only the jobs
 that run and the one that is next, because its own queue is first come, first served.
 """
 
 from collections import Counter
-from collections.abc import Callable, Generator
-from contextlib import suppress
-from typing import NamedTuple, Protocol, Self, TypeVar
+from typing import NamedTuple, Self
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from wvprompt.errors import NotFoundError
-from wvprompt.progress import Progress
-from wvprompt.schemas.developer import JobStatus
-from wvprompt.server.store import trash
 from wvprompt.server.store.context import Context
 from wvprompt.server.store.tables import now
 from wvprompt_developer.settings import Settings
@@ -37,18 +31,6 @@ class Turn(NamedTuple):
     def of(cls, turn_id: str) -> Self:
         job_id, _, number = turn_id.partition(".")
         return cls(job_id, int(number or 0))
-
-
-class Work(Protocol):
-    @property
-    def done(self) -> bool: ...
-
-    def advance(self, progress: Progress) -> None: ...
-
-    def checkpoint(self) -> bytes: ...
-
-
-W = TypeVar("W", bound=Work)
 
 
 def due(context: Context[Settings]) -> list[str]:
@@ -86,36 +68,9 @@ def give_way(context: Context[Settings], turn: Turn, *, early: bool = False) -> 
         if running[first.account_id] >= running[row.account_id] or (early and first.served_at):
             return False
         row.status, row.turn, row.served_at = "queued", row.turn + 1, now()
-        row.progress = row.progress | {
-            "stage": "waiting for its next turn",
-            "done": 0,
-            "total": 0,
-            "seconds_left": None,
-        }
+        waiting = {"stage": "waiting for its next turn", "seconds_left": None}
+        row.progress = row.progress | waiting | {"done": 0, "total": 0}
     return True
-
-
-def run_in_steps(
-    context: Context[Settings], job_id: str, resume: Callable[[bytes | None], W], progress: Progress
-) -> Generator[None, None, W]:
-    """Take up the work at its stored checkpoint, and yield after each new one until it is done."""
-    key, checkpoint = f"jobs/{job_id}/checkpoint", None
-    with suppress(NotFoundError):
-        checkpoint = context.get_decrypted(key)
-    work = resume(checkpoint)
-    while not work.done:
-        work.advance(progress)
-        context.put_encrypted(key, work.checkpoint())
-        if not work.done:  # Finished work is delivered in the same turn.
-            yield
-    return work
-
-
-def end(session: Session, row: JobRow, status: JobStatus) -> None:
-    row.status, row.ended_at = status, now()
-    finished = {"fraction": 1} if status == "done" else {}
-    row.progress = row.progress | {"stage": status, "seconds_left": None} | finished
-    trash.discard(session, f"jobs/{row.id}")
 
 
 def _first_in_line(session: Session) -> JobRow | None:

@@ -3,6 +3,7 @@
 import hashlib
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import httpx
 import numpy as np
@@ -23,8 +24,6 @@ from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.licensing import Licensor, copies
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.server.store.backup import back_up
-from wvprompt.server.store.keys import find_caller
-from wvprompt_developer import licences
 
 
 @pytest.fixture(scope="module")
@@ -33,8 +32,14 @@ def key(server):
 
 
 @pytest.fixture(scope="module")
-def owner(server, verifier, key):
+def provider_key(provider):
+    return provider.new_key("copier", "developer")
+
+
+@pytest.fixture(scope="module")
+def owner(server, verifier, provider, key, provider_key):
     with DeveloperClient(server.url, key) as client:
+        client.connect("provider", provider.url, provider_key)
         client.connect("verifier", verifier.url, verifier.new_key("copier", "developer"))
         yield client
 
@@ -56,18 +61,25 @@ def held(owner, path):
 
 
 @pytest.fixture(scope="module")
-def acme(server, owner, held):
-    """Its job is killed once, and two downloads wait for it."""
+def waited(server, owner, held):
+    """The job of Acme's copy is killed once. Two downloads and a publish then wait for it."""
     [job] = owner.make_copies(held, ["Acme"])
     assert [again.id for again in owner.make_copies(held, ["Acme"])] == [job.id]
     wait_until(lambda: owner.job(job.id).progress.stage == "marking the copy")
     server.kill()
     server.start()
-    with ThreadPoolExecutor(2) as pool:
+    with ThreadPoolExecutor(3) as pool:
+        publishing = pool.submit(owner.publish, held, "trained", "Acme")
+        assert not next(owner.licences(held, "Acme")).ready
         first, second = pool.map(lambda _: owner.download(held, "Acme"), range(2))
     assert first == second
     assert [(each.id, each.licensee) for each in owner.jobs()] == [(job.id, "Acme")]
-    return first
+    return first, publishing.result()
+
+
+@pytest.fixture(scope="module")
+def acme(waited):
+    return waited[0]
 
 
 def visit(server, key, method, path):
@@ -114,26 +126,24 @@ def test_an_export_scores_as_the_kept_copy(server, key, held, acme):
 
 
 def test_a_backbone_that_is_not_allowed_draws_and_starts_nothing(server, key, owner, held):
-    caller, narrower = find_caller(server.context.db, key), server.replica(backbones="rn18").context
-    for refused in (licences.copy_to_export, licences.licensed_copy):
-        for licensee in (None, "Cog"):
+    with server.replica(backbones="rn18", job_slots=0) as narrower:
+        client = DeveloperClient(narrower.url, key)
+        for refused, licensee in product((client.export, client.download), (None, "Cog")):
             with pytest.raises(InvalidInputError, match="does not allow the backbone"):
-                refused(narrower, caller, held, licensee)
+                refused(held, licensee)
     assert [each.job for each in owner.licences(held)] == [None] * 3
 
 
-def test_publishing_waits_for_the_copy(owner, held, provider, verifier):
-    served = ProviderClient(provider.url, key := provider.new_key("copier", "developer"))
-    owner.connect("provider", provider.url, key)
-    published = owner.publish(held, "trained", "Bolt")
+def test_publishing_waits_for_the_copy(owner, held, waited, provider, provider_key, verifier):
+    served, published = ProviderClient(provider.url, provider_key), waited[1]
     assert published.licence.check
     [version] = served.prompts()
-    assert version.sha256 == hashlib.sha256(owner.download(held, "Bolt")).hexdigest()
-    assert [(copy.task, copy.licensee) for copy in owner.live(held)] == [("trained", "Bolt")]
+    assert version.sha256 == hashlib.sha256(owner.download(held, "Acme")).hexdigest()
+    assert [(copy.task, copy.licensee) for copy in owner.live(held)] == [("trained", "Acme")]
     auditor = VerifierClient(verifier.url, verifier.new_key("copier", "developer"))
-    suspect = Suspect(url=published.url, headers={"Authorization": f"Bearer {key}"})
+    suspect = Suspect(url=published.url, headers={"Authorization": f"Bearer {provider_key}"})
     audit = auditor.verify(published.licence.claim, suspect, rate=1000)
-    assert (audit.verdict, audit.licensee, audit.authorised) == ("copy", "Bolt", True)
+    assert (audit.verdict, audit.licensee, audit.authorised) == ("copy", "Acme", True)
 
 
 def test_a_cancelled_job_ends_the_wait_and_deleting_erases_the_copies(server, owner, held, acme):
@@ -153,7 +163,7 @@ def test_a_cancelled_job_ends_the_wait_and_deleting_erases_the_copies(server, ow
 
 def test_a_copy_that_fails_its_check_is_never_handed_over(owner, tmp_path):
     data = owner.add_dataset(write_folder(tmp_path, digit_files(40))).id
-    prompt = owner.wait(owner.start_job(data, **DEEP).id)
+    prompt = owner.wait(owner.start_job(data, **DEEP, blocks=1).id)
     assert (prompt.trains_copies, prompt.protected) == (True, False)
     with pytest.raises(ConflictError, match="not fit to hand over"):
         owner.download(prompt.id)

@@ -7,6 +7,8 @@ from wvprompt import images
 from wvprompt.errors import InvalidInputError, NotFoundError
 from wvprompt.progress import silent
 from wvprompt.server.store import trash
+from wvprompt.server.store.keys import find_caller
+from wvprompt_developer.account import Account
 from wvprompt_developer.datasets import opened, reopen
 from wvprompt_developer.tables import PromptRow
 
@@ -46,7 +48,8 @@ def test_a_reading_is_picked_once_and_kept(server, client, tmp_path):
         ["cat", "dog"],
         {"folders": 16},
     )
-    with opened(server.context, added.id, silent) as dataset:
+    owner = Account(server.context, find_caller(server.context.db, server.key).account_id)
+    with opened(owner, added.id, silent) as dataset:
         assert dataset.classes == ["cat", "dog"]
 
 

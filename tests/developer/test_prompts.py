@@ -52,20 +52,6 @@ def test_a_download_is_the_copy_that_the_verifier_drew(client, prompt, drawn):
     assert client.download(prompt.id, "Acme") == copies["Acme"]
 
 
-def test_a_copy_is_made_without_the_bundle_or_without_its_master(server, newcomer, verifier):
-    other, prompt = newcomer
-    other.connect("verifier", verifier.url, verifier.new_key("master", "developer"))
-    copy, storage = other.download(prompt.id), server.context.storage
-    bundle_key, master_key = storage.keys(f"prompts/{prompt.id}")
-    bundle = storage.get(bundle_key)
-    storage.delete(bundle_key)
-    assert other.license(prompt.id, "Second").serial == 2
-    assert other.download(prompt.id) == copy
-    storage.put(bundle_key, bundle)
-    storage.delete(master_key)
-    assert other.download(prompt.id) == copy
-
-
 def test_a_repeat_reuses_the_licence_and_adds_its_urls(client, prompt, drawn):
     urls = [f"https://{name}.example/classify" for name in "abcdef"]
     with ThreadPoolExecutor(6) as pool:

@@ -19,8 +19,10 @@ from wvprompt.server.store.context import Context
 from wvprompt.server.store.keys import find_caller
 from wvprompt_cli.services import load_settings
 from wvprompt_developer import turns
+from wvprompt_developer.account import Account
 from wvprompt_developer.connections import calling, save_connection
 from wvprompt_developer.datasets import VERSION, reopen
+from wvprompt_developer.jobs import end_job
 from wvprompt_developer.tables import JobRow
 
 
@@ -51,9 +53,10 @@ def test_calls_to_a_hung_server_stall_no_other_route(server, client, verifier, h
 def test_a_hung_verifier_is_asked_once(server, hung):
     account = find_caller(server.context.db, server.new_key("hung", "developer")).account_id
     save_connection(server.context, account, "verifier", hung.url, "k")
+    impatient = Account(server.replica(connection_seconds=0.2).context, account)
     with (
         pytest.raises(UnavailableError, match="down, or too slow"),
-        calling(server.context, account, "verifier", VerifierClient, seconds=0.2) as verifier,
+        calling(impatient, VerifierClient) as verifier,
     ):
         verifier.whoami()
     assert wait_until(lambda: len(hung.seen)) == 1
@@ -132,5 +135,5 @@ def test_copies_in_bulk_wait_behind_the_accounts_other_jobs(tmp_path):
     for expected in "2301":
         assert turns.due(context) == [expected]
         with context.db.write() as session:
-            turns.end(session, session.get_one(JobRow, expected), "done")
+            end_job(session, session.get_one(JobRow, expected), "done")
     context.db.engine.dispose()

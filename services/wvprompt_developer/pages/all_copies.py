@@ -8,29 +8,27 @@ from fastapi import APIRouter, Response
 from fastapi.responses import StreamingResponse
 
 from wvprompt.files import file_name
-from wvprompt.server.http.access import Developer
-from wvprompt_developer import copies, licences
-from wvprompt_developer.routes.common import Ctx
-from wvprompt_developer.sharing import CALLS
+from wvprompt_developer import copies
+from wvprompt_developer.pools import CALLS
+from wvprompt_developer.receipts import known_licences
+from wvprompt_developer.routes.common import PromptWithCode
 
 router = APIRouter()
 
 
 @router.post("/ui/prompts/{prompt_id}/download-all")
 @CALLS.runs
-def download_all(prompt_id: str, context: Ctx, caller: Developer) -> Response:
+def download_all(prompt: PromptWithCode) -> Response:
     """Making the missing copies could take hours, so the zip only lists them."""
-    prompt = licences.find_coded(context, caller, prompt_id)
-    known = licences.known_licences(context, prompt).values()
+    known = known_licences(prompt).values()
 
     def files() -> Iterator[tuple[str, bytes]]:
         missing = []
         for licence in (each for each in known if each.status == "active"):
-            is_current = licence.claim == prompt.claim_id  # Not drawn by an earlier verifier.
-            if is_current and copies.copy_state(context, prompt, licence).ready:
-                name = [prompt.name, licence.licensee, str(licence.serial)]
-                copy = copies.get_copy(context, prompt, licence)
-                yield file_name(name, "safetensors"), copy.to_bytes()
+            is_current = licence.claim == prompt.row.claim_id  # Not drawn by an earlier verifier.
+            if is_current and copies.copy_state(prompt, licence).ready:
+                name = [prompt.row.name, licence.licensee, str(licence.serial)]
+                yield file_name(name, "safetensors"), copies.get_copy(prompt, licence).to_bytes()
             else:
                 missing.append(licence.licensee)
         if missing:

@@ -3,43 +3,36 @@
 from fastapi import APIRouter, Request, Response
 
 from wvprompt.schemas.developer import ConnectionRequest, Peer
-from wvprompt.schemas.verifier import Imported
-from wvprompt.server.http.access import Developer
 from wvprompt.server.web.forms import Fields, parse
 from wvprompt.server.web.rendering import go_to, render
-from wvprompt_developer import connections, licences, receipts
-from wvprompt_developer.routes.common import Ctx
-from wvprompt_developer.sharing import CALLS
+from wvprompt_developer import receipts
+from wvprompt_developer.connections import connected_urls
+from wvprompt_developer.pools import CALLS
+from wvprompt_developer.routes import connections as api
+from wvprompt_developer.routes.common import Me
 
 router = APIRouter(prefix="/ui/connections")
 
 
 @router.get("")
-def list_connections(request: Request, context: Ctx, caller: Developer) -> Response:
-    return _page(request, context, caller)
+def list_connections(request: Request, account: Me) -> Response:
+    return render(request, "connections.html", urls=connected_urls(account), imported=None)
 
 
 @router.post("/verifier/import")
 @CALLS.runs
-def import_receipts(request: Request, context: Ctx, caller: Developer) -> Response:
-    return _page(request, context, caller, receipts.import_all(context, caller.account_id))
-
-
-def _page(
-    request: Request, context: Ctx, caller: Developer, imported: Imported | None = None
-) -> Response:
-    urls = {item.service: item.url for item in connections.list_connections(context, caller).items}
-    return render(request, "connections.html", urls=urls, imported=imported)
+def import_receipts(request: Request, account: Me) -> Response:
+    imported = receipts.import_all(account)
+    return render(request, "connections.html", urls=connected_urls(account), imported=imported)
 
 
 @router.post("/{service}")
-@CALLS.runs
-def connect(service: Peer, fields: Fields, context: Ctx, caller: Developer) -> Response:
-    licences.connect(context, caller, service, parse(ConnectionRequest, fields))
+async def connect(service: Peer, fields: Fields, account: Me) -> Response:
+    await api.connect(service, parse(ConnectionRequest, fields), account)
     return go_to("/ui/connections")
 
 
 @router.post("/{service}/delete")
-def disconnect(service: Peer, context: Ctx, caller: Developer) -> Response:
-    connections.disconnect(context, caller, service)
+def disconnect(service: Peer, account: Me) -> Response:
+    api.disconnect(service, account)
     return go_to("/ui/connections")

@@ -1,5 +1,6 @@
 """What pages call things that the API knows by a code."""
 
+from wvprompt.evidence import rounded_up
 from wvprompt.formats.backbone_names import LOCAL, SHORT_NAMES
 from wvprompt_developer.jobs import KIND_NAMES
 
@@ -18,4 +19,4 @@ def backbone_title(name: str) -> str:
     return _BACKBONES.get(SHORT_NAMES.get(name, name), name.removeprefix("own:"))
 
 
-FILTERS = {"backbone": backbone_title, "job_kind": KIND_NAMES.__getitem__}
+FILTERS = {"backbone": backbone_title, "job_kind": KIND_NAMES.__getitem__, "rounded_up": rounded_up}

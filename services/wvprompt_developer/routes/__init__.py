@@ -1,1 +1,1 @@
-"""One router for each resource. A route reads its request, calls one function, and returns."""
+"""One router for each resource. The pages call these routes too."""

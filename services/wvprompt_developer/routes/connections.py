@@ -1,35 +1,45 @@
-from fastapi import APIRouter
+from contextlib import suppress
 
+from fastapi import APIRouter
+from sqlalchemy import delete
+
+from wvprompt.errors import WvpromptError
 from wvprompt.schemas.common import Page
 from wvprompt.schemas.developer import Connection, ConnectionRequest, Peer
 from wvprompt.schemas.verifier import Imported
 from wvprompt.server.http.access import Developer
-from wvprompt_developer import connections, licences, receipts
-from wvprompt_developer.routes.common import Ctx
-from wvprompt_developer.sharing import CALLS
+from wvprompt_developer import connections, receipts
+from wvprompt_developer.pools import CALLS
+from wvprompt_developer.routes.common import Me
+from wvprompt_developer.tables import ConnectionRow
 
 router = APIRouter(prefix="/connections", tags=["connections"])
 
 
 @router.put("/{service}")
 @CALLS.runs
-def connect(service: Peer, body: ConnectionRequest, context: Ctx, caller: Developer) -> Connection:
+def connect(service: Peer, body: ConnectionRequest, account: Me) -> Connection:
     """Set where this account registers claims, or publishes. The key is tried, then encrypted."""
-    return licences.connect(context, caller, service, body)
+    connection = connections.connect(account, service, body.url, body.key.get_secret_value())
+    if service == "verifier":
+        with suppress(WvpromptError):  # Each claim then reaches it with its next use.
+            receipts.import_all(account)
+    return connection
 
 
 @router.post("/verifier/import")
 @CALLS.runs
-def import_receipts(context: Ctx, caller: Developer) -> Imported:
+def import_receipts(account: Me) -> Imported:
     """After the verifier was restored: send it each claim, licence and change that it lost."""
-    return receipts.import_all(context, caller.account_id)
+    return receipts.import_all(account)
 
 
 @router.get("")
-def list_connections(context: Ctx, caller: Developer) -> Page[Connection]:
-    return connections.list_connections(context, caller)
+def list_connections(account: Me, caller: Developer) -> Page[Connection]:
+    return connections.list_connections(account.context, caller)
 
 
 @router.delete("/{service}", status_code=204)
-def disconnect(service: Peer, context: Ctx, caller: Developer) -> None:
-    connections.disconnect(context, caller, service)
+def disconnect(service: Peer, account: Me) -> None:
+    with account.context.db.write() as session:
+        session.execute(delete(ConnectionRow).filter_by(account_id=account.id, service=service))

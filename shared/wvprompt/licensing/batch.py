@@ -3,7 +3,7 @@
 Draws are permanent, so many licences are all checked before the first is drawn.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from wvprompt.audit.urls import to_list
@@ -22,12 +22,8 @@ from wvprompt.schemas.verifier import (
 _MOST_LINES = 200
 
 
-def check_batch(
-    requests: Sequence[LicenceRequest], known: Iterable[Licence], claim: ClaimInfo
-) -> None:
-    """Refuse faulty requests and unconfirmed changes. Each name's last `known` licence counts."""
-    held = {licence.licensee: licence for licence in known}
-    refuse(find_faults(requests, held, claim))
+def require_all_confirmed(requests: Sequence[LicenceRequest], held: dict[str, Licence]) -> None:
+    """As `require_confirmed`, for a table. `held` has each licensee's licence."""
     if changes := [line for each in requests for line in _changes(each, held.get(each.licensee))]:
         raise unconfirmed(
             _listed("This would change licences that exist.", changes)

@@ -1,38 +1,42 @@
-"""The receipts that are kept beside a bundle, in a file for each draw."""
+"""The claim of a bundle on disk, and the receipts beside it, in a file for each draw."""
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
+from wvprompt.claims.claim import Claim
+from wvprompt.client.verifier import VerifierClient
 from wvprompt.errors import InvalidInputError, explain
 from wvprompt.files import overwrite
 from wvprompt.schemas.verifier import ClaimInfo, Draw, Licence
 
 
-class _Kept(BaseModel):
+class _Receipt(BaseModel):
     version: Literal[1] = 1
     licence: Licence
     # The claim's digest, which unlike its id is the same at every verifier.
     digest: str | None = None
 
 
-class ReceiptFolder:
-    """`digest` is that of the bundle's claim, and `claims` are those that the verifier holds.
+class FolderStore:
+    """The `issuer.Store` of the bundle in `bundle_file`."""
 
-    Receipts of another bundle that once had this one's name are ignored, and left in place.
-    """
+    def __init__(self, bundle_file: Path, claim: Claim, verifier: VerifierClient) -> None:
+        self.path, self.name = bundle_file.with_suffix(".licences"), bundle_file.stem
+        self._claim, self._digest, self._verifier = claim, claim.digest(), verifier
 
-    def __init__(self, bundle_file: Path, digest: str, claims: list[ClaimInfo]) -> None:
-        self.path, self._digest = bundle_file.with_suffix(".licences"), digest
-        others = {info.id for info in claims if info.digest != digest}
-        self._files = defaultdict[Draw, dict[Path, Licence]](dict)
-        for file in sorted(self.path.glob("*/*.json")):
-            kept = _read(file)
-            if kept.digest in (digest, None) and kept.licence.claim not in others:
-                self._files[kept.licence.draw][file] = kept.licence
+    def find_claim(self, verifier: VerifierClient) -> ClaimInfo | None:
+        ours = (verifier.whoami().account, self._digest)
+        found = next((c for c in verifier.claims() if (c.owner, c.digest) == ours), None)
+        return found and verifier.claim(found.id)  # A list leaves some fields unfilled.
+
+    def register(self, verifier: VerifierClient) -> ClaimInfo:
+        return verifier.register(self._claim)
 
     def kept(self) -> list[Licence]:
         return [licence for files in self._files.values() for licence in files.values()]
@@ -44,13 +48,35 @@ class ReceiptFolder:
             # It is read again, because another process may have written a later one.
             files[file] = old = _read(file).licence if file.exists() else licence
             if not file.exists() or (licence != old and licence.supersedes(old)):
-                content = _Kept(licence=licence, digest=self._digest).model_dump_json()
+                content = _Receipt(licence=licence, digest=self._digest).model_dump_json()
                 overwrite(file, content.encode())
                 files[file] = licence
 
+    @cached_property
+    def _files(self) -> defaultdict[Draw, dict[Path, Licence]]:
+        files = defaultdict[Draw, dict[Path, Licence]](dict)
+        claims = self._verifier.claims()
+        for file, licence in read_receipts(self.path, self._digest, claims).items():
+            files[licence.draw][file] = licence
+        return files
 
-def _read(path: Path) -> _Kept:
+
+def read_receipts(folder: Path, digest: str, claims: Iterable[ClaimInfo]) -> dict[Path, Licence]:
+    """The receipts of the claim with this digest. `claims` are those that the verifier holds.
+
+    Receipts of another bundle that once had this one's name are ignored, and left in place.
+    """
+    others = {claim.id for claim in claims if claim.digest != digest}
+    receipts = {file: _read(file) for file in sorted(folder.glob("*/*.json"))}
+    return {
+        file: receipt.licence
+        for file, receipt in receipts.items()
+        if receipt.digest in (digest, None) and receipt.licence.claim not in others
+    }
+
+
+def _read(path: Path) -> _Receipt:
     try:
-        return _Kept.model_validate_json(path.read_bytes())
+        return _Receipt.model_validate_json(path.read_bytes())
     except ValidationError as error:
         raise InvalidInputError(f"The receipt {path} is damaged: {explain(error)}") from None

@@ -1,15 +1,17 @@
-"""Has a verifier draw and change an owner's licences, and keeps their receipts."""
+"""Has a verifier draw and change the licences of one prompt, and keeps their receipts."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 from typing import Protocol
 
 from wvprompt.client.verifier import VerifierClient
-from wvprompt.errors import ConflictError
-from wvprompt.licensing.batch import check_batch
+from wvprompt.errors import ConflictError, InvalidInputError, NotFoundError
+from wvprompt.licensing.batch import check_terms
+from wvprompt.licensing.sheet import Table
 from wvprompt.schemas.verifier import (
+    ClaimInfo,
     Licence,
     LicenceChange,
     LicenceRequest,
@@ -20,93 +22,109 @@ from wvprompt.schemas.verifier import (
 log = logging.getLogger(__name__)
 
 
-class Receipts(Protocol):
-    """One prompt's licences, from every verifier that it has had."""
+class Store(Protocol):
+    """Where one prompt's claim and receipts are kept: on disk, or in the developer service."""
 
-    def kept(self) -> list[Licence]: ...
+    name: str
+
+    def find_claim(self, verifier: VerifierClient) -> ClaimInfo | None:
+        """The claim, if the verifier has it under this account. It writes nothing there."""
+
+    def register(self, verifier: VerifierClient) -> ClaimInfo: ...
+
+    def kept(self) -> list[Licence]:
+        """The receipts from every verifier that the prompt has had."""
 
     def keep(self, licence: Licence) -> None:
         """Store a receipt. It replaces only one that it `supersedes`."""
 
 
-@dataclass(frozen=True)
 class Issuer:
     """A claim's id differs at each verifier, so a licence's `claim` tells which one drew it.
 
-    Each write first imports the receipts that it concerns, so that a verifier which was restored
-    from a backup does not draw a second time for a licensee.
+    The first write registers the claim. Each write first imports the receipts that it concerns, so
+    that a verifier which was restored from a backup does not draw a second time for a licensee.
     """
 
-    verifier: VerifierClient
-    claim_id: str
-    receipts: Receipts
+    def __init__(self, verifier: VerifierClient, store: Store) -> None:
+        self.verifier, self.store = verifier, store
+        self._claim_id = ""
+
+    @property
+    def claim_id(self) -> str:
+        """Reading it counts as a write, since it may register the claim."""
+        if not self._claim_id:
+            self._import_all()
+        return self._claim_id
+
+    def require_registered(self) -> ClaimInfo:
+        if (claim := self.store.find_claim(self.verifier)) is None:
+            raise NotFoundError(
+                f"This verifier has no claim of {self.store.name}, and so no licence."
+            )
+        return claim
+
+    def known(self, claim: ClaimInfo | None) -> dict[str, Licence]:
+        """Each licensee's licence: the verifier's under `claim`, or else the latest kept one."""
+        kept = sorted(self.store.kept(), key=_last_changed)
+        drawn = self.verifier.licences(claim.id) if claim else ()
+        return {licence.licensee: licence for licence in (*kept, *drawn)}
 
     def import_receipts(self) -> list[Licence]:
-        """Give the verifier each kept draw and entry that it lacks, and return those licences."""
-        ours = [licence for licence in self.receipts.kept() if licence.claim == self.claim_id]
-        listed = self.verifier.licences(self.claim_id) if ours else ()
-        theirs, imported = {licence.draw: licence for licence in listed}, []
-        for licence in sorted(ours, key=lambda licence: licence.drawn_at):
-            if (held := theirs.get(licence.draw)) and held.supersedes(licence):
-                self.receipts.keep(held)
-                continue
-            try:
-                imported.append(self._import(licence))
-            except ConflictError as error:  # The cap is reached. The receipt still traces files.
-                log.warning("The licence of %r cannot be imported: %s", licence.licensee, error)
+        """Give the verifier what it lacks, and keep its receipts. Returns what it lacked."""
+        imported = self._import_all()
+        fetch_receipts(self.store, self.verifier.licences(self.claim_id))
         return imported
-
-    def fetch_receipts(self) -> None:
-        """Keep the verifier's latest receipts. It writes nothing there."""
-        kept = {licence.draw: licence for licence in self.receipts.kept()}
-        for licence in self.verifier.licences(self.claim_id):
-            if kept.get(licence.draw) != licence:
-                self.receipts.keep(licence)
-
-    def known(self) -> list[Licence]:
-        """The kept licences and then the verifier's, so that each name's last is current."""
-        kept = sorted(self.receipts.kept(), key=_last_changed)
-        return [*kept, *self.verifier.licences(self.claim_id)]
-
-    def has_drawn(self, licensee: str) -> bool:
-        return any(held.licensee == licensee for held in self.verifier.licences(self.claim_id))
 
     def license(self, request: LicenceRequest) -> Licence:
         """Refuses a licence that has ended, unless the request renews it."""
-        return self._license(request, self.receipts.kept())
+        check_terms(request, None)  # So that this refusal does not register the claim.
+        return self._license(request, self.store.kept())
 
-    def license_all(self, requests: Sequence[LicenceRequest]) -> Iterator[Licence]:
-        """Checks every request now, and draws as the result is read. It is safe to repeat."""
-        self.import_receipts()
+    def license_all(self, table: Table, *, keep_existing: bool, confirm: bool) -> list[Licence]:
+        """Every row is checked before the first is drawn. It is safe to repeat."""
+        if self.store.find_claim(self.verifier) is None:  # A refusal must not register the claim.
+            table.checked(self.known(None), None, confirm, keep_existing)
+        self._import_all()
         claim = self.verifier.claim(self.claim_id)
         # The verifier would refuse these names too, but only after it had drawn the earlier rows.
         others = [each for version in claim.versions for each in self.verifier.licences(version)]
         allowed = {each.licensee for each in others if not each.revoked_at}
-        revoked = [each for each in others if each.licensee not in allowed]
-        check_batch(requests, [*revoked, *self.known()], claim)
-        kept = self.receipts.kept()
-        return (
+        revoked = {each.licensee: each for each in others if each.licensee not in allowed}
+        requests = table.checked(revoked | self.known(claim), claim, confirm, keep_existing)
+        kept = self.store.kept()
+        return [
             self._license(each.model_copy(update={"distinct": True}), kept) for each in requests
-        )
+        ]
 
     def change(self, change: LicenceChange) -> Licence:
         """Change a licence at this verifier. An earlier verifier is not told."""
-        self._import_own(change.licensee, self.receipts.kept())
-        licence = self.verifier.change_licence(self.claim_id, **change.model_dump())
-        self.receipts.keep(licence.model_copy(update={"also_changed": []}))
+        if not (kept := self.store.kept()):  # A refusal must not register the claim.
+            self.require_registered()
+        self._import_own(change.licensee, kept)
+        asked = change.model_dump(include={*LicenceChange.model_fields})
+        licence = self.verifier.change_licence(self.claim_id, **asked)
+        self.store.keep(licence.model_copy(update={"also_changed": []}))
         return licence
 
     def reissue(self, previous: "Issuer") -> Reissue:
         """Gives the licensees of the version before a draw of this one. It is safe to repeat."""
-        self.import_receipts()
-        previous.import_receipts()
-        kept = previous.receipts.kept()
-        for name, last in {each.licensee: each for each in previous.known()}.items():
+        self._import_all()
+        previous._import_all()
+        kept = previous.store.kept()
+        for name, last in previous.known(previous.require_registered()).items():
             if last.claim != previous.claim_id and last.status == "active":
                 previous._license(LicenceRequest(licensee=name), kept)
         done = self.verifier.reissue(self.claim_id, previous.claim_id)
-        self.fetch_receipts()
+        fetch_receipts(self.store, self.verifier.licences(self.claim_id))
         return done
+
+    def withdraw(self, url: str, note: str, except_licensee: str | None = None) -> None:
+        """Take the URL off each licence of each of the owner's claims, active or not."""
+        claim_id = self.claim_id  # A licence that the verifier has lost must be back by then.
+        for licence in self.verifier.withdraw_url(url, note=note, except_licensee=except_licensee):
+            if licence.claim == claim_id:
+                self.store.keep(licence)
 
     def _license(self, request: LicenceRequest, kept: list[Licence]) -> Licence:
         """A licensee of an earlier verifier gets a new draw, on the same terms.
@@ -119,9 +137,9 @@ class Issuer:
             try:  # The verifier checks too, but may have lost a name, or never had it.
                 refuse_lookalike(name, (licence.licensee for licence in kept))
             except ConflictError:
-                if not self.has_drawn(name):
+                if not self._has_drawn(name):
                     raise
-        is_transfer = own and not self._import_own(name, own) and not self.has_drawn(name)
+        is_transfer = own and not self._import_own(name, own) and not self._has_drawn(name)
         if is_transfer:
             last = max(own, key=_last_changed)
             if last.status != "active" and request.expires_at is None:
@@ -135,8 +153,33 @@ class Issuer:
         licence = self.verifier.license(self.claim_id, **terms)
         if is_transfer:  # Unlike `license`, this accepts URLs that an earlier release stored.
             licence = self.verifier.restore(self.claim_id, licence.receipt, last.urls)
-        self.receipts.keep(licence)
+        self.store.keep(licence)
         return licence
+
+    def _has_drawn(self, licensee: str) -> bool:
+        return any(held.licensee == licensee for held in self.verifier.licences(self.claim_id))
+
+    def _import_all(self) -> list[Licence]:
+        """Give the verifier the claim, and each draw and entry that it lacks."""
+        kept = self.store.kept()  # A damaged receipt is found before anything is sent.
+        if (claim := self.store.find_claim(self.verifier)) is None or claim.lost:
+            claim = self.store.register(self.verifier)
+        ours = [licence for licence in kept if licence.claim == claim.id]
+        listed = self.verifier.licences(claim.id) if ours else ()
+        theirs, imported = {licence.draw: licence for licence in listed}, []
+        for licence in sorted(ours, key=lambda licence: licence.drawn_at):
+            if not ((held := theirs.get(licence.draw)) and held.supersedes(licence)):
+                try:
+                    imported.append(self._import(licence))
+                except ConflictError as error:  # The cap is reached. Its receipt still traces.
+                    log.warning("The licence of %r cannot be imported: %s", licence.licensee, error)
+            elif held != licence:
+                self.store.keep(held)
+        if self.verifier.claim(claim.id).name is None:  # A receipt may have named it just now.
+            with suppress(InvalidInputError):  # Some file names are not valid claim names.
+                self.verifier.name_claim(claim.id, self.store.name)
+        self._claim_id = claim.id
+        return imported
 
     def _import_own(self, licensee: str, kept: list[Licence]) -> bool:
         """Import the licensee's receipts from this verifier, and say whether there are any."""
@@ -147,9 +190,17 @@ class Issuer:
 
     def _import(self, kept: Licence) -> Licence:
         unsigned_urls = [] if kept.history else kept.urls  # First-release receipts sign no URL.
-        licence = self.verifier.restore(self.claim_id, kept.receipt, unsigned_urls)
-        self.receipts.keep(licence)
+        licence = self.verifier.restore(kept.claim, kept.receipt, unsigned_urls)
+        self.store.keep(licence)
         return licence
+
+
+def fetch_receipts(store: Store, listed: Iterable[Licence]) -> None:
+    """Keep those of the licences that a verifier `listed` which are new or have changed."""
+    kept = {licence.draw: licence for licence in store.kept()}
+    for licence in listed:
+        if kept.get(licence.draw) != licence:
+            store.keep(licence)
 
 
 def _last_changed(licence: Licence) -> datetime:

@@ -1,9 +1,7 @@
 """Licenses and publishes copies straight from a bundle on disk."""
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from datetime import date
-from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,15 +9,14 @@ from pydantic import BaseModel, ValidationError
 
 from wvprompt.client.provider import ProviderClient
 from wvprompt.client.verifier import VerifierClient
-from wvprompt.errors import ConflictError, InvalidInputError, NotFoundError, explain
+from wvprompt.errors import ConflictError, InvalidInputError, explain
 from wvprompt.files import require_writable
 from wvprompt.formats.bundle import find_bundle, load_bundle
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.formats.report import CopyCheck
 from wvprompt.licensing import publishing
-from wvprompt.licensing.batch import check_terms
 from wvprompt.licensing.copies import CopyFolder
-from wvprompt.licensing.folder import ReceiptFolder
+from wvprompt.licensing.folder import FolderStore, read_receipts
 from wvprompt.licensing.issuer import Issuer
 from wvprompt.licensing.sheet import Table, read_table
 from wvprompt.progress import Progress, silent
@@ -32,7 +29,8 @@ M = TypeVar("M", bound=BaseModel)
 
 def kept_licences(path: Path, digest: str, claims: list[ClaimInfo]) -> list[Licence]:
     """The receipts beside a bundle, whose claim has this digest. `claims` are the verifier's."""
-    return ReceiptFolder(find_bundle(path) or path, digest, claims).kept()
+    folder = (find_bundle(path) or path).with_suffix(".licences")
+    return list(read_receipts(folder, digest, claims).values())
 
 
 class Licensor:
@@ -46,26 +44,22 @@ class Licensor:
     def __init__(
         self, path: str | Path, verifier: VerifierClient, progress: Progress = silent
     ) -> None:
-        self.bundle = load_bundle(path)
-        self.copies = CopyFolder(self.bundle, Path(path))
-        self._progress = progress
-        self.verifier = verifier
+        self.bundle, self.verifier, self._progress = load_bundle(path), verifier, progress
         self.account = verifier.whoami().account
         if self.bundle.claim is None:
             raise ConflictError("This prompt has neither mark, so there is nothing to claim.")
-        self._path, self._claim = Path(path), self.bundle.claim
-        self.name, self.protected = self._path.stem, self.bundle.report.protected
+        self.copies = CopyFolder(self.bundle, Path(path))
+        self._folder = FolderStore(Path(path), self.bundle.claim, verifier)
+        self._issuer = Issuer(verifier, self._folder)
+        self.name, self.protected = self._folder.name, self.bundle.report.protected
 
     @property
     def registered(self) -> ClaimInfo | None:
         """The claim, if the verifier has it. This registers nothing."""
-        ours = (self.account, self._digest)
-        return next((c for c in self.verifier.claims() if (c.owner, c.digest) == ours), None)
+        return self._folder.find_claim(self.verifier)
 
     def require_registered(self) -> ClaimInfo:
-        if (claim := self.registered) is None:
-            raise NotFoundError(f"This verifier has no claim of {self._path}, and so no licence.")
-        return claim
+        return self._issuer.require_registered()
 
     @property
     def claim(self) -> ClaimInfo:
@@ -74,33 +68,7 @@ class Licensor:
 
     def import_receipts(self) -> list[Licence]:
         """Give the verifier what it has lost, and keep its receipts. Returns what it had lost."""
-        issuer, imported = self._connect()
-        issuer.fetch_receipts()
-        return imported
-
-    @cached_property
-    def _digest(self) -> str:
-        return self._claim.digest()
-
-    @cached_property
-    def _folder(self) -> ReceiptFolder:
-        return ReceiptFolder(self._path, self._digest, list(self.verifier.claims()))
-
-    @cached_property
-    def _issuer(self) -> Issuer:
-        return self._connect()[0]
-
-    def _connect(self) -> tuple[Issuer, list[Licence]]:
-        folder = self._folder  # A damaged receipt is found before anything is sent.
-        # Finding the claim is much quicker than uploading its probes again.
-        if (claim := self.registered) is None or self.verifier.claim(claim.id).lost:
-            claim = self.verifier.register(self._claim)
-        issuer = Issuer(self.verifier, claim.id, folder)
-        imported = issuer.import_receipts()
-        if self.verifier.claim(claim.id).name is None:  # A receipt may have named it.
-            with suppress(InvalidInputError):  # Some file names are not valid claim names.
-                self.verifier.name_claim(claim.id, folder.path.stem)
-        return issuer, imported
+        return self._issuer.import_receipts()
 
     def license(
         self,
@@ -120,8 +88,6 @@ class Licensor:
         name = self.account if licensee is None else licensee
         terms = {"distinct": distinct, "reference": reference, "expires_at": expires_at}
         request = self._request(LicenceRequest, licensee=name, urls=urls, confirm=confirm, **terms)
-        if not self._folder.kept():  # A refusal must not register the claim.
-            check_terms(request, None)
         self._require_copy_for(request.licensee)
         licence = self._issuer.license(request)
         return licence, self.copy(licence)
@@ -139,7 +105,9 @@ class Licensor:
         A row that would overwrite a licence's terms is refused, unless you `confirm` that, or
         `keep_existing` licences as they are.
         """
-        return self._license_all(read_table(table, ignore), keep_existing, confirm)
+        self._require_code()
+        rows = read_table(table, ignore)
+        return self._issuer.license_all(rows, keep_existing=keep_existing, confirm=confirm)
 
     def license_all(
         self,
@@ -149,7 +117,9 @@ class Licensor:
         confirm: bool = False,
     ) -> list[Licence]:
         """As `license_table`, for requests such as `read_licensees` gives."""
-        return self._license_all(Table(list(requests)), keep_existing, confirm)
+        self._require_code()
+        rows = Table(list(requests))
+        return self._issuer.license_all(rows, keep_existing=keep_existing, confirm=confirm)
 
     def licences(self) -> list[Licence]:
         """Oldest first."""
@@ -166,10 +136,7 @@ class Licensor:
 
     def change(self, licensee: str, **changes: object) -> Licence:
         """`changes` are those of `schemas.verifier.Amendment`, such as `revoked=True`."""
-        change = self._request(LicenceChange, licensee=licensee, **changes)
-        if not self._folder.kept():  # With no licence to change, a refusal must register nothing.
-            self.require_registered()
-        return self._issuer.change(change)
+        return self._issuer.change(self._request(LicenceChange, licensee=licensee, **changes))
 
     def reissue(self, previous: "Licensor") -> Reissue:
         """Licenses this version to each licensee of `previous` whose licence is in force."""
@@ -192,34 +159,18 @@ class Licensor:
         `confirm` lets the copy replace another licensee's at a live task.
         """
         options = {"distinct": distinct, "change_classes": change_classes, "sharing": sharing}
-        plan = publishing.plan(
-            provider,
-            self.verifier,
-            self._request(PublishRequest, task=task, licensee=licensee, confirm=confirm, **options),
-            account=self.account,
-            header=self.bundle.prompt.header,
-            known=self._known(self.registered),
+        request = self._request(
+            PublishRequest, task=task, licensee=licensee, confirm=confirm, **options
         )
-        self._require_copy_for(plan.licensee)
-        return publishing.carry_out(plan, self._issuer, provider, self.copy)
-
-    def _license_all(self, table: Table, keep_existing: bool, confirm: bool) -> list[Licence]:
-        self._require_code()
-        options, claim = {"keep_existing": keep_existing, "confirm": confirm}, self.registered
-        requests = table.checked(self._known(claim), claim, **options)
-        return list(self._issuer.license_all(requests))
+        self._require_copy_for(request.licensee or self.account)
+        header = self.bundle.prompt.header
+        return publishing.publish(self._issuer, provider, request, self.account, header, self.copy)
 
     def _require_copy_for(self, licensee: str) -> None:
         """Call it before a draw. The light install can hand out a kept copy, but cannot train."""
         own = (licence for licence in self._folder.kept() if licence.licensee == licensee)
         if not any(self.check(licence) for licence in own):
             self.copies.require_trainer()
-
-    def _known(self, claim: ClaimInfo | None) -> list[Licence]:
-        """As `Issuer.known`, but it registers nothing."""
-        if claim is None:
-            return self._folder.kept()
-        return Issuer(self.verifier, claim.id, self._folder).known()
 
     def _request(self, model: type[M], **fields: object) -> M:
         self._require_code()

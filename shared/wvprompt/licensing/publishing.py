@@ -1,13 +1,8 @@
-"""Serving a licensed copy at a provider, and taking it down.
-
-A draw is permanent, so publishing has two steps. `plan` makes every check, asks every question,
-and writes nothing anywhere. `carry_out` then draws the licence and serves its copy.
-"""
+"""Serving a licensed copy at a provider."""
 
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from pydantic import ValidationError
@@ -34,30 +29,24 @@ _TYPO_RATIO = 0.7
 _NUMBERING = re.compile(r"\d+|\b\w$")
 
 
-@dataclass(frozen=True)
-class Plan:
-    request: PublishRequest
-    licensee: str
-    is_new: bool = False  # The licensee has no licence yet.
-    replaces_holder: bool = False  # The task serves another licensee's copy.
-
-
-def plan(
+def publish(
+    issuer: Issuer,
     provider: ProviderClient,
-    verifier: VerifierClient,
     request: PublishRequest,
-    *,
     account: str,
     header: Header,
-    known: Iterable[Licence],
+    get_copy: Callable[[Licence], PromptFile],
+    *,
+    idempotency_key: str | None = None,
     ask_if_new: bool = False,
-) -> Plan:
-    """`known` are the prompt's licences. Of several of one name, the last counts.
+) -> tuple[Licence, PromptVersion]:
+    """License `request.licensee`, or else the owner's `account`, and serve that copy at the task.
 
+    A draw is permanent, so every check and every question comes before the first write.
     A new licensee must be confirmed if the name may be a typo or, with `ask_if_new`, always.
     """
     name, url = request.licensee or account, provider.classify_url(request.task)
-    held = {licence.licensee: licence for licence in known}
+    held = issuer.known(issuer.store.find_claim(issuer.verifier))
     try:
         check_terms(LicenceRequest(licensee=name, urls=[url]), held.get(name))
     except ValidationError as error:
@@ -66,15 +55,14 @@ def plan(
         refuse_lookalike(name, held)
     check_task(provider, request.task, header, request.change_classes, request.sharing)
 
-    questions = []
+    questions, holders = [], set[str]()
     if name not in held and name != account:
         near = None if request.distinct else _nearest(name, held)
         if near or ask_if_new:
             instead = f' Did you mean "{near}"?' if near else ""
             questions.append(f'"{name}" has no licence, and would get one with no end.{instead}')
-    holders = set[str]()
     if any(version.active for version in provider.prompts(request.task)):
-        listing, users = _licensees_at(verifier, url), provider.sharing(request.task)
+        listing, users = _licensees_at(issuer.verifier, url), provider.sharing(request.task)
         holders = listing - {name}
         if request.sharing is None and users.accounts and holders - {account}:
             # One customer's accounts must not get another customer's copy.
@@ -88,7 +76,19 @@ def plan(
             )
     if questions and not request.confirm:
         raise unconfirmed("\n".join(questions))
-    return Plan(request, name, name not in held, bool(holders))
+
+    flags = request.model_dump(include={"distinct", "confirm"})
+    licence = issuer.license(LicenceRequest(licensee=name, **flags))
+    try:
+        published = serve(issuer, provider, request, name, get_copy(licence), idempotency_key)
+    except WvpromptError as error:
+        if name not in held:
+            drawn = f'The licence of "{name}" was issued before this. Publish again, or revoke it.'
+            error.args = (f"{error}\n{drawn}",)
+        raise
+    if holders:
+        issuer.withdraw(url, "The task now serves another licensee's copy.", except_licensee=name)
+    return published
 
 
 def check_task(
@@ -108,60 +108,38 @@ def check_task(
         provider.check_publishing(asked)
 
 
-def carry_out(
-    planned: Plan,
+def serve(
     issuer: Issuer,
     provider: ProviderClient,
-    make_copy: Callable[[Licence], PromptFile],
+    request: PublishRequest,
+    licensee: str,
+    copy: PromptFile,
     idempotency_key: str | None = None,
 ) -> tuple[Licence, PromptVersion]:
-    """Draw and publish, in an order that never lists a stranger's URL or serves an unlisted one.
+    """Publish in an order that never lists a stranger's URL or serves an unlisted one.
 
     1. The provider stores the copy without serving it, which makes the task's name ours.
-    2. The verifier lists the task's URL.
+    2. The verifier lists the task's URL on the licence.
     3. The task's sharing is set, and the copy goes live.
-    4. The URL leaves the licence of anyone whose copy the task served before.
     """
-    request, name = planned.request, planned.licensee
-    url = provider.classify_url(request.task)
-    flags = request.model_dump(include={"distinct", "confirm"})
-    licence = issuer.license(LicenceRequest(licensee=name, **flags))
+    version = provider.publish(  # 1
+        request.task,
+        copy.to_bytes(),
+        activate=False,
+        change_classes=request.change_classes,
+        idempotency_key=idempotency_key,
+    )
+    urls = [provider.classify_url(request.task)]
     try:
-        version = provider.publish(  # 1
-            request.task,
-            make_copy(licence).to_bytes(),
-            activate=False,
-            change_classes=request.change_classes,
-            idempotency_key=idempotency_key,
-        )
-        try:
-            licence = issuer.license(LicenceRequest(licensee=name, urls=[url], confirm=True))  # 2
-        except BaseException:
-            if version.staged:
-                with suppress(WvpromptError):
-                    provider.delete_prompt(version.id)
-            raise
-        if sharing := request.sharing:
-            provider.share(version.task, sharing.accounts, private=sharing.private)  # 3
-        live = provider.activate(version.id)
-    except WvpromptError as error:
-        if planned.is_new:
-            error.args = (
-                f'{error}\nThe licence of "{name}" was issued before this. Publish again, or '
-                "revoke it.",
-            )
+        licence = issuer.license(LicenceRequest(licensee=licensee, urls=urls, confirm=True))  # 2
+    except BaseException:
+        if version.staged:
+            with suppress(WvpromptError):
+                provider.delete_prompt(version.id)
         raise
-    if planned.replaces_holder:
-        note = "The task now serves another licensee's copy."
-        withdraw(issuer, url, note, except_licensee=name)  # 4
-    return licence, live
-
-
-def withdraw(issuer: Issuer, url: str, note: str, except_licensee: str | None = None) -> None:
-    """Take the URL off each licence of each of the owner's claims, whether or not it is active."""
-    for licence in issuer.verifier.withdraw_url(url, note=note, except_licensee=except_licensee):
-        if licence.claim == issuer.claim_id:
-            issuer.receipts.keep(licence)
+    if sharing := request.sharing:
+        provider.share(version.task, sharing.accounts, private=sharing.private)  # 3
+    return licence, provider.activate(version.id)
 
 
 def lists(licence: LicenceTerms, url: str) -> bool:

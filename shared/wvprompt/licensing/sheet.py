@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -12,7 +12,7 @@ from bs4 import UnicodeDammit
 from pydantic import ValidationError
 
 from wvprompt.errors import InvalidInputError, TooLargeError
-from wvprompt.licensing.batch import find_faults, refuse
+from wvprompt.licensing.batch import find_faults, refuse, require_all_confirmed
 from wvprompt.licensing.days import Expiries
 from wvprompt.schemas.verifier import ClaimInfo, Licence, LicenceRequest
 
@@ -47,24 +47,20 @@ class Table:
     ignored: Collection[str] = ()
 
     def checked(
-        self,
-        known: Iterable[Licence],
-        claim: ClaimInfo | None,
-        *,
-        confirm: bool = False,
-        keep_existing: bool = False,
+        self, held: dict[str, Licence], claim: ClaimInfo | None, confirm: bool, keep_existing: bool
     ) -> list[LicenceRequest]:
-        """The requests to make, given the `known` licences. A refusal lists every fault at once.
+        """The requests to make, given the licences `held`. A refusal lists every fault at once.
 
         With `keep_existing`, a licensee's row changes nothing, or is dropped if the licence ended.
         """
-        held, requests = {licence.licensee: licence for licence in known}, []
+        requests = []
         for request in self.requests:
             if not (keep_existing and (licence := held.get(request.licensee))):
                 requests.append(request.model_copy(update={"confirm": confirm}))
             elif licence.status == "active":
                 requests.append(LicenceRequest(licensee=request.licensee))
         self.require_valid(find_faults(requests, held, claim))
+        require_all_confirmed(requests, held)
         return requests
 
     def require_valid(self, other_faults: Sequence[str] = ()) -> None:

@@ -187,12 +187,6 @@ class LicenceRequest(verifier.RequestedTerms):
     licensee: OwnLicensee = None
 
 
-class TableOptions(Request):
-    ignore: str = Field(default="", description="Headings of columns to leave out, one a line.")
-    keep_existing: bool = Field(default=False, description="Change no licence that exists.")
-    confirm: Confirm = False
-
-
 class CopiesRequest(Request):
     licensees: list[Licensee] | None = Field(
         default=None,
