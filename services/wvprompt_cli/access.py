@@ -44,7 +44,8 @@ def provision(
     from wvprompt.schemas.developer import Peer
     from wvprompt.server.store.context import Context
     from wvprompt.server.store.keys import create_key, find_caller
-    from wvprompt_developer.connections import list_connections, save_connection
+    from wvprompt_developer.account import Account
+    from wvprompt_developer.connections import connected_urls, save_connection
 
     contexts: dict[str, Any] = {name: Context(load_settings(name, home=home)) for name in urls}
 
@@ -63,12 +64,13 @@ def provision(
     developer = contexts["developer"]
     owner = find_caller(developer.db, access.developer.key)
     assert owner is not None
-    connected = {item.service: item.url for item in list_connections(developer, owner).items}
+    account = Account(developer, owner.account_id)
+    connected = connected_urls(account)
     for peer in get_args(Peer):
         ours = peer in before and connected.get(peer) == before[peer].url
         if peer not in connected or (ours and before[peer] != endpoints[peer]):
             key = new_key(peer, "developer service", Role.DEVELOPER)
-            save_connection(developer, owner.account_id, peer, peer_urls[peer], key)
+            save_connection(account, peer, peer_urls[peer], key)
 
     overwrite(path, access.model_dump_json(indent=2).encode() + b"\n")
     for context in contexts.values():

@@ -43,7 +43,7 @@ class Account:
             return self.find(session, table, row_id)
 
     def rows(self, table: type[Row], *where: ColumnElement[bool]) -> list[Row]:
-        """Oldest first."""
+        """The account's rows that meet the conditions, oldest first."""
         own = select(table).filter_by(account_id=self.id).where(*where)
         with self.context.db.read() as session:
             return list(session.scalars(own.order_by(table.id)))

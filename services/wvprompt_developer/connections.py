@@ -20,13 +20,10 @@ from wvprompt.errors import (
     UnavailableError,
     WvpromptError,
 )
-from wvprompt.schemas.common import Page, Role
+from wvprompt.schemas.common import Role
 from wvprompt.schemas.developer import Connection, Peer
 from wvprompt.server.http.outgoing import guarded_client
-from wvprompt.server.store.context import Context
-from wvprompt.server.store.keys import Caller
 from wvprompt_developer.account import Account
-from wvprompt_developer.settings import Settings
 from wvprompt_developer.tables import ConnectionRow, ProviderUrlRow
 
 C = TypeVar("C", VerifierClient, ProviderClient)
@@ -56,30 +53,22 @@ def connect(account: Account, service: Peer, url: str, key: str) -> Connection:
         raise InvalidInputError(f"That URL is a {found}'s, not a {service}'s.")
     if Role.DEVELOPER not in roles:
         raise InvalidInputError(f"That key does not have the role developer at the {service}.")
-    save_connection(account.context, account.id, service, client.url, key)
+    save_connection(account, service, client.url, key)
     return Connection(service=service, url=client.url)
 
 
-def save_connection(
-    context: Context[Settings], account_id: str, service: Peer, url: str, key: str
-) -> None:
+def save_connection(account: Account, service: Peer, url: str, key: str) -> None:
     """Asks nothing of the other service, so a first set-up can run before that has started."""
-    sealed = context.vault.encrypt(key.encode())
-    with context.db.write() as session:
-        session.merge(
-            ConnectionRow(account_id=account_id, service=service, url=url, sealed_key=sealed)
-        )
+    row = ConnectionRow(account_id=account.id, service=service, url=url)
+    row.sealed_key = account.context.vault.encrypt(key.encode())
+    with account.context.db.write() as session:
+        session.merge(row)
         if service == "provider":
-            session.merge(ProviderUrlRow(account_id=account_id, url=url))
-
-
-def list_connections(context: Context[Settings], caller: Caller) -> Page[Connection]:
-    urls = connected_urls(Account(context, caller.account_id))
-    return Page(items=[Connection(service=name, url=url) for name, url in urls.items()], next=None)
+            session.merge(ProviderUrlRow(account_id=account.id, url=url))
 
 
 def connected_urls(account: Account) -> dict[str, str]:
-    """By service."""
+    """The URL of each service that the account has connected."""
     own = select(ConnectionRow).filter_by(account_id=account.id).order_by(ConnectionRow.service)
     with account.context.db.read() as session:
         return {row.service: row.url for row in session.scalars(own)}

@@ -76,9 +76,12 @@ class DatabaseStore:
 
 @contextmanager
 def issuing(prompt: StoredPrompt) -> Iterator[Issuer]:
-    """For a write at the account's verifier."""
+    """For a write. Comparing every receipt is slow, so it is done only if some may be lost."""
     with calling(prompt.account, VerifierClient) as verifier:
-        yield Issuer(verifier, DatabaseStore(prompt))
+        store = DatabaseStore(prompt)
+        claim = store.find_claim(verifier)
+        is_whole = claim and claim.confirmed and not claim.lost
+        yield Issuer(verifier, store, prompt.row.claim_id if is_whole else None)
 
 
 def refresh(prompt: StoredPrompt) -> ClaimInfo | None:

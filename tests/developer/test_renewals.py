@@ -16,6 +16,7 @@ from wvprompt.errors import ConflictError, InvalidInputError, NotFoundError, Too
 from wvprompt.licensing import Licensor
 from wvprompt.schemas.provider import Sharing
 from wvprompt.server.store.keys import find_caller
+from wvprompt_developer.account import Account
 from wvprompt_developer.connections import save_connection
 from wvprompt_verifier.tables import LicenceRow
 
@@ -124,7 +125,7 @@ def test_a_provider_that_is_down_stops_no_revoking(server, parties, first, reque
     account = find_caller(server.context.db, server.new_key(request.node.name, "developer"))
     url = f"http://127.0.0.1:{free_port()}"
     developer.license(first, "Acme", [f"{url}/classify?task=down"])
-    save_connection(server.context, account.account_id, "provider", url, "k")
+    save_connection(Account(server.context, account.account_id), "provider", url, "k")
     ended = developer.change_licence(first, "Acme", revoked=True, take_down=True)
     assert (ended.status, "may be live" in ended.warnings[0]) == ("revoked", True)
 

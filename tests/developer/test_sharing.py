@@ -52,8 +52,8 @@ def test_calls_to_a_hung_server_stall_no_other_route(server, client, verifier, h
 
 def test_a_hung_verifier_is_asked_once(server, hung):
     account = find_caller(server.context.db, server.new_key("hung", "developer")).account_id
-    save_connection(server.context, account, "verifier", hung.url, "k")
     impatient = Account(server.replica(connection_seconds=0.2).context, account)
+    save_connection(impatient, "verifier", hung.url, "k")
     with (
         pytest.raises(UnavailableError, match="down, or too slow"),
         calling(impatient, VerifierClient) as verifier,

@@ -14,7 +14,8 @@ from wvprompt.server.store.keys import find_caller, revoke_key
 from wvprompt_cli.access import provision, read_access
 from wvprompt_cli.services import load_settings
 from wvprompt_cli.stack import loopback_urls, running
-from wvprompt_developer.connections import list_connections, save_connection
+from wvprompt_developer.account import Account
+from wvprompt_developer.connections import connected_urls, save_connection
 
 pytestmark = pytest.mark.skipif(
     "WVPROMPT_TEST_POSTGRES" in os.environ, reason="`up` is embedded, so it would run the same"
@@ -72,11 +73,12 @@ def test_a_second_start_keeps_keys_and_follows_the_ports_but_not_over_an_owners_
     assert start(1, 2, 3) == first
     developer = Context(load_settings("developer", home=tmp_path))
     owner = find_caller(developer.db, first.developer.key)
-    save_connection(developer, owner.account_id, "provider", "https://chosen.example", "key")
+    account = Account(developer, owner.account_id)
+    save_connection(account, "provider", "https://chosen.example", "key")
     revoke_key(developer.db, owner.key_id)
 
     second = start(4, 5, 6)
     assert second.verifier.key == first.verifier.key
     assert find_caller(developer.db, second.developer.key).account_id == owner.account_id
-    urls = [item.url for item in list_connections(developer, owner).items]
+    urls = list(connected_urls(account).values())
     assert urls == ["https://chosen.example", "http://127.0.0.1:6"]

@@ -7,7 +7,6 @@ from wvprompt.errors import WvpromptError
 from wvprompt.schemas.common import Page
 from wvprompt.schemas.developer import Connection, ConnectionRequest, Peer
 from wvprompt.schemas.verifier import Imported
-from wvprompt.server.http.access import Developer
 from wvprompt_developer import connections, receipts
 from wvprompt_developer.pools import CALLS
 from wvprompt_developer.routes.common import Me
@@ -35,8 +34,9 @@ def import_receipts(account: Me) -> Imported:
 
 
 @router.get("")
-def list_connections(account: Me, caller: Developer) -> Page[Connection]:
-    return connections.list_connections(account.context, caller)
+def list_connections(account: Me) -> Page[Connection]:
+    urls = connections.connected_urls(account)
+    return Page(items=[Connection(service=name, url=url) for name, url in urls.items()], next=None)
 
 
 @router.delete("/{service}", status_code=204)

@@ -3,7 +3,8 @@
 Draws are permanent, so many licences are all checked before the first is drawn.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from wvprompt.audit.urls import to_list
@@ -22,14 +23,50 @@ from wvprompt.schemas.verifier import (
 _MOST_LINES = 200
 
 
-def require_all_confirmed(requests: Sequence[LicenceRequest], held: dict[str, Licence]) -> None:
-    """As `require_confirmed`, for a table. `held` has each licensee's licence."""
-    if changes := [line for each in requests for line in _changes(each, held.get(each.licensee))]:
-        raise unconfirmed(
-            _listed("This would change licences that exist.", changes)
-            + "\nTo leave those licences as they are, set keep_existing "
-            '(--keep-existing, or "Only new licensees" on a page).'
-        )
+@dataclass(frozen=True)
+class Table:
+    """The requests of a table's valid rows, and what is wrong with its other rows."""
+
+    requests: list[LicenceRequest]
+    faults: Sequence[str] = ()
+    unread: Sequence[str] = ()  # The headings of filled columns that are neither read nor ignored.
+    ignored: Collection[str] = ()
+
+    def checked(
+        self, held: dict[str, Licence], claim: ClaimInfo | None, confirm: bool, keep_existing: bool
+    ) -> list[LicenceRequest]:
+        """The requests to make, given the licences `held`. A refusal lists every fault at once.
+
+        With `keep_existing`, a licensee's row changes nothing, or is dropped if the licence ended.
+        """
+        requests = []
+        for request in self.requests:
+            if not (keep_existing and (licence := held.get(request.licensee))):
+                requests.append(request.model_copy(update={"confirm": confirm}))
+            elif licence.status == "active":
+                requests.append(LicenceRequest(licensee=request.licensee))
+        self.require_valid(_faults(requests, held, claim))
+        changes = [line for each in requests for line in _changes(each, held.get(each.licensee))]
+        if changes:
+            raise unconfirmed(
+                _listed("This would change licences that exist.", changes)
+                + "\nTo leave those licences as they are, set keep_existing "
+                '(--keep-existing, or "Only new licensees" on a page).'
+            )
+        return requests
+
+    def require_valid(self, other_faults: Sequence[str] = ()) -> None:
+        """An unknown column may hold terms, such as expiries, so only the user may ignore it."""
+        faults = [*self.faults, *other_faults]
+        unread = [
+            f'The column "{heading}" would not be read. Head it "expires", "urls" or "reference" '
+            'if it is that. To leave it out, name it in ignore (--ignore, or "Go ahead" on a page).'
+            for heading in self.unread
+        ]
+        if faults or unread:
+            message = _listed("No licence was issued.", [*unread, *faults])
+            ignoring = {"ignore": "\n".join([*self.ignored, *self.unread])}
+            raise InvalidInputError(message, go_ahead=None if faults else ignoring)
 
 
 def require_confirmed(request: LicenceRequest, held: LicenceTerms | None) -> None:
@@ -38,7 +75,7 @@ def require_confirmed(request: LicenceRequest, held: LicenceTerms | None) -> Non
         raise unconfirmed(_listed("This licensee has a licence already.", changes))
 
 
-def find_faults(
+def _faults(
     requests: Sequence[LicenceRequest], held: dict[str, Licence], claim: ClaimInfo | None
 ) -> list[str]:
     """`claim` is None until it is registered, and its limit on licences is then not checked."""
@@ -62,11 +99,6 @@ def find_faults(
     if new > (left := claim.licence_cap - claim.licences):
         faults.append(f"{new:,} licensees are new, and the claim has {left:,} licences left.")
     return faults
-
-
-def refuse(faults: Sequence[str], go_ahead: dict[str, str] | None = None) -> None:
-    if faults:
-        raise InvalidInputError(_listed("No licence was issued.", faults), go_ahead=go_ahead)
 
 
 def _listed(heading: str, lines: Sequence[str]) -> str:

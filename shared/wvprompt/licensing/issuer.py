@@ -8,8 +8,7 @@ from typing import Protocol
 
 from wvprompt.client.verifier import VerifierClient
 from wvprompt.errors import ConflictError, InvalidInputError, NotFoundError
-from wvprompt.licensing.batch import check_terms
-from wvprompt.licensing.sheet import Table
+from wvprompt.licensing.batch import Table, check_terms
 from wvprompt.schemas.verifier import (
     ClaimInfo,
     Licence,
@@ -42,13 +41,14 @@ class Store(Protocol):
 class Issuer:
     """A claim's id differs at each verifier, so a licence's `claim` tells which one drew it.
 
-    The first write registers the claim. Each write first imports the receipts that it concerns, so
-    that a verifier which was restored from a backup does not draw a second time for a licensee.
+    The first write registers the claim, and imports the receipts that the verifier lacks. Each
+    write imports those of its own licensee again, so that a verifier which was restored from a
+    backup does not draw a second time for them.
     """
 
-    def __init__(self, verifier: VerifierClient, store: Store) -> None:
-        self.verifier, self.store = verifier, store
-        self._claim_id = ""
+    def __init__(self, verifier: VerifierClient, store: Store, claim_id: str | None = None) -> None:
+        """Give `claim_id` only if the verifier is known to have the claim's whole record."""
+        self.verifier, self.store, self._claim_id = verifier, store, claim_id or ""
 
     @property
     def claim_id(self) -> str:

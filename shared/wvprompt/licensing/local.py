@@ -15,10 +15,11 @@ from wvprompt.formats.bundle import find_bundle, load_bundle
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.formats.report import CopyCheck
 from wvprompt.licensing import publishing
+from wvprompt.licensing.batch import Table
 from wvprompt.licensing.copies import CopyFolder
 from wvprompt.licensing.folder import FolderStore, read_receipts
 from wvprompt.licensing.issuer import Issuer
-from wvprompt.licensing.sheet import Table, read_table
+from wvprompt.licensing.sheet import read_table
 from wvprompt.progress import Progress, silent
 from wvprompt.schemas.developer import PublishRequest
 from wvprompt.schemas.provider import PromptVersion, Sharing

@@ -1,10 +1,9 @@
-"""A table of licensees, as a spreadsheet saves it."""
+"""Reads a table of licensees, as a spreadsheet saves it."""
 
 import csv
 import io
 import re
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import Any
 
@@ -12,9 +11,9 @@ from bs4 import UnicodeDammit
 from pydantic import ValidationError
 
 from wvprompt.errors import InvalidInputError, TooLargeError
-from wvprompt.licensing.batch import find_faults, refuse, require_all_confirmed
+from wvprompt.licensing.batch import Table
 from wvprompt.licensing.days import Expiries
-from wvprompt.schemas.verifier import ClaimInfo, Licence, LicenceRequest
+from wvprompt.schemas.verifier import LicenceRequest
 
 MAX_BYTES = 2**20
 _HEADER_WITHIN = 30  # Rows.
@@ -35,44 +34,6 @@ _NOT_AVAILABLE = re.compile(r"n/?a|nan", re.IGNORECASE)
 _FORMULA_ERROR = re.compile(r"#\D\S*[!?]|#N/?[A-Z]|#+|Err:\d+")
 
 _Row = tuple[int, list[str]]  # With its line.
-
-
-@dataclass(frozen=True)
-class Table:
-    """The requests of the valid rows, and what is wrong with the others."""
-
-    requests: list[LicenceRequest]
-    faults: Sequence[str] = ()
-    unread: Sequence[str] = ()  # The headings of filled columns that are neither read nor ignored.
-    ignored: Collection[str] = ()
-
-    def checked(
-        self, held: dict[str, Licence], claim: ClaimInfo | None, confirm: bool, keep_existing: bool
-    ) -> list[LicenceRequest]:
-        """The requests to make, given the licences `held`. A refusal lists every fault at once.
-
-        With `keep_existing`, a licensee's row changes nothing, or is dropped if the licence ended.
-        """
-        requests = []
-        for request in self.requests:
-            if not (keep_existing and (licence := held.get(request.licensee))):
-                requests.append(request.model_copy(update={"confirm": confirm}))
-            elif licence.status == "active":
-                requests.append(LicenceRequest(licensee=request.licensee))
-        self.require_valid(find_faults(requests, held, claim))
-        require_all_confirmed(requests, held)
-        return requests
-
-    def require_valid(self, other_faults: Sequence[str] = ()) -> None:
-        """An unknown column may hold terms, such as expiries, so only the user may ignore it."""
-        faults = [*self.faults, *other_faults]
-        unread = [
-            f'The column "{heading}" would not be read. Head it "expires", "urls" or "reference" '
-            'if it is that. To leave it out, name it in ignore (--ignore, or "Go ahead" on a page).'
-            for heading in self.unread
-        ]
-        ignoring = {"ignore": "\n".join([*self.ignored, *self.unread])}
-        refuse([*unread, *faults], go_ahead=None if faults else ignoring)
 
 
 def read_licensees(data: bytes, ignore: Collection[str] = ()) -> list[LicenceRequest]:
