@@ -4,8 +4,6 @@ Many pairs of matrices have one product, so pairs are compared by their products
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,26 +13,15 @@ from wvprompt.evidence.scoring import Floats
 from wvprompt.formats.container import Tensors
 from wvprompt.tracing.candidates import Candidate, candidates, nearest_layers, possible_sizes
 from wvprompt.tracing.containers import Block
-from wvprompt.tracing.values import Reading, at_scale_of
+from wvprompt.tracing.values import FoundForm, at_scale_of
 
 ALIKE = 0.3  # The cosine of two products above which no other reading is looked for.
-GUESSES = 12  # How many pairs are kept when none is so alike.
+GUESSES = 12  # How many pairs are tried on the probes when none is so alike.
 MOST_RANK = 4  # Times the owner's.
 _MAX_CANDIDATES = 1000  # For each matrix and rank.
 _NAMES = ("down", "up")
 
 Weights = Sequence[Sequence[NDArray[np.floating]]]  # Each block's linear layers, [gives, reads].
-
-
-class _Factor(NamedTuple):
-    """Where a candidate is, and all that comparing a product needs. Its values are not kept."""
-
-    block: Block
-    place: int
-    reading: tuple[str, bool]  # Its number format, and whether it is transposed.
-    is_named: bool
-    with_itself: Floats
-    with_owners: Floats
 
 
 class Adapters:
@@ -46,7 +33,7 @@ class Adapters:
         self._cuts = {"down": np.cumsum(reads)[:-1], "up": np.cumsum(gives)[:-1]}
         self._power = self._dot(own, own)
 
-    def readings(self, blocks: Sequence[Block], named: Sequence[Reading] = ()) -> list[Reading]:
+    def readings(self, blocks: Sequence[Block], named: Sequence[FoundForm] = ()) -> list[FoundForm]:
         """The likeliest ways to read the file: as thin matrices of any rank, or else as merged.
 
         `named` are the readings that a library's names for its tensors suggest.
@@ -55,8 +42,8 @@ class Adapters:
             if self.cosine(tensors) >= ALIKE:
                 misfit = {"misfit": round(self.misfit(tensors), 3)}
                 measured = [match.model_copy(update=misfit) for match in matches]
-                return self._with_rescaled(Reading(tensors, measured))
-        own_rank, guesses = self._own["down"].shape[1], list[Reading]()
+                return self._with_rescaled(FoundForm(tensors, measured))
+        own_rank, guesses = self._own["down"].shape[1], list[FoundForm]()
         sizes, ranks = possible_sizes(blocks), range(1, MOST_RANK * own_rank + 1)
         for rank in sorted(ranks, key=lambda rank: abs(rank - own_rank)):
             if all(self._own[name].size // own_rank * rank in sizes for name in _NAMES):
@@ -74,61 +61,54 @@ class Adapters:
         """The share of the products' length that no multiple of the owner's explains."""
         return float(max(0, 1 - max(0, self.cosine(form)) ** 2) ** 0.5)
 
-    def _pairs(self, blocks: Sequence[Block], rank: int) -> list[Reading]:
-        factors = [self._factors(name, blocks, rank) for name in _NAMES]
-        shared, power = (
-            np.stack([getattr(f, part) for f in factors[0]])
-            @ np.stack([getattr(f, part) for f in factors[1]]).T
-            for part in ("with_owners", "with_itself")
-        )
-        cosines = shared / np.sqrt(np.maximum(power * self._power, 1e-300))
+    def _pairs(self, blocks: Sequence[Block], rank: int) -> list[FoundForm]:
+        """Of every candidate for `down` with every one for `up`: the best, or else some guesses."""
+        downs, ups = found = [self._candidates(name, blocks, rank) for name in _NAMES]
 
-        def order(places: tuple[int, ...]) -> tuple[float, ...]:
+        def dots(other: Tensors) -> Floats:
+            """`_dot` of each pair with `other`, or with itself if `other` is empty."""
+            down, up = (
+                np.stack([self._grams(name, c.values, other.get(name, c.values)) for c in each])
+                for name, each in zip(_NAMES, found, strict=True)
+            )
+            return np.asarray(down @ up.T)
+
+        cosines = dots(self._own) / np.sqrt(np.maximum(dots({}) * self._power, 1e-300))
+
+        def order(at: tuple[int, ...]) -> tuple[float, ...]:
             """An imported head's form is blank, and then only names and formats tell."""
-            down, up = (each[place] for each, place in zip(factors, places, strict=True))
-            named, is_mixed = down.is_named + up.is_named, down.reading != up.reading
-            return -round(cosines[places], 2), -named, is_mixed, down.reading[1], down.place
+            down, up = downs[at[0]], ups[at[1]]
+            named = down.is_called("down") + up.is_called("up")
+            is_mixed = (down.number_format, down.transposed) != (up.number_format, up.transposed)
+            return -round(cosines[at], 2), -named, is_mixed, down.transposed
 
-        readings, ranked = [], sorted(product(*(range(len(each)) for each in factors)), key=order)
-        for places in ranked[: 1 if cosines.max() >= ALIKE else GUESSES]:
-            found = {}
-            for name, each, place in zip(_NAMES, factors, places, strict=True):
-                found[name] = self._read(name, each[place].block, rank)[each[place].place]
-            tensors = {name: values for name, (_, values) in found.items()}
+        readings, ranked = [], sorted(np.ndindex(cosines.shape), key=order)
+        for row, column in ranked[: 1 if cosines.max() >= ALIKE else GUESSES]:
+            pair = {"down": downs[row], "up": ups[column]}
+            tensors = {name: each.values for name, each in pair.items()}
             misfit = self.misfit(tensors)
-            readings.append(Reading(tensors, [c.match(n, misfit) for n, (c, _) in found.items()]))
+            readings.append(FoundForm(tensors, [each.match(n, misfit) for n, each in pair.items()]))
         return readings
 
-    def _factors(self, name: str, blocks: Sequence[Block], rank: int) -> list[_Factor]:
-        found: list[_Factor] = []
-        for block in blocks:
-            for place, (each, values) in enumerate(self._read(name, block, rank)):
-                if len(found) >= _MAX_CANDIDATES:
-                    raise TooLargeError("This file has too many tensors of the prompt's size.")
-                grams = (self._grams(name, values, other) for other in (values, self._own[name]))
-                reading = each.number_format, each.transposed
-                found.append(_Factor(block, place, reading, each.is_called(name), *grams))
-        return found
-
-    def _read(
-        self, name: str, block: Block, rank: int
-    ) -> list[tuple[Candidate, NDArray[np.floating]]]:
+    def _candidates(self, name: str, blocks: Sequence[Block], rank: int) -> list[Candidate]:
         """Floats are taken as they are, since only the product of a pair has a scale."""
         own = self._own[name]
+        if len(found := candidates(blocks, (len(own), rank, own.shape[2]))) > _MAX_CANDIDATES:
+            raise TooLargeError("This file has too many tensors of the prompt's size.")
         return [
-            (each, at_scale_of(own, each) if each.scaled and rank == own.shape[1] else each.values)
-            for each in candidates([block], (len(own), rank, own.shape[2]))
+            c._replace(values=at_scale_of(own, c)) if c.scaled and rank == own.shape[1] else c
+            for c in found
         ]
 
-    def _with_rescaled(self, reading: Reading) -> list[Reading]:
-        """LoRA's files often keep a factor for the product somewhere else."""
+    def _with_rescaled(self, reading: FoundForm) -> list[FoundForm]:
+        """A LoRA file often leaves out its scaling factor, so the owner's scale is tried too."""
         gain = self._power / self._dot(reading.tensors, self._own)
         if 0.9 < gain < 1.1:
             return [reading]
         scaled = {name: gain**0.5 * values for name, values in reading.tensors.items()}
-        return [reading, Reading(scaled, reading.matches)]
+        return [reading, FoundForm(scaled, reading.matches)]
 
-    def _merged(self, blocks: Sequence[Block]) -> Iterator[Reading]:
+    def _merged(self, blocks: Sequence[Block]) -> Iterator[FoundForm]:
         """What the file's layers add to the backbone's, as thin matrices of twice the rank."""
         layers = {
             (block, site, -1): layer
@@ -152,15 +132,16 @@ class Adapters:
             basis = np.linalg.qr(added @ (added.T @ random.normal(size=(len(added), rank)))).Q.T
             downs[site][block, : len(basis)], ups[site][block, : len(basis)] = basis @ added, basis
         first, misfit = next(iter(found.values())), self.misfit(form)
-        yield Reading(form, [first.match(f"{len(found)} merged layers", misfit)])
+        yield FoundForm(form, [first.match(f"{len(found)} merged layers", misfit)])
 
     def _dot(self, first: Tensors, second: Tensors) -> float:
-        """Of two forms' products, which are never multiplied out."""
+        """The dot product of what two adapters add to the weights, without computing either."""
         down, up = (self._grams(name, first[name], second[name]) for name in _NAMES)
         return float(down @ up)
 
     def _grams(
         self, name: str, first: NDArray[np.floating], second: NDArray[np.floating]
     ) -> Floats:
+        """For each linear layer, the dot products of the rows of two matrices."""
         parts = (np.split(t.astype(np.float64), self._cuts[name], -1) for t in (first, second))
         return np.concatenate([(a @ b.mT).ravel() for a, b in zip(*parts, strict=True)])

@@ -1,7 +1,7 @@
 """Reads a trained mark from a file's answers to the probes. This needs torch, and sees no licence.
 
-The file is never run. Its values are put in the owner's prompt, under the owner's head, and that
-answers. Every choice here rests on what the claim fixed before any draw, and on the file.
+The file is never run. Its values are put in the owner's prompt, which then answers under the
+owner's head. Every choice here rests only on the file, and on what the claim fixed before any draw.
 """
 
 from collections.abc import Sequence
@@ -22,10 +22,10 @@ from wvprompt.tracing.adapters import Adapters
 from wvprompt.tracing.candidates import candidates
 from wvprompt.tracing.containers import Block
 from wvprompt.tracing.estimating import Estimate
-from wvprompt.tracing.values import SAME, Reading, nearest_values, whole_model
+from wvprompt.tracing.values import SAME, FoundForm, nearest_values, whole_model
 from wvprompt.training.optimising import arrays
 
-SCOUTS = 48  # How many probes choose among several readings of a file.
+PROBES_TO_CHOOSE = 48  # Where a file can be read in several ways.
 MOST_RANK = 256  # Of one of PEFT's layers. A block's first holds up to four of them.
 
 
@@ -51,9 +51,9 @@ def estimate_by_answers(bundle: Bundle, blocks: Sequence[Block]) -> Estimate:
     if not readings:
         return Estimate(np.zeros(bundle.bits), [])
 
-    def merit(reading: Reading) -> float:
+    def merit(reading: FoundForm) -> float:
         """A copy gives each probe one of its two classes, and the second about half of the time."""
-        scores = _scores(owners, reading.tensors, probes, SCOUTS)
+        scores = _scores(owners, reading.tensors, probes, PROBES_TO_CHOOSE)
         return float(np.abs(scores).sum() + min((scores > 0).sum(), (scores < 0).sum()))
 
     best = max(readings, key=merit) if len(readings) > 1 else readings[0]
@@ -61,7 +61,7 @@ def estimate_by_answers(bundle: Bundle, blocks: Sequence[Block]) -> Estimate:
     return Estimate(scores, best.matches, best.is_the_same, is_rehearsal)
 
 
-def _as_peft(transformer: Transformer, blocks: Sequence[Block]) -> list[Reading]:
+def _as_peft(transformer: Transformer, blocks: Sequence[Block]) -> list[FoundForm]:
     """The file as PEFT's two matrices for each layer, in each format of floats that fits."""
     named, readings = {block.name: block for block in blocks}, []
     places = ((place_of(transformer, layer), names) for layer, names in pairs_in(named).items())
@@ -82,7 +82,7 @@ def _as_peft(transformer: Transformer, blocks: Sequence[Block]) -> list[Reading]
                 pairs.append((place, torch.tensor(found[0].values), torch.tensor(found[1].values)))
                 matches = [found[0].match(f"{len(pairs)} adapted layers", 1)]
         if pairs:
-            readings.append(Reading(arrays(stacked(transformer, pairs)), matches))
+            readings.append(FoundForm(arrays(stacked(transformer, pairs)), matches))
     return readings
 
 

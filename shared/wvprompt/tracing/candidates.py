@@ -74,7 +74,7 @@ class Candidate(NamedTuple):
     number_format: str
     transposed: bool
     scaled: bool
-    values: NDArray[np.float32]
+    values: NDArray[np.floating]
 
     def is_called(self, parameter: str) -> bool:
         return self.tensor.rpartition(".")[2] == parameter

@@ -20,7 +20,7 @@ from wvprompt.tracing.values import nearest_values
 
 _EXACT = 1e-10  # A smaller share of a tensor's variance is only the arithmetic's rounding.
 _NOISES = np.geomspace(_EXACT, 2, 70)  # The shares that may be noise.
-_FREE_GAIN = 3  # A logarithm. A candidate that is further from a copy's power is less likely.
+_FREE_GAIN = 3  # A candidate is penalised if the logarithm of its gain is further from 0.
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,14 @@ class Estimate:
 
 
 class _Sums(NamedTuple):
-    """Of the candidates at a copy's scale, less each row's mean and its uncoded direction."""
+    """What the regression needs. Each row's mean and uncoded direction are first taken out."""
 
     gram: Floats  # Of the code vectors, [bits, bits].
     along: Floats  # Their products with the candidates, [bits, candidates].
     power: Floats  # Each candidate's sum of squares.
-    gain: Floats  # What that was multiplied by, or infinity for a flat candidate.
+    gain: Floats  # The factor that brought it to a copy's scale. Infinite for a constant candidate.
     typical: float  # A copy's sum of squares about its rows' means.
-    freedom: int
+    freedom: int  # Degrees of freedom.
 
 
 def estimate(bundle: Bundle, blocks: Sequence[Block]) -> Estimate:
@@ -79,7 +79,7 @@ def _fit(bundle: Bundle, name: str, blocks: Sequence[Block]) -> tuple[Match, Flo
 
 
 def _sums(bundle: Bundle, name: str, found: Sequence[Candidate]) -> _Sums | None:
-    """None if every candidate is flat. It goes row by row, as a head's vectors can be large."""
+    """None if every candidate is constant. It goes row by row, as a head's vectors can be large."""
     bits, scaled = bundle.code.bits, np.array([each.scaled for each in found])
     gram, along = np.zeros((bits, bits)), np.zeros((bits, len(found)))
     whole, power, typical, freedom = np.zeros(len(found)), np.zeros(len(found)), 0.0, 0

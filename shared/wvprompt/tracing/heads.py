@@ -32,6 +32,6 @@ def realigned(uncoded: NDArray[np.float32], blocks: Sequence[Block]) -> Iterator
                 yield each._replace(values=values)
 
 
-def _directions(rows: NDArray[np.float32]) -> NDArray[np.float64]:
+def _directions(rows: NDArray[np.floating]) -> NDArray[np.float64]:
     centred = rows - rows.mean(0, np.float64)
     return np.asarray(centred / (np.linalg.norm(centred, axis=1, keepdims=True) + 1e-300))

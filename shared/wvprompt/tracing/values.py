@@ -18,7 +18,7 @@ SAME = 0.05
 _SHORTEST_ROW = 64  # Fitting a scale and an offset to a shorter row would make any values fit.
 
 
-class Reading(NamedTuple):
+class FoundForm(NamedTuple):
     """One way to read a file as the prompt's form."""
 
     tensors: Tensors
@@ -29,7 +29,7 @@ class Reading(NamedTuple):
         return all(match.misfit <= SAME for match in self.matches)
 
 
-def nearest_values(bundle: Bundle, form: Tensors, blocks: Sequence[Block]) -> Reading | None:
+def nearest_values(bundle: Bundle, form: Tensors, blocks: Sequence[Block]) -> FoundForm | None:
     """For each of `form`'s parameters, the file's tensor that is most like it.
 
     A misfit is a share of what training changed, since prompts of one seed have the same start.
@@ -46,12 +46,12 @@ def nearest_values(bundle: Bundle, form: Tensors, blocks: Sequence[Block]) -> Re
         best = min(range(len(found)), key=lambda i: (misfits[i], not found[i].is_called(name)))
         tensors[name] = fits[best]
         matches.append(found[best].match(name, float(misfits[best])))
-    return Reading(tensors, matches)
+    return FoundForm(tensors, matches)
 
 
 def whole_model(
     owners: PromptFile, rehearsal: Tensors, blocks: Sequence[Block]
-) -> tuple[list[Reading], bool]:
+) -> tuple[list[FoundForm], bool]:
     """The file as the form `model`, if most layers are there, and whether it is the rehearsal copy.
 
     The misfit is a share of the change that marks make, which is slight beside the weights. The
@@ -75,7 +75,7 @@ def whole_model(
         f"{len(read)} tensors", misfit
     )
     form = {name: read.get(name, owners.tensors[name]) for name in owners.form.shapes()}
-    return [Reading(form, [match])], from_rehearsal <= SAME
+    return [FoundForm(form, [match])], from_rehearsal <= SAME
 
 
 def at_scale_of(own: NDArray[np.floating], candidate: Candidate) -> NDArray[np.floating]:

@@ -148,12 +148,15 @@ def judge(
 
 
 def _best(claim: Claim, digest: str, found: Estimate, draws: Draws) -> tuple[int | None, Statistic]:
-    """The same file and bundle always give the same estimate, so a repeat is no further try."""
-    cells, bits = max(1, len(draws.ordinals)), claim.code_bits
+    """The place of the licence that fits best, and its test.
+
+    A file and a bundle always give the same estimate, so tracing again counts as no further try.
+    """
+    registrations, bits = max(1, len(draws.ordinals)), claim.code_bits
     counts = {
         "bits": bits,
-        "licence_cap": max(claim.licence_cap, -(-len(draws.licences) // cells)),
-        "cells": cells,
+        "licence_cap": max(claim.licence_cap, -(-len(draws.licences) // registrations)),
+        "cells": registrations,
         "ordinal": max(draws.ordinals.values(), default=1),
         "audit_ordinal": 1,
     }
@@ -191,11 +194,11 @@ def _why_ours(claim: Claim, found: Estimate, seal_p_value: float | None) -> str 
     if found.is_rehearsal:
         return "it holds the values of the rehearsal copy, which no licensee was given"
     if not claim.trained and found.matches and all(m.misfit <= _SAME for m in found.matches):
-        loudness = np.sqrt(np.mean(np.square(found.signs)))
-        if loudness < 0.1:
+        rms = np.sqrt(np.mean(np.square(found.signs)))
+        if rms < 0.1:
             return "it holds the uncoded values, which no licensee was given"
         # Estimates that are all of one size are signs, where noise would have every size.
-        if np.abs(found.signs).mean() > 0.95 * loudness:
+        if np.abs(found.signs).mean() > 0.95 * rms:
             return "it is a copy, such as a rehearsal's or one that another verifier licensed"
     if found.has_our_form:
         return "its form holds the values that you trained, whatever its head is"
