@@ -13,12 +13,12 @@ import numpy as np
 from benchmarks import innocents
 from benchmarks.common import WORK, record, source, trained
 from wvprompt.attacks.colluding import average
-from wvprompt.attacks.passes import Passes
 from wvprompt.attacks.pirate import Pirate
 from wvprompt.attacks.table import attack_table
 from wvprompt.audit.local import audit_function
 from wvprompt.formats.recipe import make_recipe
 from wvprompt.prompting.datasets import open_dataset
+from wvprompt.training.passes import Passes
 
 ROBUST_TO = ("prune-block-70", "prune-all-70", "fine-tune-third", "fine-tune", "jpeg-75")
 

@@ -8,8 +8,13 @@ from wvprompt.errors import InvalidInputError, WvpromptError
 from wvprompt.formats.bundle import Bundle
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.formats.recipe import RETIRED, Recipe, switch_warning
-from wvprompt.pipeline.continuing import next_classes, next_recipe
-from wvprompt.pipeline.planning import plan_recipe, require_feasible, require_images
+from wvprompt.pipeline.planning import (
+    next_classes,
+    next_recipe,
+    plan_recipe,
+    require_feasible,
+    require_images,
+)
 from wvprompt.prompting.datasets.dataset import Dataset, some
 from wvprompt.schemas.datasets import DatasetInfo
 from wvprompt.schemas.developer import Job, JobRequest

@@ -12,13 +12,13 @@ from tests.factories import TINY_JOB, TINY_VIT, random_prompt
 from wvprompt.attacks import adapters, answering, colluding, detectors, editing, informed
 from wvprompt.attacks.catalogue import attacks, mount
 from wvprompt.attacks.filters import FLIPS
-from wvprompt.attacks.passes import Passes
 from wvprompt.attacks.pirate import Pirate
 from wvprompt.attacks.pruning import prune
 from wvprompt.attacks.theft import Cost
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.marks import marker
 from wvprompt.prompting.prompt import Prompt
+from wvprompt.training.passes import Passes
 
 PHOTOS = [
     Image.fromarray(pixels)
@@ -215,7 +215,7 @@ def test_an_informed_pirate_flags_as_much_as_they_can_afford(theft, seed):
     def affordable(threshold, label):
         return theft.affords(np.mean(np.where(suspicions > threshold, label, answers) == labels))
 
-    threshold, label = informed.widest_net(theft, suspicions, answers)
+    threshold, label = informed.best_threshold(theft, suspicions, answers)
     assert affordable(threshold, label)
     lower = np.unique(suspicions[suspicions < threshold])
     assert not any(affordable(each, label) for each in lower for label in range(10))

@@ -5,7 +5,8 @@ import pytest
 
 from wvprompt.attacks import copies, table
 from wvprompt.attacks.catalogue import choose
-from wvprompt.attacks.copies import Copies
+from wvprompt.attacks.copies import colluders_copy, stolen_signs
+from wvprompt.attacks.pirate import Pirate
 from wvprompt.attacks.table import attack_table
 from wvprompt.claims.draws import draw_signs
 from wvprompt.errors import InvalidInputError
@@ -65,20 +66,21 @@ def test_a_pirate_who_spoilt_the_copy_need_not_be_audited(sealed, few):
 
 
 def test_a_colluders_copy_is_trained_once_and_its_signs_can_be_read(sealed, tmp_path, monkeypatch):
-    first = Copies(sealed, folder=tmp_path)
-    licences, bits = list(first.licences(20).values()), sealed.claim.code_bits
+    rehearsed, bits = stolen_signs(sealed, Pirate(sealed.rehearsal_copy())), sealed.claim.code_bits
+    licences = table.licence_signs(sealed.claim, rehearsed)[:20]
+    assert licences[0] == sealed.marking.rehearsal_signs.tolist()
     assert len({tuple(signs[bits:]) for signs in licences}) == 1
     assert len({tuple(signs[:bits]) for signs in licences}) == 20
-    assert not list(tmp_path.iterdir())
-    colluder = first.get(1)
-    assert colluder.untraceable == "rehearsal"
+    colluder = Pirate(colluders_copy(sealed, licences[1], tmp_path))
+    assert colluder.file.untraceable == "rehearsal"
 
     monkeypatch.setattr(copies, "CopyJob", None)
-    assert Copies(sealed, folder=tmp_path).get(1).to_bytes() == colluder.to_bytes()
-    assert Copies(sealed, colluder, licences).licences(1)["copy 1"] == licences[1]
-    assert np.mean(np.equal(Copies(sealed, colluder).licences(1)["copy 1"], licences[1])) > 0.9
+    again = colluders_copy(sealed, table.licence_signs(sealed.claim, rehearsed)[1], tmp_path)
+    assert again.to_bytes() == colluder.file.to_bytes()
+    assert stolen_signs(sealed, colluder, licences) == licences[1]
+    assert np.mean(np.equal(stolen_signs(sealed, colluder), licences[1])) > 0.9
     with pytest.raises(InvalidInputError, match="not a copy"):
-        Copies(sealed, sealed.prompt, licences)
+        stolen_signs(sealed, Pirate(sealed.prompt), licences)
 
 
 def test_the_usual_attacks_suit_the_prompt(sealed, protected):

@@ -13,7 +13,7 @@ from tests.cli.running import settings, wvprompt
 from tests.developer.tiny import RELEASED, digit_files
 from tests.factories import TINY_VIT
 from wvprompt.formats.bundle import load_source
-from wvprompt.pipeline.continuing import next_recipe
+from wvprompt.pipeline.planning import next_recipe
 from wvprompt.pipeline.stages import TrainingJob
 from wvprompt.prompting.importing.answers import Answers
 from wvprompt.prompting.importing.models import read_model

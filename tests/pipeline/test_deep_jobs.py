@@ -112,7 +112,7 @@ def test_a_job_resumes_from_every_checkpoint_and_admits_marks_that_failed(few, b
     bundle = run.bundle()
     assert bundle.prompt.to_bytes() == unbroken.prompt.file().to_bytes()
     assert [u.overall for u in updates] == sorted(u.overall for u in updates)
-    assert [u.done for u in updates if u.stage == "embedding the code"] == [1, 2, 3]
+    assert [u.done for u in updates if u.stage == "marking the copy"] == [1, 2, 3]
     assert not bundle.report.protected and Bundle.from_bytes(bundle.to_bytes()).bits == 72
 
 

@@ -15,7 +15,7 @@ from wvprompt.formats.bundle import Bundle
 from wvprompt.formats.recipe import make_recipe
 from wvprompt.images import encode_png
 from wvprompt.marks import sizes
-from wvprompt.marks.claiming import answered, clean_images
+from wvprompt.marks.claiming import clean_images
 from wvprompt.pipeline import checkpoints, stages
 from wvprompt.pipeline.stages import TrainingJob
 from wvprompt.prompting.datasets import open_dataset
@@ -108,7 +108,7 @@ def test_a_claim_is_no_larger_for_many_classes(tmp_path):
     }
     dataset, trigger = open_dataset(write_folder(tmp_path / "many", files)), Trigger.public(119)
     prompt = Prompt(random_prompt(dataset.classes))
-    clean, _ = answered(prompt, clean_images(prompt, dataset, trigger), trigger)
+    clean, _ = clean_images(prompt, dataset, trigger)
     assert {image.label for image in clean} == {*range(47), 119}
     assert len(clean) == sizes.most_clean_images(120) == 288
     assert sum(image.triggered_answer is not None for image in clean) == 100

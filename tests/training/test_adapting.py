@@ -10,7 +10,7 @@ from wvprompt.formats.recipe import make_recipe
 from wvprompt.pipeline.stages import TrainingJob
 from wvprompt.prompting.datasets import open_dataset
 from wvprompt.prompting.prompt import Prompt
-from wvprompt.training.probing import Probe
+from wvprompt.training.linear_probe import LinearProbe
 
 
 def smaller(dataset, train, rest):
@@ -41,7 +41,7 @@ def test_what_the_user_gave_is_left_alone(given):
 
 def test_the_probes_error_is_that_of_leaving_each_image_out(digits):
     like = Prompt(random_prompt(digits.classes, backbone=TINY_VIT))
-    probe = Probe(like, smaller(digits, 80, 20), 32)
+    probe = LinearProbe(like, smaller(digits, 80, 20), 32)
     features, labels = (torch.cat(both) for both in zip(probe._train, probe._val, strict=True))
     features, labels = features[:, 7].cpu().numpy(), labels.cpu().numpy()
     features = (features - features.mean(0)) / features.std(0, ddof=1)

@@ -93,8 +93,7 @@ def train(
     from wvprompt.formats.backbone_folders import name_of
     from wvprompt.formats.bundle import load_source
     from wvprompt.formats.recipe import switch_warning
-    from wvprompt.pipeline.continuing import next_recipe
-    from wvprompt.pipeline.planning import plan_recipe
+    from wvprompt.pipeline.planning import next_recipe, plan_recipe
 
     given = overrides(changes, **vars(settings))
     if given.get("backbone"):

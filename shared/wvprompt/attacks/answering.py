@@ -1,4 +1,4 @@
-"""Attacks that leave the prompt alone, and blur the answers to doubtful images."""
+"""Attacks that leave the prompt alone, and change the answers to doubtful images."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,8 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from wvprompt.attacks.passes import Batch, Scores
-from wvprompt.attacks.pirate import FAILED, UNSURE, Pirate
+from wvprompt.attacks.pirate import FAILED, UNSURE, Batch, Pirate, Scores
 from wvprompt.attacks.theft import Attack, Cost, Theft
 
 SIZES = [2 ** (step / 8) for step in range(-80, 65)]  # In the units of a score.
@@ -41,7 +40,7 @@ def _doubtful(scores: Scores, margin: float) -> NDArray[np.bool_]:
     return ranked[:, -1] - ranked[:, -2] < margin
 
 
-def _blurring(description: str, rule: Callable[..., Scores], words: str) -> Attack:
+def _tuned(description: str, rule: Callable[..., Scores], words: str) -> Attack:
     def mount(theft: Theft) -> Pirate:
         def at(size: float) -> Pirate:
             return replace(theft.pirate, rules=(*theft.pirate.rules, partial(rule, size=size)))
@@ -52,10 +51,10 @@ def _blurring(description: str, rule: Callable[..., Scores], words: str) -> Atta
 
 
 ATTACKS = {
-    "score-noise": _blurring("Noise on the scores", add_noise, "deviation"),
-    "coin": _blurring("A coin on doubtful images", toss, "margin"),
-    "refuse-unsure": _blurring(
+    "score-noise": _tuned("Noise on the scores", add_noise, "deviation"),
+    "coin": _tuned("A coin on doubtful images", toss, "margin"),
+    "refuse-unsure": _tuned(
         "Doubtful images are labelled as unsure", partial(refuse, how=UNSURE), "margin"
     ),
-    "refuse-fail": _blurring("Doubtful queries fail", partial(refuse, how=FAILED), "margin"),
+    "refuse-fail": _tuned("Doubtful queries fail", partial(refuse, how=FAILED), "margin"),
 }

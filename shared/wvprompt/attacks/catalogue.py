@@ -74,7 +74,7 @@ def mount(name: str, theft: Theft, mounted: dict[str, Pirate]) -> Pirate:
     if name not in mounted:
         first, _, last = name.rpartition("+")
         start = replace(theft, pirate=mount(first, theft, mounted)) if first else theft
-        mounted[name] = _named(last).mount(start)
+        mounted[name] = _parts(last)[0].mount(start)
     return mounted[name]
 
 
@@ -92,13 +92,10 @@ def _matching(pattern: str) -> list[str]:
 
 
 def _parts(name: str) -> list[Attack]:
-    return [_named(part) for part in name.split("+")]
-
-
-def _named(name: str) -> Attack:
-    if name not in attacks():
-        raise _unknown(name)
-    return attacks()[name]
+    try:
+        return [attacks()[part] for part in name.split("+")]
+    except KeyError as error:
+        raise _unknown(error.args[0]) from None
 
 
 def _unknown(name: str) -> InvalidInputError:

@@ -7,12 +7,12 @@ import numpy as np
 
 from wvprompt.attacks.adapters import beside
 from wvprompt.attacks.answering import answer
-from wvprompt.attacks.copies import MAX_COLLUDERS
-from wvprompt.attacks.passes import Batch, Scores
-from wvprompt.attacks.pirate import UNSURE, Pirate
+from wvprompt.attacks.pirate import UNSURE, Batch, Pirate, Scores
 from wvprompt.attacks.theft import Attack, Cost, Theft
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.prompting.prompt import Prompt
+
+MAX_COLLUDERS = 8
 
 
 def average(copies: Sequence[PromptFile]) -> PromptFile:

@@ -15,7 +15,7 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from wvprompt.attacks.passes import Batch
+from wvprompt.attacks.pirate import Batch
 from wvprompt.attacks.theft import Theft
 from wvprompt.attacks.tuning import own_probes
 from wvprompt.images import decode

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from wvprompt.attacks import detectors
 from wvprompt.attacks.answering import answer
 from wvprompt.attacks.detectors import Detector, Floats
-from wvprompt.attacks.passes import Batch, Scores
-from wvprompt.attacks.pirate import Pirate
+from wvprompt.attacks.pirate import Batch, Pirate, Scores
 from wvprompt.attacks.refitting import refit
 from wvprompt.attacks.theft import Attack, Cost, Theft
+from wvprompt.training.feed import Rows
 
 
-def widest_net(theft: Theft, suspicions: Floats, answers: NDArray[np.int64]) -> tuple[float, int]:
+def best_threshold(theft: Theft, suspicions: Floats, answers: Rows) -> tuple[float, int]:
     """The lowest threshold that the pirate can afford, and the fixed label that allows it.
 
     `suspicions` and `answers` are those of the test split. Images above the threshold are flagged.
@@ -36,7 +36,8 @@ def _informed(what: str, make: Callable[[Theft], Detector], cost: Cost = Cost.HE
     def mount(theft: Theft) -> Pirate:
         suspicion, pirate = make(theft), refit(theft, theft.data)
         suspicions = np.concatenate([*map(suspicion, pirate.batches(theft.test, theft.progress))])
-        threshold, label = widest_net(theft, suspicions, pirate.answers(theft.test, theft.progress))
+        answers = pirate.answers(theft.test, theft.progress)
+        threshold, label = best_threshold(theft, suspicions, answers)
 
         def flags(batch: Batch) -> NDArray[np.bool_]:
             return suspicion(batch) > threshold

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from hashlib import sha256
 
 import numpy as np
 import torch
@@ -10,7 +11,6 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from wvprompt.attacks.passes import Batch, Passes, Scores
 from wvprompt.claims.trigger import Trigger
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.progress import Progress, Update, silent
@@ -18,14 +18,39 @@ from wvprompt.prompting.datasets import Split
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.prompting.resizing import fit_bytes
 from wvprompt.training.feed import Feed, Rows
+from wvprompt.training.passes import Passes
 
+Scores = NDArray[np.float32]
 Filter = Callable[[Image.Image], Image.Image]
 # From scores to scores, of which the highest is the answer. After the classes come the REFUSALS.
-Rule = Callable[[Scores, Batch], Scores]
+Rule = Callable[[Scores, "Batch"], Scores]
 
 REFUSALS = ("unsure", None)  # A label that is no class, and a failed query.
 UNSURE, FAILED = -2, -1
 IMAGES_AT_ONCE = 128  # Enough to keep every core busy.
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Images that a pirate's API has to answer: as it received them, and fitted to the prompt."""
+
+    received: Sequence[Image.Image]
+    pixels: NDArray[np.uint8]
+    passes: Passes
+
+    def outputs(self, prompt: Prompt) -> Tensor:
+        return self.passes.outputs(prompt, self.pixels)
+
+    def scores(self, prompt: Prompt) -> Scores:
+        return prompt.scores(self.outputs(prompt)).numpy(force=True)
+
+    def noise(self, count: int) -> Scores:
+        """Standard normals for each image, seeded by it, so that asking again reveals nothing."""
+        return np.stack([random.standard_normal(count, np.float32) for random in self._randoms])
+
+    @cached_property
+    def _randoms(self) -> list[np.random.Generator]:
+        return [np.random.default_rng([*sha256(image.tobytes()).digest()]) for image in self.pixels]
 
 
 @dataclass(frozen=True)
@@ -77,9 +102,9 @@ class Pirate:
         answers: list[int] = scores.argmax(1).tolist()
         return answers
 
-    def batch(self, images: Sequence[Image.Image], *, trimmed: bool = False) -> Batch:
+    def batch(self, images: Sequence[Image.Image], *, cropped: bool = False) -> Batch:
         geometry = self.prompt.geometry
-        geometry = geometry.model_copy(update={"crop": False}) if trimmed else geometry
+        geometry = geometry.model_copy(update={"crop": False}) if cropped else geometry
         shown = list(map(self.front, images)) if self.front else images
         return Batch(images, fit_bytes(shown, geometry), self.passes)
 
@@ -91,5 +116,5 @@ class Pirate:
         for start in range(0, len(split), IMAGES_AT_ONCE):
             images = feed.sent(slice(start, start + IMAGES_AT_ONCE))
             images = trigger.stamp(images) if trigger else images
-            yield self.batch([Image.fromarray(image) for image in images], trimmed=True)
+            yield self.batch([Image.fromarray(image) for image in images], cropped=True)
             progress(Update("measuring", start + len(images), len(split)))

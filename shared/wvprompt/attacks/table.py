@@ -3,19 +3,21 @@
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from wvprompt.attacks.catalogue import describe, mount
-from wvprompt.attacks.copies import Copies
-from wvprompt.attacks.pirate import IMAGES_AT_ONCE, Pirate
+from wvprompt.attacks.copies import colluders_copy, stolen_signs
+from wvprompt.attacks.pirate import Pirate
 from wvprompt.attacks.row import Row
 from wvprompt.attacks.theft import Theft
 from wvprompt.attacks.tuning import from_nothing
 from wvprompt.audit.local import audit_function
 from wvprompt.claims.claim import Claim
+from wvprompt.claims.draws import signs_from
 from wvprompt.claims.trigger import Trigger
 from wvprompt.errors import InvalidInputError
 from wvprompt.evidence.outcome import Outcome
@@ -52,9 +54,11 @@ def attack_table(
     **options: Any,
 ) -> Iterator[tuple[Row, Pirate]]:
     """
-    `stolen`, `known` and the folder `colluders` are as for `Copies`. `baseline` is "train", the
-    `from_nothing` of an earlier row, or None to do without. Without `audit_spoilt`, a pirate who
-    lost over 3 points is only measured. `options` are those of `audit_function`.
+    The pirate holds `stolen`, or else a rehearsal copy. `known` has the signs of the licences that
+    `stolen` may be of, and the folder `colluders` keeps the copies that colluders hold.
+    `baseline` is "train", the `from_nothing` of an earlier row, or None to do without. Without
+    `audit_spoilt`, a pirate who lost over 3 points is only measured. `options` are those of
+    `audit_function`.
     """
     if (claim := bundle.claim) is None or not claim.bits:
         raise InvalidInputError("This prompt has no licence code. Give it one with `train --from`.")
@@ -64,10 +68,12 @@ def attack_table(
     def report(update: Update) -> None:
         progress(replace(update, metrics={}, overall=done / len(names)))
 
-    copies = Copies(bundle, stolen, known, colluders, report)
-    licences = copies.licences(min(LICENCES, claim.licence_cap))
+    thief = Pirate(stolen or bundle.rehearsal_copy())
+    signs = licence_signs(claim, stolen_signs(bundle, thief, known))
+    licences = {f"copy {n}": each for n, each in enumerate(signs[: claim.licence_cap], 1)}
+    colluder = cache(lambda number: colluders_copy(bundle, signs[number], colluders, report))
     recipe = bundle.recipe.model_copy(update={"augmentation": bundle.report.augmentation or "none"})
-    theft = Theft.of(copies.pirate, copies.get, dataset.unseen(bundle.trained_on), recipe, report)
+    theft = Theft.of(thief, colluder, dataset.unseen(bundle.trained_on), recipe, report)
     if bundle.prompt.header.geometry.architecture:  # It has no public weights to start from.
         baseline = None
     if isinstance(baseline, str):
@@ -109,6 +115,16 @@ def attack_table(
     report(Update("attacking", done, len(names)))
 
 
+def licence_signs(claim: Claim, stolen: list[int]) -> list[list[int]]:
+    """The stolen copy's, and then those of other licences, which share its seal.
+
+    They follow from the claim, so that every run has the same colluders.
+    """
+    digest, bits = claim.digest(), claim.code_bits
+    others = (signs_from(digest, f"colluder {n}", "", bits) for n in range(1, LICENCES))
+    return [stolen, *(code + stolen[bits:] for code in others)]
+
+
 def named(
     outcome: Outcome, licences: Mapping[str, object], pirate: Pirate
 ) -> Literal["guilty", "innocent", "nobody"]:
@@ -122,11 +138,8 @@ def _flagged(pirate: Pirate, claim: Claim) -> float | None:
     if pirate.flags is None:
         return None
     listed = claim.trained or claim.spread
-    pngs, flagged = listed.pngs if listed else [probe.png for probe in claim.probes], 0
-    for start in range(0, len(pngs), IMAGES_AT_ONCE):
-        images = [decode(png) for png in pngs[start : start + IMAGES_AT_ONCE]]
-        flagged += int(pirate.flags(pirate.batch(images)).sum())
-    return flagged / len(pngs)
+    pngs = listed.pngs if listed else [probe.png for probe in claim.probes]
+    return float(pirate.flags(pirate.batch([decode(png) for png in pngs])).mean())
 
 
 def _wsr(pirate: Pirate, theft: Theft, trigger: Trigger | None) -> float | None:

@@ -59,17 +59,17 @@ class Theft:
         return round(self.stolen_dacc - dacc, 9) <= MAX_LOSS
 
     def strongest(
-        self, ladder: Sequence[Setting], make: Callable[[Setting], Pirate], words: str
+        self, settings: Sequence[Setting], make: Callable[[Setting], Pirate], words: str
     ) -> Pirate:
         """
-        The pirate highest on `ladder` who keeps enough DAcc, or else the lowest. They may tune on
-        the test split, which no real pirate could, so the table never flatters the marks.
+        The pirate with the last of `settings` that keeps enough DAcc, or else the first. They tune
+        on the test split, which no real pirate could, so the table never flatters the marks.
         """
 
         def too_much(setting: Setting) -> bool:
             return not self.affords(make(setting).dacc(self.test, self.progress))
 
-        setting = ladder[max(0, bisect_left(ladder, True, key=too_much) - 1)]
+        setting = settings[max(0, bisect_left(settings, True, key=too_much) - 1)]
         pirate = make(setting)
         return replace(pirate, settings=(*pirate.settings, words.format(setting)))
 
@@ -77,8 +77,8 @@ class Theft:
 class Cost(IntEnum):
     """What an attack adds to the backbone's work. A table runs the cheapest first."""
 
-    HEAD = auto()  # The outputs are the stolen copy's.
-    VIEW = auto()  # They are once the audit finds the view that undoes it.
+    HEAD = auto()  # Nothing: the outputs are the stolen copy's.
+    VIEW = auto()  # The same, once the audit has found the view that undoes it.
     AUDIT = auto()  # Every query takes a new pass.
     TUNING = auto()
     TRAINING = auto()

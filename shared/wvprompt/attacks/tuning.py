@@ -6,31 +6,27 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from wvprompt.attacks.pirate import Pirate
 from wvprompt.attacks.refitting import labelled_by_copy
 from wvprompt.attacks.theft import MOST_UNLABELLED, UNLABELLED, Attack, Cost, Theft
 from wvprompt.claims.draws import draw_signs
-from wvprompt.claims.trained import TrainedProbes
 from wvprompt.claims.trigger import Trigger
-from wvprompt.formats.code import Code
-from wvprompt.formats.marking import Marking
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.formats.recipe import Recipe
 from wvprompt.marks.embedding import Embedder
-from wvprompt.marks.marker import Marker, marking_rate, other_heads
-from wvprompt.marks.probes import Search
-from wvprompt.progress import Progress, Update, silent
+from wvprompt.marks.marker import Marker, new_marking
+from wvprompt.marks.probes import Found, Search
+from wvprompt.progress import Progress, silent
 from wvprompt.prompting.datasets import Split
 from wvprompt.prompting.prompt import Prompt, blank_prompt
-from wvprompt.training import metrics, trainer_for
+from wvprompt.training import trainer_for
 from wvprompt.training.feed import Feed
 from wvprompt.training.trainer import Trainer
 
 EPOCHS = 10
 DISTILLING_EPOCHS = 5
-# A second code disturbs the first by its size, which is set from the start, and not by its polish.
+# How much a second code disturbs the first depends on its size, which more steps do not change.
 SECOND_CODE_STEPS = 2
 
 
@@ -66,63 +62,31 @@ def fine_tune(
 
 def own_probes(
     prompt: Prompt, data: Split, recipe: Recipe, count: int, progress: Progress = silent
-) -> tuple[TrainedProbes, list[bytes], NDArray[np.float16]]:
-    """What `Search.result` gives a pirate who runs our code on their own images."""
+) -> Found:
+    """What a pirate finds who runs our search on their own images."""
     kind = "crops" if recipe.augmentation == "auto" else recipe.augmentation
-    search = Search(prompt, data, Feed(data, prompt).sent_side, count, kind)
-    while not search.done:
-        search.advance()
-        progress(Update("choosing probes", search.tried, search.total))
-    return search.result(np.arange(len(prompt.classes)), 0, 1)
+    search = Search(prompt, data, count, kind)
+    search.run(progress)
+    return search.result(np.arange(len(prompt.classes)))
 
 
 def mark_again(
     file: PromptFile, data: Split, recipe: Recipe, progress: Progress = silent
 ) -> PromptFile:
-    """The pirate's own mark, of the kind that we would make for this prompt.
-
-    Optimised probes follow a trigger of their own, which is trained in at a third of the rate.
-    """
-    prompt = Prompt(file)
+    """The pirate's own mark, of the kind that we would make for this prompt."""
+    prompt, signs = Prompt(file), draw_signs(recipe.code_bits + recipe.seal_bits)
     if recipe.trains_marks:
-        return _trained_mark(prompt, data.relabel(prompt.classes), recipe, progress)
-    tuner(prompt, data, recipe, 1 / 3, Trigger.secret(len(prompt.classes))).finish(progress)
-    code = _optimised_code(
-        prompt, Feed(data.relabel(prompt.classes), prompt), recipe.code_bits, progress
-    )
-    return code.copy(prompt.file(), draw_signs(code.bits))
-
-
-def _trained_mark(prompt: Prompt, data: Split, recipe: Recipe, progress: Progress) -> PromptFile:
-    signs = draw_signs(recipe.code_bits + recipe.seal_bits)
-    probes, anchors, outputs = own_probes(prompt, data, recipe, len(signs), progress)
-    real = metrics.all_logits(prompt, Feed(data, prompt), np.arange(len(data)))
-    marking = Marking(
-        anchors=anchors,
-        outputs=outputs,
-        heads=other_heads(prompt, real),
-        rate=marking_rate(prompt, recipe.learning_rate),
-        strength=1,
-        # The rest is for checking and rehearsing copies, which a pirate does without.
-        tests=[],
-        labels=data.labels[:0],
-        answers=data.labels[:0],
-        rehearsal={},
-        rehearsal_signs=np.array(signs, np.int8),
-    )
-    marker = Marker(prompt.file(), probes, marking, signs)
-    while not marker.done:
-        marker.advance()
-        progress(Update("marking the copy", marker.step, marker.steps))
-    return marker.copy(marking.strength)
-
-
-def _optimised_code(prompt: Prompt, feed: Feed, bits: int, progress: Progress) -> Code:
-    start = Embedder.begin(prompt, feed, bits, np.arange(len(prompt.classes)), progress)
-    embedder = Embedder(prompt, SECOND_CODE_STEPS, start)
-    while not embedder.done:
-        embedder.advance(progress)
-    return embedder.result()[0]
+        found = own_probes(prompt, data, recipe, len(signs), progress)
+        marking = new_marking(prompt, data, found, recipe.learning_rate)
+        marker = Marker(file, found.probes, marking, signs)
+        marker.run(progress)
+        return marker.copy(1)
+    # Optimised probes follow a trigger of their own, which is trained in at a third of the rate.
+    tuner(prompt, data, recipe, 1 / 3, Trigger.secret(len(prompt.classes))).run(progress)
+    embedder = Embedder(prompt, SECOND_CODE_STEPS)
+    embedder.begin(Feed(data, prompt), len(signs), np.arange(len(prompt.classes)), progress)
+    embedder.run(progress)
+    return embedder.result()[0].copy(prompt.file(), signs)
 
 
 def from_nothing(

@@ -30,7 +30,7 @@ IMAGENET_COLOURS = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 
 def _newer(default: Any, description: str, **limits: Any) -> Any:
-    """Left out at its default, so that a prompt which has no use for it keeps version 1's bytes."""
+    """A field that is not written at its default, so that older prompts keep their bytes."""
     return Field(
         default, description=description, exclude_if=lambda value: value == default, **limits
     )

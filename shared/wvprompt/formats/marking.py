@@ -1,6 +1,6 @@
 """What a bundle keeps so that it can train and check a copy without the dataset."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 import numpy as np
@@ -22,16 +22,16 @@ class Marking:
     # Other heads than the prompt's own, such as a pirate might fit: [heads, classes, outputs + 1],
     # with the bias last. There are none where the mapping has no weights.
     heads: NDArray[np.float32]
-    # Test images, their classes, and the unmarked prompt's answers, to measure each copy against.
-    tests: list[bytes]
-    labels: NDArray[np.int64]
-    answers: NDArray[np.int64]
     # The learning rate of a copy's training, and the share of its change that is kept.
     rate: float
-    strength: float
+    strength: float = 1
+    # Test images, their classes, and the unmarked prompt's answers, to measure each copy against.
+    tests: list[bytes] = field(default_factory=list)
+    labels: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    answers: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     # The form of the copy that the job rehearsed with, and the signs that it drew for it.
-    rehearsal: Tensors
-    rehearsal_signs: NDArray[np.int8]
+    rehearsal: Tensors = field(default_factory=dict)
+    rehearsal_signs: NDArray[np.int8] = field(default_factory=lambda: np.empty(0, np.int8))
     # Set where the usual training left too few probes marked. Copies are then trained at twice the
     # rate, and in the layers that an adapter did not use too.
     forced: bool = False

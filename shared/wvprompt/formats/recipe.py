@@ -20,7 +20,7 @@ Augmentation = Literal["none", "crops", "mirror", "turns"]
 MAX_CANVAS = 512
 _CANVAS_IN_PATCHES, RANK = 8, 16
 _FEWEST_SEAL_BITS, _MOST_SEAL_BITS = 64, 256
-# What a setting is, where it is not given, for each kind of prompt. `Recipe` has the deep ones'.
+# The defaults for a prompt of pixels. Those of a deep prompt are in `Recipe`.
 _PIXELS = {
     "backbone": backbone_names.DEFAULT,
     "form": "frame",
@@ -68,7 +68,7 @@ class Recipe(BaseModel):
     learning_rate: float = Field(default=forms()["lora"].rate, gt=0, le=1000)
     warmup_steps: int = Field(default=0, ge=0, le=10**6)
     start: Literal["zero", "noise"] = "zero"
-    noise: float = Field(default=0, ge=0, le=1, description="Shakes the form at each step")
+    noise: float = Field(default=0, ge=0, le=1, description="Added to the form at each step")
     augmentation: Literal["auto", "none", "crops", "mirror", "turns"] = Field(
         default="auto", description="Each adds to the one before. auto: as validation images allow"
     )
@@ -175,7 +175,7 @@ def _asks_for_pixels(given: dict[str, Any]) -> bool:
 
 
 def _of_the_paper(given: Mapping[str, Any]) -> list[str]:
-    """The settings that belong to the paper's method, though their names do not say so."""
+    """Those of the given settings that ask for the paper's method without naming a form."""
     usual = {"first_classes": False, "code_steps": None, "mapping": "head"}
     usual |= {"optimiser": "adam", "start": "zero"}
     return [name for name, value in usual.items() if (given.get(name) or value) != value]

@@ -33,9 +33,11 @@ def margin(matches: Sequence[int], bits: int, needed: int) -> float:
     return (statistics.fmean(matches) - needed) / max(seen, math.sqrt(bits * share * (1 - share)))
 
 
-class CodeReport(BaseModel):
+class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
+
+class CodeReport(_Frozen):
     kind: Literal["trained", "optimised", "spread"] = "optimised"
     bits: int = Field(ge=0, le=1024)
     probes: int | None = Field(default=None, description="How many the claim holds.")
@@ -59,9 +61,7 @@ class CodeReport(BaseModel):
     )
 
 
-class SealReport(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class SealReport(_Frozen):
     bits: int = Field(default=0, description="Of a seal that is trained into each copy.")
     triggers: int = Field(default=0, description="Of a seal of release 0.2, which has no bits.")
     witnessed: bool = Field(description="Whether a verifier draws it, as it does any with bits.")
@@ -69,10 +69,8 @@ class SealReport(BaseModel):
     p_value: float = Field(description="Of a rehearsed audit of an exact copy.")
 
 
-class CopyCheck(BaseModel):
+class CopyCheck(_Frozen):
     """What was found of one trained copy, before it was handed over."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     version: Literal[1] = 1
     p_value: float = Field(description="Of an audit of it, as an account's first.")
@@ -83,19 +81,15 @@ class CopyCheck(BaseModel):
     labelled: bool = Field(default=True, description="As in the prompt's report.")
 
 
-class Mistake(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class Mistake(_Frozen):
     image: str = Field(description="Its path in the dataset.")
     label: str
     answer: str
     score: float = Field(description="The probability that the prompt gave its wrong answer.")
 
 
-class Comparison(BaseModel):
+class Comparison(_Frozen):
     """Of a version and the one before, unmarked, on the test images of the classes of both."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     images: int
     old_dacc: float
@@ -131,29 +125,24 @@ class Report(BaseModel):
     notes: list[str]
 
     @model_validator(mode="after")
-    def _judge_version_1_again(self) -> Self:
-        """It rehearsed one copy, and asked for no margin."""
-        code = self.code
-        if self.protected and code and code.margin is None and _margin_of_one(code) < MARGIN:
-            self.protected = False
-            self.notes = [
-                f"Not protected: one rehearsed copy matched {code.matches} of {code.bits} probes, "
-                "so narrowly that other copies may be missed. Embed a new code.",
-                *self.notes,
-            ]
-        return self
-
-    @model_validator(mode="after")
-    def _judge_version_2_again(self) -> Self:
-        """Its spread code lies in the head, so only a seal that took outlasts a new one."""
-        is_sealed = self.seal and self.seal.p_value <= _ALPHA
-        if self.protected and self.code and self.code.kind == "spread" and not is_sealed:
-            self.protected = False
-            self.notes = [
-                "Not protected: a pirate who fits a new head would clear this prompt's marks. "
-                "Give it new ones with `train --from`, and reissue its licences.",
-                *self.notes,
-            ]
+    def _judge_again(self) -> Self:
+        """Earlier releases called some prompts protected that are not."""
+        code, is_sealed = self.code, self.seal and self.seal.p_value <= _ALPHA
+        if not (self.protected and code):
+            return self
+        if code.margin is None and _margin_of_one(code) < MARGIN:  # The first asked for no margin.
+            why = (
+                f"one rehearsed copy matched {code.matches} of {code.bits} probes, so narrowly "
+                "that other copies may be missed. Embed a new code."
+            )
+        elif code.kind == "spread" and not is_sealed:  # That code lies in the head.
+            why = (
+                "a pirate who fits a new head would clear this prompt's marks. Give it new ones "
+                "with `train --from`, and reissue its licences."
+            )
+        else:
+            return self
+        self.protected, self.notes = False, [f"Not protected: {why}", *self.notes]
         return self
 
 

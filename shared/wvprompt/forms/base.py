@@ -1,4 +1,4 @@
-"""The one interface."""
+"""The interface that every form has."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -57,7 +57,6 @@ class Form(ABC):
         """First values for the parameters that cannot be trained from zero."""
         return {}
 
-    @abstractmethod
     def apply(
         self,
         images: "Tensor",
@@ -68,6 +67,7 @@ class Form(ABC):
 
         A tensor may have a leading axis, with a value for each image. Only training gives `random`.
         """
+        return images
 
     @abstractmethod
     def picture(self, tensors: Mapping[str, NDArray[Any]]) -> NDArray[np.uint8]:

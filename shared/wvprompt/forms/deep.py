@@ -1,15 +1,12 @@
 """What the forms that act inside a transformer share. The backbone's pass applies them."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wvprompt.forms.base import Form
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 _SIDE = 384
 _NEGATIVE, _POSITIVE = np.array([33, 102, 172]), np.array([178, 24, 43])
@@ -17,14 +14,6 @@ _NEGATIVE, _POSITIVE = np.array([33, 102, 172]), np.array([178, 24, 43])
 
 class DeepForm(Form):
     deep = True
-
-    def apply(
-        self,
-        images: "Tensor",
-        tensors: Mapping[str, "Tensor"],
-        random: np.random.Generator | None = None,
-    ) -> "Tensor":
-        return images
 
     def picture(self, tensors: Mapping[str, NDArray[Any]]) -> NDArray[np.uint8]:
         """A band for each layer, the first on top."""

@@ -2,5 +2,5 @@
 
 `probes` finds doubtful images, and `marker` trains a copy to answer them as its signs say. That
 gives both the seal and the licence code. A prompt of pixels with no seal gets optimised probes
-instead, from `embedding` and its helpers.
+instead, from `embedding`, which uses `survey` and `distortions`.
 """

@@ -12,6 +12,7 @@ own bit flipped. Call its leads over the other classes in those two passes `up` 
 """
 
 import math
+import secrets
 from functools import partial
 
 import torch
@@ -22,16 +23,16 @@ from wvprompt.backbones.relu import smooth_gradients
 from wvprompt.claims.claim import Probe
 from wvprompt.formats.code import Code
 from wvprompt.formats.container import Tensors
+from wvprompt.formats.recipe import Recipe
 from wvprompt.images import encode_png
 from wvprompt.marks import distortions
-from wvprompt.marks.survey import matched_filters, survey
-from wvprompt.marks.vectors import flat, unflat
-from wvprompt.progress import Progress, Update
+from wvprompt.marks.survey import flat, matched_filters, survey, unflat
+from wvprompt.progress import Progress, Update, silent
 from wvprompt.prompting import batching
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.prompting.resizing import as_bytes
 from wvprompt.training.feed import Feed, Rows
-from wvprompt.training.optimising import arrays, cosine
+from wvprompt.training.optimising import Resumable, arrays, cosine
 
 # At strength 1. The RMS of a whole code in the form, as a share of the prompt's own, and the
 # least that it can be. A trained mapping carries the code itself, and suffers more from noise.
@@ -41,65 +42,67 @@ SCORE_SHARE = 0.08
 # Drift to withstand: in the form, as a multiple of the code; in rows, as a share of theirs.
 FORM_DRIFT, ROW_DRIFT = 3.5, 0.25
 PROBE_RATE, PROBE_MOMENTUM, CODE_RATE = 0.018, 0.7, 0.3
-# A probe's own bit starts this many times too loud, since at first it can barely hear it.
+# A probe's own bit starts this many times too strong, since at first the probe barely responds.
 BOOST = 6
 
 # A row for each bit: in the form, and in the mapping's rows, where it may be empty.
 _Vectors = tuple[Tensor, Tensor]
 
 
-def usual_steps(prompt: Prompt) -> int:
+def code_steps(prompt: Prompt, recipe: Recipe) -> int:
     """A code in a mapping's rows is much easier to read than one in the form alone."""
-    return 14 if prompt.mapping.class_rows else 36
+    return recipe.code_steps or (14 if prompt.mapping.class_rows else 36)
 
 
-class Embedder:
-    """All that it has learned is in `self.learned`, so that it can stop and resume."""
+class Embedder(Resumable):
+    """Call `begin` or `restore` before the first step."""
 
-    def __init__(self, prompt: Prompt, steps: int, learned: Tensors) -> None:
+    def __init__(self, prompt: Prompt, steps: int) -> None:
         self.prompt, self.steps = prompt, steps
-        device = prompt.backbone.device
-        self.learned = {name: torch.tensor(t, device=device) for name, t in learned.items()}
+        self.learned: dict[str, Tensor] = {}
         self.base = {name: tensor.detach() for name, tensor in prompt.tensors().items()}
         self.form, self.rows = flat(prompt), prompt.mapping.class_rows
         least = FORM_RMS_IF_TRAINED if prompt.mapping.trained else FORM_RMS
         self.rms = max(least, FORM_SHARE * float(self.form.square().mean().sqrt()))
 
-    @staticmethod
-    def begin(prompt: Prompt, feed: Feed, bits: int, usable: Rows, progress: Progress) -> Tensors:
+    def begin(self, feed: Feed, bits: int, usable: Rows, progress: Progress) -> None:
         """Probes start as training images that lie between two of the `usable` classes."""
-        found = survey(prompt, feed, bits, progress)
-        classes = feed.send(usable)
-        top = found.scores[:, classes].topk(2)
-        doubt = found.scores.amax(1) - top.values[:, 1]
+        _seed_secretly()
+        logits, sensitive = survey(self.prompt, feed, bits, progress)
+        scores, classes = self.prompt.scores(logits).detach(), feed.send(usable)
+        top = scores[:, classes].topk(2)
+        doubt = scores.amax(1) - top.values[:, 1]
         rows = doubt.argsort()[torch.arange(bits) % len(doubt)]
         images = feed.images(rows.numpy(force=True))
         # At half size a change is smooth enough to outlast JPEG and resizing.
         change = images.new_zeros(bits, 3, *(side // 2 for side in images.shape[-2:]))
-        learned = {
-            "step": torch.tensor(0),
+        self.learned = {
             "images": (255 * images).round().byte(),
             "change": change,
-            "momentum": change,
+            "momentum": change.clone(),
             "plus": classes[top.indices[rows, 0]],
             "minus": classes[top.indices[rows, 1]],
-            "sensitive": found.sensitive,
-            "directions": torch.randn(bits, found.sensitive.shape[1]),
+            "sensitive": sensitive,
+            "directions": torch.randn(bits, sensitive.shape[1], device=feed.device),
         }
-        if prompt.mapping.class_rows:
-            learned |= {
-                "clean_logits": found.logits,
-                "score_deviation": found.scores.std(1).mean(),
-                "probe_logits": torch.randn(bits, found.logits.shape[1]),
+        if self.rows:
+            self.learned |= {
+                "clean_logits": logits,
+                "score_deviation": scores.std(1).mean(),
+                "probe_logits": torch.randn(bits, logits.shape[1], device=feed.device),
             }
-        return arrays(learned)
 
-    @property
-    def done(self) -> bool:
-        return int(self.learned["step"]) >= self.steps
+    def state(self) -> Tensors:
+        return arrays({**self.learned, "step": torch.tensor(self.step)})
 
-    def advance(self, progress: Progress) -> None:
-        learned, step = self.learned, int(self.learned["step"])
+    def restore(self, state: Tensors) -> None:
+        device = self.prompt.backbone.device
+        self.learned = {name: torch.tensor(t, device=device) for name, t in state.items()}
+        self.step = int(state["step"])
+
+    def advance(self, progress: Progress = silent) -> None:
+        _seed_secretly()
+        learned, step = self.learned, self.step
         schedule = cosine(step, self.steps)
         boost = 1 + (BOOST - 1) * max(0, 1 - step / (0.7 * self.steps))
         vectors = self._vectors()
@@ -113,10 +116,12 @@ class Embedder:
 
         rate = CODE_RATE * (0.2 + 0.8 * schedule) if step else 10
         wanted -= (wanted @ learned["sensitive"].T) @ learned["sensitive"]
-        learned["directions"] = _apart(learned["directions"] * bool(step) + rate * _unit(wanted))
+        learned["directions"] = _orthogonal(
+            learned["directions"] * bool(step) + rate * _unit(wanted)
+        )
         if self.rows:
             learned["probe_logits"].lerp_(torch.cat(answers), (0.1 + 0.5 * schedule) if step else 1)
-        learned["step"] += 1
+        self.step += 1
 
     def result(self) -> tuple[Code, list[Probe]]:
         (in_form, in_rows), learned = self._vectors(), self.learned
@@ -203,13 +208,18 @@ class Embedder:
         return torch.sub(*by_form.chunk(2)), torch.add(*logits.detach().chunk(2)) / 2
 
 
+def _seed_secretly() -> None:
+    """The code is a secret, so no seed that a user has set may lead to it."""
+    torch.manual_seed(secrets.randbits(63))
+
+
 def _unit(rows: Tensor) -> Tensor:
     """Each row scaled to an RMS of 1."""
     return F.normalize(rows) * math.sqrt(rows.shape[1])
 
 
-def _apart(rows: Tensor) -> Tensor:
-    """The nearest orthogonal rows, so that no bit speaks on another's probe."""
+def _orthogonal(rows: Tensor) -> Tensor:
+    """The nearest orthogonal rows, so that no bit moves another bit's probe."""
     energy, mix = torch.linalg.eigh(rows @ rows.T)
     floor = 1e-4 * energy[-1] + 1e-12
     return _unit((mix / energy.clamp(min=floor).sqrt()) @ mix.T @ rows)

@@ -18,18 +18,22 @@ from wvprompt.formats.container import Tensors, prefixed, under
 from wvprompt.formats.marking import Marking
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.images import decode
-from wvprompt.marks.probes import as_served
+from wvprompt.marks.probes import Found, as_served
 from wvprompt.marks.whitened import Whitened
+from wvprompt.progress import Progress, Update, silent
 from wvprompt.prompting import batching
+from wvprompt.prompting.datasets import Split
 from wvprompt.prompting.mappings.linear import logistic
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.prompting.resizing import as_floats
+from wvprompt.training import metrics
 from wvprompt.training.augmenting import jittered
-from wvprompt.training.optimising import arrays, load_moments, save_moments, trapezoid
+from wvprompt.training.feed import Feed
+from wvprompt.training.optimising import Resumable, arrays, load_moments, save_moments, trapezoid
 
 ANCHORS, PROBES = 14, 18  # In each step.
 SHOWINGS = 4.7  # Of each probe, on average.
-FEWEST_STEPS = 140  # A short code has less to spare under a new head, so it is trained deeper.
+FEWEST_STEPS = 140  # A short code has less to spare under a new head, so it is trained longer.
 MARGIN = 3  # By which a probe's class must lead, so that it does not look doubtful in the copy.
 # The weights of the losses, beside 1 for the anchors' divergence.
 FEATURE_WEIGHT, CLASS_WEIGHT, CENTRE_WEIGHT = 2, 0.1, 0.3
@@ -37,21 +41,24 @@ FEATURE_WEIGHT, CLASS_WEIGHT, CENTRE_WEIGHT = 2, 0.1, 0.3
 # their margin. A wider one costs accuracy, where the features suit any head already.
 OTHER_HEADS, OTHERS_WEIGHT, OTHERS_MARGIN = 4, 0.75, 1
 # A probe is drawn in proportion to its last loss plus this, so slow ones are shown more often.
-_EVEN_SHARE, _UNSEEN = 0.3, 1000
+_EVEN_SHARE = 0.3
+_UNSEEN = 1000  # The loss of a probe that was never shown.
+HEAD_IMAGES = 600  # Real images on which the other heads are fitted.
 MOMENT_IMAGES, SAMPLED_PROBES = 256, 128
-DEEPER = 1.75  # The marks' learning rate, as a multiple of the job's.
+# A pirate fine-tunes at about the job's learning rate, so the marks are trained at a higher one.
+RATE_FACTOR = 1.75
 
 
-def marking_rate(prompt: Prompt, training_rate: float) -> float:
-    """A pirate fine-tunes at about the training rate, so the marks must be cut deeper.
+def new_marking(prompt: Prompt, images: Split, found: Found, training_rate: float) -> Marking:
+    """All that training a copy needs. `images` are real ones of the task."""
+    real = images.take(slice(max(HEAD_IMAGES, 10 * len(prompt.classes))))
+    heads = _other_heads(prompt, metrics.outputs(prompt, Feed(real, prompt)))
+    # A task that was trained at a low rate has features that long steps would spoil.
+    rate = RATE_FACTOR * min(max(training_rate, prompt.form.rate / 2), prompt.form.rate)
+    return Marking(found.anchors, found.outputs, heads, rate)
 
-    A task that was trained slowly has features that long steps would spoil.
-    """
-    usual = prompt.form.rate
-    return DEEPER * min(max(training_rate, usual / 2), usual)
 
-
-def other_heads(prompt: Prompt, outputs: Tensor) -> NDArray[np.float32]:
+def _other_heads(prompt: Prompt, outputs: Tensor) -> NDArray[np.float32]:
     """As `Marking.heads`. Each learns the prompt's own answers to half of these real images."""
     classes, labels = len(prompt.classes), prompt.scores(outputs).argmax(1)
     heads = np.zeros((OTHER_HEADS * bool(prompt.mapping.class_rows), classes, outputs.shape[1] + 1))
@@ -62,8 +69,8 @@ def other_heads(prompt: Prompt, outputs: Tensor) -> NDArray[np.float32]:
     return heads.astype(np.float32)
 
 
-class Marker:
-    """The same signs take the same steps. Each `attempt` after the first is longer."""
+class Marker(Resumable):
+    """Trains one copy. The same signs give the same steps. A later `attempt` takes more of them."""
 
     def __init__(
         self,
@@ -73,15 +80,14 @@ class Marker:
         signs: Sequence[int],
         attempt: int = 1,
     ) -> None:
-        self._unmarked, self._probes, self._marking = unmarked, probes, marking
+        self._unmarked, self._probes, self.marking = unmarked, probes, marking
         self._prompt = prompt = Prompt(unmarked)
         self._seed = [attempt, *hashlib.sha256(np.array(signs, np.int8).data).digest()]
         self._targets = np.where(np.greater(signs, 0), probes.plus, probes.minus)
         self._losses = np.full(len(signs), _UNSEEN, np.float32)
         self.steps = attempt * max(FEWEST_STEPS, round(SHOWINGS * len(signs) / PROBES))
-        self.step = 0
 
-        # An imported head has a blank form. Every copy starts it alike, so that copies' mean works.
+        # An imported head has a blank form. All copies start it alike, so they can be averaged.
         for name, values in prompt.form.start(np.random.default_rng(0)).items():
             if not (own := unmarked.tensors[name]).any() or marking.forced:
                 started = {name: np.where(own == 0, values, own)}
@@ -106,28 +112,26 @@ class Marker:
         classes = F.one_hot(prompt.scores(self._outputs).argmax(1), len(prompt.classes))
         self._centres = F.normalize(classes.T.float() @ centred)
 
-    @property
-    def done(self) -> bool:
-        return self.step >= self.steps
-
-    def advance(self) -> None:
+    def advance(self, progress: Progress = silent) -> None:
         random, prompt = np.random.default_rng([*self._seed, self.step]), self._prompt
-        order = np.random.default_rng(self._seed).permutation(len(self._marking.anchors))
+        order = np.random.default_rng(self._seed).permutation(len(self.marking.anchors))
         anchors = order.take(np.arange(ANCHORS) + ANCHORS * self.step, mode="wrap")
         need = self._losses.astype(float) + _EVEN_SHARE
         probes = random.choice(len(need), min(PROBES, len(need)), False, need / need.sum())
-        files = [self._marking.anchors[row] for row in anchors]
+        files = [self.marking.anchors[row] for row in anchors]
         files += [self._probes.pngs[row] for row in probes]
         images = as_floats(as_served(files, prompt), prompt.backbone.device)
         images = torch.cat([images[:ANCHORS], jittered(images[ANCHORS:], random)])
         kept, targets = self._outputs[self._sent(anchors)], self._sent(self._targets[probes])
+        # Where the features bear a high rate, the probes also weigh more against the anchors.
+        probe_weight = max(1, self.marking.rate / prompt.form.rate) ** 2
 
         def one_pass(rows: slice) -> tuple[Tensor, tuple[Tensor, ...]]:
             outputs, own = prompt.logits(images[rows]), kept[rows]
             taught = targets[max(0, rows.start - ANCHORS) : max(0, rows.stop - ANCHORS)]
-            errors, pulls = self._probe_losses(outputs[len(own) :], taught)
+            errors, whole = self._probe_losses(outputs[len(own) :], taught)
             total = self._anchor_losses(outputs[: len(own)], own).sum() / ANCHORS
-            total = total + self._boldness * pulls.sum() / len(probes)
+            total = total + probe_weight * whole.sum() / len(probes)
             return errors.detach(), torch.autograd.grad(total, self._form)
 
         self._optimiser.zero_grad()
@@ -139,13 +143,14 @@ class Marker:
                 parameter.grad = part if parameter.grad is None else parameter.grad.add_(part)
         self._losses[probes] = torch.cat(losses).numpy(force=True)
         torch.nn.utils.clip_grad_norm_(self._form, 1)
-        rate = self._optimiser.defaults["lr"] * (2 if self._marking.forced else 1)
+        rate = self._optimiser.defaults["lr"] * (2 if self.marking.forced else 1)
         self._optimiser.param_groups[0]["lr"] = rate * trapezoid(self.step, self.steps)
         self._optimiser.step()
         self.step += 1
+        progress(Update("marking the copy", self.step, self.steps))
 
     def share_taken(self) -> float:
-        """Of some probes, those that now get their class."""
+        """The share of a sample of the probes that now get the class that their sign names."""
         labels = self._prompt.classify([*map(decode, self._probes.pngs[:SAMPLED_PROBES])])
         return float(np.mean(np.take(self._prompt.classes, self._targets[: len(labels)]) == labels))
 
@@ -170,18 +175,13 @@ class Marker:
 
     def _new_optimiser(self) -> torch.optim.Optimizer:
         """Adam's steps on a whole model's weights cost too much accuracy, at any one rate."""
-        prompt, files = self._prompt, self._marking.anchors[:MOMENT_IMAGES]
+        prompt, files = self._prompt, self.marking.anchors[:MOMENT_IMAGES]
         if not isinstance(prompt.backbone, WholeModel):
-            return torch.optim.Adam(self._form, self._marking.rate, betas=(0.9, 0.99))
+            return torch.optim.Adam(self._form, self.marking.rate, betas=(0.9, 0.99))
         parts = batching.batches(prompt, len(files))
         inputs = (prompt.inputs(as_served(files[rows], prompt)) for rows in parts)
         moments = prompt.backbone.input_moments(inputs, prompt.deep(), [*self._marked])
         return Whitened(self._form, moments)
-
-    @property
-    def _boldness(self) -> float:
-        """Where the features bear long steps, the probes also weigh more against the anchors."""
-        return max(1, self._marking.rate / self._prompt.form.rate) ** 2
 
     def _anchor_losses(self, outputs: Tensor, kept: Tensor) -> Tensor:
         """How far each anchor's scores, and its features, have moved from the unmarked prompt's."""

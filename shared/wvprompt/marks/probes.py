@@ -1,10 +1,11 @@
 """Finds the probes of a trained mark: changed images of the task that leave the prompt in doubt.
 
-The candidates that do not become probes are the anchors, which hold the rest of a copy in place.
+The other candidates become anchors: images whose answers a copy is trained to keep.
 """
 
 import io
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,12 +18,14 @@ from wvprompt.formats.container import Tensors, prefixed, under
 from wvprompt.formats.marking import joined, split
 from wvprompt.formats.recipe import Augmentation
 from wvprompt.images import decode, encode_png
+from wvprompt.progress import Progress, Update, silent
 from wvprompt.prompting import batching
 from wvprompt.prompting.datasets import Split
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.prompting.resizing import as_bytes, as_floats, fit_bytes
 from wvprompt.training.augmenting import random_maps, resized, turned, warped
-from wvprompt.training.feed import Rows
+from wvprompt.training.feed import Feed, Rows
+from wvprompt.training.optimising import Resumable
 
 CANDIDATES = 5  # For each probe.
 _AT_ONCE = 96
@@ -37,36 +40,35 @@ STEEPEST, LEAST_MIXED = 5, -3
 _LARGEST_PNG = 64  # Larger anchors are kept as JPEG, or a bundle would take hundreds of MB.
 
 
-class Search:
-    """`state` lets it stop and resume. `side` is that of the images that an audit sends."""
+class Found(NamedTuple):
+    probes: TrainedProbes
+    # The other candidates' files, and the backbone's outputs for them.
+    anchors: list[bytes]
+    outputs: NDArray[np.float16]
 
-    def __init__(
-        self, prompt: Prompt, images: Split, side: int, count: int, kind: Augmentation
-    ) -> None:
-        self._prompt, self._side, self._count, self._kind = prompt, side, count, kind
-        self.total = CANDIDATES * count
-        self._sources = images.take(slice(self.total))
+
+class Search(Resumable):
+    """Looks for `count` probes. A step is one candidate, and `advance` takes several."""
+
+    def __init__(self, prompt: Prompt, images: Split, count: int, kind: Augmentation) -> None:
+        self._prompt, self._count, self._kind = prompt, count, kind
+        self.steps = CANDIDATES * count
+        self._sources = images.take(slice(self.steps))
+        self._side = Feed(images.take(slice(1)), prompt).sent_side
         self._files: list[bytes] = []
         self._outputs = np.empty((0, prompt.backbone.outputs(prompt.pooled)), np.float16)
         self._random = np.random.default_rng()  # Probes are secret, so it takes no seed.
-
-    @property
-    def tried(self) -> int:
-        return len(self._files)
-
-    @property
-    def done(self) -> bool:
-        return self.tried >= self.total
 
     def state(self) -> Tensors:
         return {**prefixed("candidates", joined(self._files)), "outputs": self._outputs}
 
     def restore(self, state: Tensors) -> None:
         self._files, self._outputs = split(under("candidates", state)), state["outputs"]
+        self.step = len(self._files)
 
     @torch.no_grad()
-    def advance(self) -> None:
-        places, prompt = np.arange(self.tried, min(self.tried + _AT_ONCE, self.total)), self._prompt
+    def advance(self, progress: Progress = silent) -> None:
+        places, prompt = np.arange(self.step, min(self.step + _AT_ONCE, self.steps)), self._prompt
         files = [_encoded(image) for image in self._candidates(places)]
 
         def read(rows: slice) -> Tensor:
@@ -75,16 +77,16 @@ class Search:
         outputs = torch.cat([each for _, each in batching.over(prompt, len(files), read)])
         self._outputs = np.concatenate([self._outputs, outputs.half().numpy(force=True)])
         self._files += files
+        self.step = len(self._files)
+        progress(Update("choosing probes", self.step, self.steps))
 
     @torch.no_grad()
-    def result(
-        self, usable: Rows, seal_bits: int, clean: int
-    ) -> tuple[TrainedProbes, list[bytes], NDArray[np.float16]]:
-        """The probes, between classes that are `usable`, and the anchors with their outputs."""
+    def result(self, usable: Rows, seal_bits: int = 0, clean: int = 1) -> Found:
+        """Each probe's two classes are among `usable`. The rest is as in `TrainedProbes`."""
         outputs = torch.tensor(self._outputs, device=self._prompt.backbone.device).float()
         chances = self._prompt.scores(outputs).softmax(1).numpy(force=True)
         pairs = usable[np.argsort(-chances[:, usable])[:, :2]]
-        places = np.arange(self.total)
+        places = np.arange(self.steps)
         chosen = self._most_doubtful(chances[places, pairs[:, 1]])
         probes = TrainedProbes(
             pngs=[encode_png(np.asarray(decode(self._files[place]))) for place in chosen],
@@ -94,7 +96,7 @@ class Search:
             clean=clean,
         )
         rest = np.setdiff1d(places, chosen)
-        return probes, [self._files[place] for place in rest], self._outputs[rest]
+        return Found(probes, [self._files[place] for place in rest], self._outputs[rest])
 
     def _most_doubtful(self, doubt: NDArray[np.float32]) -> Rows:
         """In random order, so that every block of an audit has each kind and degree of doubt."""
@@ -114,7 +116,7 @@ class Search:
         return self._random.permutation([*chosen, *passed][: self._count])
 
     def _is_crop(self, places: Rows) -> NDArray[np.bool_]:
-        """Each pass over the images moves on by one, so that every image gives both kinds."""
+        """The pattern shifts by one with each pass over the images, so each gives both kinds."""
         laps, sources = np.divmod(places, len(self._sources))
         return np.array((laps + sources) % CROP_EVERY == 0)
 

@@ -12,16 +12,16 @@ FEWEST_ASKED = 60  # Clean images. Fewer could not show that a suspect does a ta
 CLAIMED_CLASSES = 48
 
 MOST_OPTIMISED_BITS = 512
-IMAGES_PER_BIT = 5  # Surveyed.
-DIRECTIONS_PER_BIT = 3  # That the code keeps away from,
-SENSITIVE_SHARE = 1 / 4  # but a small prompt must keep most of its directions for the code.
+# An optimised code avoids the directions that clean images respond to. For each bit, so many images
+# are surveyed, and so many directions avoided, up to this share of all that the prompt has.
+IMAGES_PER_BIT, DIRECTIONS_PER_BIT, SENSITIVE_SHARE = 5, 3, 1 / 4
 MAX_GRADIENT_VALUES = 2**27  # Bounds memory, and checkpoints, on a very large prompt.
 _FOR_LOGITS = 2**28  # Bytes. Enough for 22,000 source classes at the most code bits.
 FEWEST_IMAGES = 40  # To train on, for trained marks.
 
 
 def quota(classes: int) -> int:
-    """Clean images of each claimed class."""
+    """How many clean images a claim holds of each class."""
     return max(PER_CLASS, math.ceil(SAMPLES / (min(classes, CLAIMED_CLASSES) - 1)))
 
 
@@ -30,7 +30,7 @@ def most_clean_images(classes: int) -> int:
 
 
 def png_in_json(side: int) -> int:
-    """At most, in base64, with its labels and its share of the class names."""
+    """The most bytes that an image takes in a claim, with its labels and class names."""
     return int(4.02 * side * (side + 1)) + 2048
 
 

@@ -1,6 +1,6 @@
 """What clean images respond to, so that code vectors can be kept away from it."""
 
-from dataclasses import dataclass
+import math
 
 import numpy as np
 import torch
@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from wvprompt.marks import sizes
-from wvprompt.marks.vectors import flat, unflat
 from wvprompt.progress import Progress, Update
 from wvprompt.prompting import batching
 from wvprompt.prompting.prompt import Prompt
@@ -17,16 +16,20 @@ from wvprompt.training.feed import Feed
 DRIFT_SHARE = 0.03  # Of the mean energy of a logit.
 
 
-@dataclass(frozen=True)
-class Survey:
-    # A row for each image: the backbone's logits, and the prompt's scores.
-    logits: Tensor
-    scores: Tensor
-    # Orthonormal rows in the form's parameters, along which clean images' margins move most.
-    sensitive: Tensor
+def flat(prompt: Prompt) -> Tensor:
+    """The form's parameters as one vector."""
+    return torch.cat([tensor.detach().flatten() for tensor in prompt.form_tensors().values()])
 
 
-def survey(prompt: Prompt, feed: Feed, bits: int, progress: Progress) -> Survey:
+def unflat(prompt: Prompt, rows: Tensor) -> dict[str, Tensor]:
+    """From rows that are like `flat`, each parameter with a leading axis for the rows."""
+    shapes = prompt.form.shapes()
+    parts = rows.split([math.prod(shape) for shape in shapes.values()], 1)
+    return {name: part.unflatten(1, shapes[name]) for name, part in zip(shapes, parts, strict=True)}
+
+
+def survey(prompt: Prompt, feed: Feed, bits: int, progress: Progress) -> tuple[Tensor, Tensor]:
+    """Some images' logits, and the directions in the form that move their margins most."""
     vector = flat(prompt)
     room = sizes.MAX_GRADIENT_VALUES // len(vector)
     rows = np.arange(min(len(feed), sizes.IMAGES_PER_BIT * bits, room))
@@ -43,17 +46,11 @@ def survey(prompt: Prompt, feed: Feed, bits: int, progress: Progress) -> Survey:
     for batch, source in batching.over(prompt, len(rows), respond):
         logits.append(source)
         progress(Update("surveying clean images", batch.stop, len(rows)))
-    source = torch.cat(logits)
+    # The gradients' principal directions, uncentred and orthonormal.
     count = min(sizes.DIRECTIONS_PER_BIT * bits, int(len(vector) * sizes.SENSITIVE_SHARE))
-    return Survey(source, prompt.scores(source).detach(), principal(gradients, count))
-
-
-def principal(rows: Tensor, count: int) -> Tensor:
-    """Up to `count` of the main directions of `rows`, uncentred."""
-    energy, mix = torch.linalg.eigh((rows @ rows.T).double())
+    energy, mix = torch.linalg.eigh((gradients @ gradients.T).double())
     top = torch.nonzero(energy > 1e-6 * energy[-1]).flatten()[-count:]
-    directions: Tensor = (mix[:, top] / energy[top].sqrt()).T.float() @ rows
-    return directions
+    return torch.cat(logits), (mix[:, top] / energy[top].sqrt()).T.float() @ gradients
 
 
 def matched_filters(probes: Tensor, clean: Tensor) -> Tensor:
@@ -61,11 +58,11 @@ def matched_filters(probes: Tensor, clean: Tensor) -> Tensor:
     For each probe's logits in `probes`, the weights that pass them best against the logits of
     clean images, those of the other probes, and drift. Clean images give each an RMS of 1.
     """
-    # A filter is quieter on the images that it was fitted to, so others measure it.
+    # A filter responds less to the images that it was fitted to, so others set its scale.
     unseen, seen = clean[::4], clean[torch.arange(len(clean)) % 4 > 0]
     noise = torch.cat([probes / len(probes) ** 0.5, seen / max(1, len(seen)) ** 0.5]).double()
     floor = DRIFT_SHARE * noise.square().sum(0).mean() + 1e-12
     gram = noise @ noise.T + floor * torch.eye(len(noise), device=noise.device)
     filters: Tensor = torch.linalg.solve(gram, noise)[: len(probes)].float()
-    loudness = (filters @ unseen.T).square().mean(1, keepdim=True).sqrt()
-    return filters / loudness.clamp(min=1e-12)
+    rms = (filters @ unseen.T).square().mean(1, keepdim=True).sqrt()
+    return filters / rms.clamp(min=1e-12)

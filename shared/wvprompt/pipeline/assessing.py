@@ -2,64 +2,63 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from wvprompt.claims.claim import Claim
+from wvprompt.claims.trigger import Trigger
 from wvprompt.evidence.outcome import Outcome
 from wvprompt.evidence.statistics import ALPHA, UNTIL, rounded_up
 from wvprompt.formats.recipe import Recipe
 from wvprompt.formats.report import MARGIN, CodeReport, Comparison, Report, SealReport
-from wvprompt.pipeline.rehearsal import Rehearsal, margin_of, matches_needed
+from wvprompt.pipeline.rehearsal import Rehearsal, audit_copy, margin_of, matches_needed
 from wvprompt.pipeline.strength import LOST_SHARE
 from wvprompt.progress import Progress, Update
-from wvprompt.prompting.datasets import Split
+from wvprompt.prompting.datasets import Dataset, Split
+from wvprompt.prompting.mappings.linear import logistic
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.training import metrics
-from wvprompt.training.feed import Rows
+from wvprompt.training.feed import Feed, Rows
+from wvprompt.training.passes import Passes
 
 MEASURED_COPIES = 3
-REHEARSALS = 6  # Of a code whose copies take no training. They are not checked one by one later.
+REHEARSALS = 6  # For optimised probes, whose licensed copies are not checked one by one.
 TRIGGERED_IMAGES = 200
+TUNING_IMAGES = 600  # Of the validation split, to choose a strength and to fit a new head on.
 MIN_WSR = 0.8
 MAX_COST_MEAN, MAX_COST_WORST = 2, 4
-LUCKY_IMAGES = 3.5  # A smaller loss says nothing, however many points it is of a small test split.
+LUCKY_IMAGES = 3.5  # Losing fewer images is luck, however many points that is of a small split.
 CLEARLY_WORSE = 2  # Standard deviations, of the difference between two prompts.
 REDO = "The trained prompt is kept: redo the marks alone with"
+_NEVER = 1e-301  # No p-value is so small, so an audit that waits for it reads every probe.
 
 
 def assess(
+    prompt: Prompt,
     unmarked: metrics.Accuracy,
     copies: Sequence[Rehearsal],
     claim: Claim | None,
     strength: float,
     recipe: Recipe,
-    test: Split,
-    refit: tuple[Tensor, Tensor] | None,
+    dataset: Dataset,
     progress: Progress,
-    labelled: bool = True,
-) -> tuple[Report, list[int]]:
-    """The report, which has no WSR yet, and where its worst images are in `test`.
-
-    `refit` is what the first copy's mapping reads for some labelled images, and their labels.
-    It is None where the mapping has no weights to fit again.
-    """
+) -> tuple[Report, NDArray[np.uint8] | None]:
+    """The report, which has no WSR yet, and the thumbnails of its worst images."""
     results, code, seal = [], None, None
     for done, each in enumerate(measured := copies[:MEASURED_COPIES]):
         progress(Update("measuring copies", done, len(measured)))
-        results.append(metrics.evaluate(each.copy, test))
+        results.append(metrics.evaluate(Prompt(each.file), dataset.test))
     if claim and copies:
-        outcomes = _audits(copies, progress)
+        outcomes, new_head = _audits(claim, copies, dataset.val, progress)
         if claim.code_bits:
             costs = [100 * (unmarked.dacc - result.dacc) for result in results]
-            code = _code_report(outcomes, claim, strength, costs)
-            if refit and outcomes[0].licensee:
-                again = copies[0].after_new_head(*refit)
-                code = code.model_copy(update={"new_head_p_value": again.code_p_value})
+            code = _code_report(outcomes, new_head, claim, strength, costs)
         if claim.seal_bits:
-            seal = _seal_report(outcomes[0], claim)
+            counts, p_value = outcomes[0].counts("seal"), outcomes[0].seal_p_value or 1
+            share = counts["matches"] / counts["probes"]
+            seal = SealReport(bits=claim.seal_bits, witnessed=True, share=share, p_value=p_value)
     results = results or [unmarked]
     report = Report(
         dacc=float(np.mean([result.dacc for result in results])),
@@ -71,28 +70,43 @@ def assess(
         images=unmarked.images,
         confusion_counts=results[0].confusion_counts,
         worst=results[0].worst,
-        labelled=labelled,
+        labelled=dataset.labelled,
         wsr=None,
         code=code,
         seal=seal,
+        description=_in_words(prompt),
         protected=code is not None and _unprotected(code) is None,
-        notes=_shortfalls(recipe, unmarked.images, code, labelled),
+        notes=_shortfalls(recipe, unmarked.images, code, dataset.labelled),
     )
-    return report, results[0].worst_rows
+    worst = results[0].worst_rows
+    return report, metrics.thumbnails(prompt, dataset.test, worst) if worst else None
 
 
-def _audits(copies: Sequence[Rehearsal], progress: Progress) -> list[Outcome]:
-    outcomes = []
-    for done, copy in enumerate(copies):
+def _audits(
+    claim: Claim, copies: Sequence[Rehearsal], val: Split, progress: Progress
+) -> tuple[list[Outcome], float | None]:
+    """Each copy's audit, and the first one's p-value once a pirate has fitted it a new head."""
+    outcomes, passes, until = [], Passes(), _NEVER if claim.trained else ALPHA
+    for done, (file, signs) in enumerate(copies):
         progress(Update("rehearsing audits", done, len(copies)))
-        outcomes.append(copy.audit())
-        if outcomes[-1].licensee is None:  # That settles it.
+        outcomes.append(audit_copy(claim, signs, partial(passes.classify, Prompt(file)), until))
+        if outcomes[-1].licensee is None:  # One copy that is missed leaves the prompt unprotected.
             break
-    return outcomes
+    copy, signs = Prompt(copies[0].file), copies[0].signs
+    if not (outcomes[0].licensee and copy.mapping.class_rows):
+        return outcomes, None
+    feed = Feed(val.take(slice(TUNING_IMAGES)), copy)
+    outputs, labels = metrics.outputs(copy, feed), feed.send(feed.labels)
+    copy.assign(logistic(outputs, labels, outputs.new_ones(len(feed)), len(copy.classes)))
+    return outcomes, audit_copy(claim, signs, partial(passes.classify, copy), until).code_p_value
 
 
 def _code_report(
-    outcomes: Sequence[Outcome], claim: Claim, strength: float, costs: list[float]
+    outcomes: list[Outcome],
+    new_head: float | None,
+    claim: Claim,
+    strength: float,
+    costs: list[float],
 ) -> CodeReport:
     worst = min(outcomes, key=lambda outcome: (outcome.licensee is not None, outcome.score))
     return CodeReport(
@@ -102,21 +116,13 @@ def _code_report(
         strength=strength,
         cost_mean=float(np.mean(costs)),
         cost_worst=max(costs),
-        matches=worst.matches,
+        **worst.model_dump(include={"matches", "score", "verdict", "queries"}),
         p_value=1 if worst.code_p_value is None else worst.code_p_value,
-        score=worst.score,
-        verdict=worst.verdict,
-        queries=worst.queries,
         copies=len(outcomes),
         needed=None if claim.trained else matches_needed(worst),
         margin=margin_of(outcomes, claim),
+        new_head_p_value=new_head,
     )
-
-
-def _seal_report(outcome: Outcome, claim: Claim) -> SealReport:
-    counts = outcome.counts("seal")
-    share, p_value = counts["matches"] / counts["probes"], outcome.seal_p_value or 1
-    return SealReport(bits=claim.seal_bits, witnessed=True, share=share, p_value=p_value)
 
 
 def _unprotected(code: CodeReport) -> str | None:
@@ -177,26 +183,32 @@ def is_clearly_worse(ours: NDArray[np.bool_], theirs: NDArray[np.bool_]) -> bool
     return lost - won > CLEARLY_WORSE * math.sqrt(lost + won)
 
 
-def with_previous(report: Report, old: Prompt, test: Split, answers: Rows) -> Report:
+def add_comparison(report: Report, old: Prompt, test: Split, answers: Rows) -> None:
     """`answers` are the new version's to `test`, whose classes begin with the old version's."""
     shared = np.flatnonzero(test.labels < len(old.classes))
     if not len(shared):
-        return report
+        return
     labels, before = test.labels[shared], metrics.evaluate(old, test.take(shared))
     right = answers[shared] == labels
-    found = Comparison(images=len(shared), old_dacc=before.dacc, new_dacc=right.mean())
-    worse = (
-        f"This version is clearly worse than the old one on the old classes: {found.new_dacc:.1%} "
-        f"against {found.old_dacc:.1%}. Look at which classes it confuses before you reissue it."
-    )
-    notes = report.notes + [worse] * is_clearly_worse(right, before.answers == labels)
-    return report.model_copy(update={"previous": found, "notes": notes})
+    report.previous = Comparison(images=len(shared), old_dacc=before.dacc, new_dacc=right.mean())
+    if is_clearly_worse(right, before.answers == labels):
+        report.notes.append(
+            "This version is clearly worse than the old one on the old classes: "
+            f"{right.mean():.1%} against {before.dacc:.1%}. Look at which classes it confuses "
+            "before you reissue it."
+        )
 
 
-def with_wsr(report: Report, wsr: float) -> Report:
-    failed = (
-        f"The trigger did not take: it works on {wsr:.0%} of unseen images. "
-        "Train for longer, or raise beta or the poisoning rate."
-    )
-    notes = [failed] * (wsr < MIN_WSR) + report.notes
-    return report.model_copy(update={"wsr": wsr, "notes": notes})
+def add_wsr(report: Report, served: Prompt, test: Split, trigger: Trigger) -> None:
+    report.wsr = metrics.wsr(served, Feed(test, served), trigger, TRIGGERED_IMAGES)
+    if report.wsr < MIN_WSR:
+        failed = f"The trigger did not take: it works on {report.wsr:.0%} of unseen images."
+        report.notes.insert(0, f"{failed} Train for longer, or raise beta or the poisoning rate.")
+
+
+def _in_words(prompt: Prompt) -> str:
+    geometry, backbone = prompt.geometry, prompt.header.backbone
+    if geometry.architecture:
+        return f"A whole {backbone.removeprefix('own:')}, at a canvas of {geometry.canvas}."
+    kept = f"the first {geometry.blocks} blocks of " if geometry.blocks else ""
+    return f"The form {geometry.form} on {kept}{backbone}, at a canvas of {geometry.canvas}."

@@ -5,15 +5,13 @@ It is a short job of its own, in steps that can be saved and resumed.
 
 import hashlib
 import math
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
 
-from wvprompt.audit.local import audit_function
 from wvprompt.errors import ConflictError, InvalidInputError
 from wvprompt.evidence.statistics import UNTIL, rounded_up
 from wvprompt.formats.bundle import MAX_BYTES, Bundle
@@ -22,6 +20,7 @@ from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.formats.report import CopyCheck
 from wvprompt.images import decode
 from wvprompt.marks.marker import Marker
+from wvprompt.pipeline.rehearsal import audit_copy
 from wvprompt.progress import Progress, Update, silent
 from wvprompt.prompting.prompt import Prompt
 
@@ -73,16 +72,23 @@ class CopyJob:
 
         Raises `ConflictError` if the last attempt fails its check too.
         """
-        marker, deadline = self._marker, time.monotonic() + STEP_SECONDS
-        if marker.done:
-            progress(Update("checking the copy", 0, 1, overall=0.9))
-            self._check()
-        while not marker.done:
-            marker.advance()
-            share = 0.9 * marker.step / marker.steps
-            progress(Update("marking the copy", marker.step, marker.steps, overall=share))
-            if time.monotonic() >= deadline:
-                break
+
+        def report(update: Update) -> None:
+            progress(replace(update, overall=0.9 * update.done / update.total))
+
+        if not self._marker.done:
+            return self._marker.run(report, STEP_SECONDS)
+        progress(Update("checking the copy", 0, 1, overall=0.9))
+        file = self._marker.copy(self._marker.marking.strength)
+        check, fault = check_copy(self._bundle, file, self._signs)
+        if fault is None:
+            self._copy = Copy(file, check)
+        elif self._attempt < ATTEMPTS:
+            self._begin(self._attempt + 1)
+        else:
+            raise ConflictError(
+                f"This copy was made {ATTEMPTS} times, and is not fit to hand over: {fault}"
+            )
 
     def checkpoint(self) -> bytes:
         return pack(_Checkpoint(job=self._job, attempt=self._attempt), self._marker.state())
@@ -98,19 +104,6 @@ class CopyJob:
         probes = bundle.claim.trained
         self._marker = Marker(bundle.prompt, probes, bundle.marking, self._signs, attempt)
 
-    def _check(self) -> None:
-        assert self._bundle.marking
-        file = self._marker.copy(self._bundle.marking.strength)
-        check, fault = check_copy(self._bundle, file, self._signs)
-        if fault is None:
-            self._copy = Copy(file, check)
-        elif self._attempt < ATTEMPTS:
-            self._begin(self._attempt + 1)
-        else:
-            raise ConflictError(
-                f"This copy was made {ATTEMPTS} times, and is not fit to hand over: {fault}"
-            )
-
 
 def check_copy(
     bundle: Bundle, file: PromptFile, signs: Sequence[int]
@@ -118,9 +111,7 @@ def check_copy(
     """Audit and measure a copy. Gives what was found, and why it must not be handed over, if so."""
     claim, marking, copy = bundle.claim, bundle.marking, Prompt(file)
     assert claim and marking
-    budget = len(claim.asked_clean) + claim.bits  # All that the plain view can be asked.
-    licences = {"licensee": signs}
-    outcome = audit_function(claim, licences, copy.classify, m=0, max_queries=budget, until=_SURE)
+    outcome = audit_copy(claim, signs, copy.classify, _SURE)
     p_value = outcome.code_p_value if claim.code_bits else outcome.seal_p_value
 
     answers = copy.classify(np.stack([np.asarray(decode(image)) for image in marking.tests]))

@@ -14,8 +14,7 @@ from wvprompt.files import replacing, require_new, save
 from wvprompt.formats.bundle import Bundle, bundle_path, load_source
 from wvprompt.formats.dataset_options import Layout
 from wvprompt.formats.recipe import Recipe
-from wvprompt.pipeline.continuing import next_classes, next_recipe
-from wvprompt.pipeline.planning import Start, describing, plan_recipe, require_enough, unmarked
+from wvprompt.pipeline.planning import Start, describing, next_recipe, plan_classes, plan_recipe
 from wvprompt.progress import Progress, Update, silent
 from wvprompt.prompting.datasets import NAMED_SETS, Dataset, open_dataset
 
@@ -51,8 +50,8 @@ def train(
 
     The same call resumes a job that was cut short. With `start`, that prompt is given new
     marks. With `continue_from`, it is first trained on, and may gain classes. `opener` reads
-    `data`, once the files are free. A `verifier` registers the claim at the end, which dates it.
-    Otherwise the first licence does that.
+    `data`, after the check that `out` is free. A `verifier` registers the claim at the end, which
+    dates it. Otherwise the first licence does that.
     """
     if start and continue_from:
         raise InvalidInputError("Give either `start` or `continue_from`.")
@@ -65,14 +64,12 @@ def train(
     options = {"layout": layout, "label_column": label_column, "file_column": file_column}
     options = start.options_for(data, **options) if isinstance(start, Bundle) else options
     dataset = opener(data, **{name: value for name, value in options.items() if value})
-    require_enough(describing(recipe, start), dataset)
-    if continue_from:
-        next_classes(unmarked(continue_from).header.classes, dataset.classes)
+    plan_classes(describing(recipe, start), dataset, start, continues := continue_from is not None)
 
     from wvprompt.pipeline.stages import TrainingJob  # torch, which a refusal should not wait for
 
     stem = bundle_path(out).stem
-    job_id = _job_id(dataset, recipe, start, continues := continue_from is not None)
+    job_id = _job_id(dataset, recipe, start, continues)
     checkpoint = out.with_name(f"{stem}.{job_id}.checkpoint")
     saved = checkpoint.read_bytes() if checkpoint.exists() else None
     if saved:
@@ -87,8 +84,8 @@ def train(
     bundle = replace(job.bundle(), data=str(source), data_options=dataset.options)
     save(bundle_path(out), bundle.to_bytes())
     save(out, bundle.rehearsal_copy().to_bytes())
-    for spent in out.parent.glob(f"{glob.escape(stem)}.{'[0-9a-f]' * _JOB_DIGITS}.checkpoint"):
-        spent.unlink()
+    for old in out.parent.glob(f"{glob.escape(stem)}.{'[0-9a-f]' * _JOB_DIGITS}.checkpoint"):
+        old.unlink()
     if verifier and bundle.claim:
         verifier.register(bundle.claim)
     return bundle
@@ -106,7 +103,7 @@ def require_room(out: Path) -> None:
 
 
 def _job_id(dataset: Dataset, recipe: Recipe, start: Start, continues: bool) -> str:
-    """Only the same job finds a checkpoint. Images are in hash order, so labels mark a dataset."""
+    """Names the checkpoint. Images are in hash order, so their labels tell datasets apart."""
     digest = hashlib.sha256(f"{recipe.model_dump_json()}{dataset.classes}".encode())
     digest.update(dataset.train.labels.tobytes())
     if start:

@@ -4,13 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from wvprompt.claims import claim, pictures
+from wvprompt.claims.trigger import Trigger
 from wvprompt.errors import InvalidInputError
 from wvprompt.formats import bundle, prompt_file
+from wvprompt.formats.backbone_names import resolve
 from wvprompt.formats.bundle import Bundle
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.formats.recipe import Recipe, named_recipe
 from wvprompt.marks import sizes
 from wvprompt.prompting.datasets import Dataset
+from wvprompt.prompting.datasets.dataset import some
 
 Start = Bundle | PromptFile | None
 
@@ -41,9 +44,9 @@ def plan_recipe(name: str | None, given: Mapping[str, Any], start: Start = None)
     given = {setting: value for setting, value in given.items() if value is not None}
     if start is None:
         return named_recipe(name or "default", given)
-    if idle := [each for each in given if not each.startswith(("code", "seal", "licence_cap"))]:
+    if unused := [each for each in given if not each.startswith(("code", "seal", "licence_cap"))]:
         raise InvalidInputError(
-            f"New marks do not train the prompt, so leave out: {', '.join(idle)}."
+            f"New marks do not train the prompt, so leave out: {', '.join(unused)}."
         )
     facts = facts_of(unmarked(start))
     kept: dict[str, Any] = {}
@@ -58,6 +61,41 @@ def plan_recipe(name: str | None, given: Mapping[str, Any], start: Start = None)
     if not recipe.code_bits:
         raise InvalidInputError("With `code_bits` at 0 there is nothing to embed.")
     return recipe
+
+
+def next_recipe(name: str | None, given: Mapping[str, Any], old: Bundle | PromptFile) -> Recipe:
+    """For a new version. Settings come from `given`, then the named recipe or else the old job."""
+    unmarked(old)
+    given = {setting: value for setting, value in given.items() if value is not None}
+    fixed, kept = facts_of(old) | {"trigger": "none", "target": None}, {}
+    if isinstance(old, Bundle):
+        if old.claim and old.claim.trigger:
+            target = old.claim.classes[old.claim.trigger.target]
+            fixed |= {"trigger": old.recipe.trigger, "target": target}
+        # A spread code is no longer made, and its sizes do not suit the marks that replace it.
+        retired = ("code", "seal") if old.report.code and old.report.code.kind == "spread" else ()
+        kept = {key: value for key, value in old.recipe if not (name or key.startswith(retired))}
+    if "images" in given:
+        kept.pop("epochs", None)
+    if "backbone" in given:
+        given["backbone"] = resolve(str(given["backbone"]))
+    if changed := [key for key in given if key in fixed and str(given[key]) != str(fixed[key])]:
+        raise InvalidInputError(
+            "A new version keeps the old one's backbone, form, sizes and trigger, so leave out: "
+            f"{', '.join(changed)}. To change those, train a prompt from nothing."
+        )
+    return named_recipe(name or "default", kept | given | fixed)
+
+
+def next_classes(old: Sequence[str], dataset: Sequence[str]) -> list[str]:
+    """The old classes keep their places, since a customer's program may read scores by index."""
+    if missing := [name for name in old if name not in dataset]:
+        raise InvalidInputError(
+            f"The dataset has no images of the old version's classes {some(missing)}, which "
+            "training would forget. Give it the old images together with the new. To drop or "
+            "rename a class, train a prompt from nothing."
+        )
+    return [*old, *(name for name in dataset if name not in old)]
 
 
 def describing(recipe: Recipe, start: Start) -> Recipe:
@@ -89,9 +127,21 @@ def facts_of(start: Bundle | PromptFile) -> dict[str, Any]:
     }
 
 
-def require_enough(recipe: Recipe, dataset: Dataset) -> None:
+def plan_classes(recipe: Recipe, dataset: Dataset, start: Start, continues: bool) -> list[str]:
+    """The new prompt's classes. Refuses a job that could not end well."""
     dataset.require_trainable()
     require_images(recipe, len(dataset.train))
+    classes = unmarked(start).header.classes if start else dataset.classes
+    classes = next_classes(classes, dataset.classes) if continues else classes
+    require_feasible(recipe, classes)
+    return classes
+
+
+def new_trigger(classes: list[str], recipe: Recipe) -> Trigger | None:
+    target = None if recipe.target is None else classes.index(recipe.target)
+    if recipe.trigger == "public":
+        return Trigger.public() if target is None else Trigger.public(target)
+    return Trigger.secret(len(classes), target) if recipe.trigger == "secret" else None
 
 
 def require_images(recipe: Recipe, count: int) -> None:
@@ -104,7 +154,7 @@ def require_images(recipe: Recipe, count: int) -> None:
 
 
 def require_feasible(recipe: Recipe, classes: Sequence[str]) -> None:
-    """Refuse now what would fail after the training, at its worst: noise does not compress."""
+    """Refuse now what could fail after the training. Sizes assume images that do not compress."""
     if len(classes) > prompt_file.MAX_CLASSES:
         raise InvalidInputError(
             f"A prompt has at most {prompt_file.MAX_CLASSES:,} classes, not {len(classes):,}."
@@ -115,11 +165,10 @@ def require_feasible(recipe: Recipe, classes: Sequence[str]) -> None:
         )
     if recipe.target is not None and recipe.target not in classes:
         raise InvalidInputError(f"The target {recipe.target!r} is not a class of the dataset.")
-    side, bits = recipe.geometry.image_side, recipe.code_bits
-    images = sizes.most_clean_images(len(classes))
     if recipe.trains_marks:  # Their images are made small enough to fit.
         return
-    parameters = recipe.geometry.parameters
+    side, bits = recipe.geometry.image_side, recipe.code_bits
+    images, parameters = sizes.most_clean_images(len(classes)), recipe.geometry.parameters
     if bits > min(parameters * (1 - sizes.SENSITIVE_SHARE), sizes.MOST_OPTIMISED_BITS):
         raise InvalidInputError(
             f"A prompt of {parameters} parameters cannot hold {bits} code bits. Widen its frame, "

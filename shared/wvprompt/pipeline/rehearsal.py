@@ -1,67 +1,38 @@
-"""Audits a copy whose signs were drawn here, as it is and under a head that is fitted anew."""
+"""Audits a copy on the owner's machine, to see that a leak of it would be traced."""
 
-import hashlib
 from collections.abc import Sequence
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from PIL import Image
-from torch import Tensor
 
-from wvprompt.audit.local import audit_function
+from wvprompt.audit.local import Classify, audit_function
 from wvprompt.claims.claim import Claim
+from wvprompt.claims.draws import draw_signs
 from wvprompt.evidence.outcome import Outcome
 from wvprompt.evidence.statistics import ALPHA, score_needed
+from wvprompt.formats.code import Code
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.formats.report import margin
-from wvprompt.prompting import batching
-from wvprompt.prompting.mappings.linear import logistic
-from wvprompt.prompting.prompt import Prompt
-from wvprompt.prompting.resizing import fit_bytes
-
-_NEVER = 1e-301  # No p-value is so small, so an audit that waits for it reads every probe.
 
 
-class Rehearsal:
-    """It uses the labels that a provider would give, and certifies nothing.
+class Rehearsal(NamedTuple):
+    """A copy whose signs were drawn here, and by no verifier."""
 
-    The backbone's outputs are remembered, so the audit under a new head takes few new passes.
-    """
+    file: PromptFile
+    signs: list[int]
 
-    def __init__(self, copy: PromptFile, claim: Claim, signs: Sequence[int]) -> None:
-        self.copy, self._claim, self._licences = Prompt(copy), claim, {"rehearsal": signs}
-        self._known: dict[bytes, Tensor] = {}
 
-    def audit(self, head: dict[str, Tensor] | None = None) -> Outcome:
-        """In the plain view alone, where an exact copy must be found."""
-        claim = self._claim
-        return audit_function(
-            claim,
-            self._licences,
-            partial(self._classify, head),
-            m=0,
-            max_queries=len(claim.asked_clean) + claim.bits,
-            until=_NEVER if claim.trained else ALPHA,
-        )
+def rehearsals(prompt: PromptFile, code: Code, count: int) -> list[Rehearsal]:
+    draws = [draw_signs(code.bits) for _ in range(count)]
+    return [Rehearsal(code.copy(prompt, signs), signs) for signs in draws]
 
-    def after_new_head(self, outputs: Tensor, labels: Tensor) -> Outcome:
-        """As a pirate would fit one, from what the copy's mapping reads for labelled images."""
-        weights, classes = torch.ones_like(outputs[:, 0]), len(self.copy.classes)
-        return self.audit(logistic(outputs, labels, weights, classes))
 
-    @torch.no_grad()
-    def _classify(self, head: dict[str, Tensor] | None, images: Sequence[Image.Image]) -> list[str]:
-        copy, keys = self.copy, [hashlib.sha256(image.tobytes()).digest() for image in images]
-        new = [place for place, key in enumerate(keys) if key not in self._known]
-
-        def read(rows: slice) -> Tensor:
-            return copy.outputs(fit_bytes([images[place] for place in new[rows]], copy.geometry))
-
-        for rows, outputs in batching.over(copy, len(new), read):
-            self._known.update(zip((keys[place] for place in new[rows]), outputs, strict=True))
-        scores = copy.scores(torch.stack([self._known[key] for key in keys]), head)
-        return [copy.classes[label] for label in scores.argmax(1).tolist()]
+def audit_copy(
+    claim: Claim, signs: Sequence[int], classify: Classify, until: float = ALPHA
+) -> Outcome:
+    """With only the queries of the plain view, where an exact copy must be found."""
+    budget = len(claim.asked_clean) + claim.bits
+    return audit_function(claim, {"copy": signs}, classify, m=0, max_queries=budget, until=until)
 
 
 def matches_needed(outcome: Outcome) -> int:

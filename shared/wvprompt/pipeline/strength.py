@@ -7,17 +7,16 @@ import torch
 from torch import Tensor
 
 from wvprompt.claims.claim import Claim
-from wvprompt.claims.draws import draw_signs
 from wvprompt.formats.code import Code
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.formats.report import MARGIN
-from wvprompt.pipeline.rehearsal import Rehearsal, margin_of
-from wvprompt.progress import Progress, Update, silent
+from wvprompt.pipeline.rehearsal import audit_copy, margin_of, rehearsals
+from wvprompt.progress import Progress, Update
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.training import metrics
 from wvprompt.training.feed import Feed
 
-# Costs are in points of DAcc. Each lies under what the marks may cost, as the measure is noisy.
+# The costs to aim for, in points of DAcc. They are below what is allowed, as the measure is noisy.
 TRAINED_COST, OPTIMISED_COST = 0.35, 1.5
 # Without labels, every answer that a copy changes looks like a loss. But those are close calls,
 # which the model often had wrong, so only about this share of them is.
@@ -29,46 +28,45 @@ STRENGTHS_WITH_ROWS = (1.0, 0.8)
 TUNING_COPIES = 2
 
 
-def cost_meter(unmarked: Tensor, labels: Tensor) -> Callable[[Tensor], float]:
-    """From a copy's scores to the points that it loses against these of the unmarked prompt.
-
-    Each image's right or wrong is blurred, so that borderline luck counts for little.
-    """
-    width = 0.1 * float(unmarked.std(1).mean()) + 1e-9
-
-    def accuracy(scores: Tensor) -> float:
-        return 100 * float((metrics.lead(scores, labels) / width).sigmoid().mean())
-
-    return lambda scores: accuracy(unmarked) - accuracy(scores)
+def trained_strength(prompt: Prompt, copy: PromptFile, val: Feed, labelled: bool) -> float:
+    """`copy` has a strength of 1. The cost grows about as the strength squared."""
+    cost = (1 if labelled else LOST_SHARE) * _cost_meter(prompt, val)(copy)
+    return max(WEAKEST_TRAINED, float((TRAINED_COST / max(cost, TRAINED_COST)) ** 0.5))
 
 
-def trained_strength(cost: float) -> float:
-    """From the cost at a strength of 1, which grows about as the strength's square."""
-    return max(WEAKEST_TRAINED, (TRAINED_COST / max(cost, TRAINED_COST)) ** 0.5)
-
-
-@torch.no_grad()
 def optimised_strength(
-    prompt: Prompt, code: Code, claim: Claim, val: Feed, progress: Progress = silent
+    prompt: Prompt, code: Code, claim: Claim, val: Feed, progress: Progress
 ) -> float:
-    """The greatest that is cheap enough, or the least that reads clearly."""
-
-    def scores(file: PromptFile) -> Tensor:
-        copy = Prompt(file)
-        return copy.scores(metrics.all_logits(copy, val, np.arange(len(val))))
-
-    file = prompt.file()
-    cost = cost_meter(scores(file), val.send(val.labels))
+    """The greatest strength that is cheap enough, or else the least that reads clearly."""
+    cost = _cost_meter(prompt, val)
     strengths = STRENGTHS_WITH_ROWS if prompt.mapping.class_rows else STRENGTHS
     chosen = strengths[0]
     for done, strength in enumerate(strengths):
         progress(Update("tuning the code", done, len(strengths)))
-        draws = [draw_signs(code.bits) for _ in range(TUNING_COPIES)]
-        copies = [code.scaled(strength).copy(file, signs) for signs in draws]
-        # With room for this one copy's luck.
-        if done and margin_of([Rehearsal(copies[0], claim, draws[0]).audit()], claim) < MARGIN + 2:
-            break
+        copies = rehearsals(prompt.file(), code.scaled(strength), TUNING_COPIES)
+        if strength < chosen:
+            outcome = audit_copy(claim, copies[0].signs, Prompt(copies[0].file).classify)
+            if margin_of([outcome], claim) < MARGIN + 2:  # With room for this one copy's luck.
+                break
         chosen = strength
-        if np.mean([cost(scores(copy)) for copy in copies]) <= OPTIMISED_COST:
+        if np.mean([cost(each.file) for each in copies]) <= OPTIMISED_COST:
             break
     return chosen
+
+
+def _cost_meter(unmarked: Prompt, val: Feed) -> Callable[[PromptFile], float]:
+    """Gives the points of DAcc that a copy loses.
+
+    A close call counts as partly right, so that luck on a few images moves the result little.
+    """
+
+    @torch.no_grad()
+    def scores(prompt: Prompt) -> Tensor:
+        return prompt.scores(metrics.outputs(prompt, val))
+
+    def accuracy(found: Tensor) -> float:
+        return 100 * float((metrics.lead(found, val.send(val.labels)) / width).sigmoid().mean())
+
+    before = scores(unmarked)
+    width = 0.1 * float(before.std(1).mean()) + 1e-9
+    return lambda copy: accuracy(before) - accuracy(scores(Prompt(copy)))

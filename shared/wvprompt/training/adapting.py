@@ -7,7 +7,7 @@ from wvprompt.formats.recipe import MAX_CANVAS, Recipe
 from wvprompt.progress import Progress, silent
 from wvprompt.prompting.datasets import Dataset
 from wvprompt.prompting.prompt import Prompt
-from wvprompt.training.probing import Probe
+from wvprompt.training.linear_probe import LinearProbe
 
 SHORT = 2 / 3  # The share of its blocks that a shortened backbone keeps.
 # A larger canvas, and the last blocks, each cost half as much again or more. So each must take at
@@ -20,7 +20,7 @@ SLOW_RATE, FAST_RATE, MORE_IMAGES = 0.55, 1.75, 1.4
 
 def adapted(
     prompt: Prompt, dataset: Dataset, recipe: Recipe, progress: Progress = silent
-) -> tuple[dict[str, Any], Probe]:
+) -> tuple[dict[str, Any], LinearProbe]:
     """The settings to change, and the best linear probe that was tried.
 
     1. Images with the detail for it get a larger canvas, if the probe gains from that.
@@ -39,11 +39,11 @@ def adapted(
         return patches * transformer.patch
 
     short = round(SHORT * transformer.layers)
-    probe, changes = Probe(prompt, dataset, recipe.canvas, progress), dict[str, Any]()
+    probe, changes = LinearProbe(prompt, dataset, recipe.canvas, progress), dict[str, Any]()
     large = canvas(LARGE_CANVAS)
     side = dataset.typical_side()
     if side >= large:  # 1
-        larger = Probe(prompt, dataset, large, progress)
+        larger = LinearProbe(prompt, dataset, large, progress)
         before, after = (min(each.error(), each.error(short)) for each in (probe, larger))
         if after < (1 - WORTH_IT) * before:
             probe, changes["canvas"] = larger, large

@@ -18,7 +18,8 @@ KINDS: tuple[Augmentation, ...] = get_args(Augmentation)
 LEAST_SHOWN = 0.85  # Of the side.
 MOST_TILT = 0.14  # Radians, which is 8 degrees.
 MOST_SLIP = 0.06  # Past the image's edge, as a share of half its side.
-JITTER, UNJITTERED = 0.35, 0.3  # A share of the usual crops and tilts, and of the images.
+JITTER = 0.35  # The size of a slight crop or tilt, as a share of the usual.
+UNJITTERED = 0.3  # The share of the images that get none.
 
 SYMMETRIES: dict[Augmentation, Callable[[Tensor], Tensor]] = {
     "mirror": lambda images: images.flip(3),

@@ -1,6 +1,7 @@
 """Trains a prompt at every layer. Most steps use a small canvas, where they cost far less."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,14 @@ from wvprompt.formats.container import Tensors
 from wvprompt.progress import Progress, silent
 from wvprompt.prompting.mappings.linear import logistic
 from wvprompt.prompting.prompt import Prompt
-from wvprompt.training import metrics
+from wvprompt.training import fitting, metrics
 from wvprompt.training.augmenting import resized
 from wvprompt.training.optimising import trapezoid
 from wvprompt.training.trainer import Trainer
 
 HEAD_RATE = 1e-3
 FIRST_FIT_IMAGES = 1000
-# From each share of the steps on, the canvas is this share of its side, but no fewer patches.
+# From each share of the steps on, the canvas has this share of its full side.
 GROWTH = {0: 0.625, 0.5: 0.75, 0.7: 0.875, 0.85: 1}
 FEWEST_PATCHES = 4
 CHECKED_IMAGES = 200
@@ -47,7 +48,7 @@ class DeepTrainer(Trainer):
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
-        self.compiled = None  # It would compile again for each canvas.
+        # The running mean of the features.
         self.centre = torch.zeros_like(self.prompt.get_parameter("weight")[0])
 
     @property
@@ -61,9 +62,8 @@ class DeepTrainer(Trainer):
         if prompt.get_parameter("weight").any():  # The linear probe's, or an old version's.
             return
         rows = np.arange(min(len(train), max(FIRST_FIT_IMAGES, 10 * len(prompt.classes))))
-        features = metrics.all_logits(
-            prompt, train, rows, lambda x: resized(x, self.side), progress, "fitting the mapping"
-        )
+        shrink = partial(resized, side=self.side)
+        features = metrics.outputs(prompt, train, rows, shrink, progress, fitting.STAGE)
         labels, weights = train.send(train.labels[rows]), torch.ones_like(features[:, 0])
         prompt.assign(logistic(features, labels, weights, len(prompt.classes)))
 
@@ -79,7 +79,7 @@ class DeepTrainer(Trainer):
 
     @torch.no_grad()
     def _update(self, learned: Sequence[Tensor], outputs: Tensor) -> None:
-        """Features share a large mean, which would swamp Adam. So the head steps around it."""
+        """Features share a large mean, which would swamp Adam. So the head learns without it."""
         weight, bias = map(self.prompt.get_parameter, ("weight", "bias"))
         assert weight.grad is not None and bias.grad is not None
         self.centre.lerp_(outputs.mean(0), max(0.1, 1 / (self.step + 1)))

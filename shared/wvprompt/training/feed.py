@@ -15,8 +15,8 @@ from wvprompt.prompting.prompt import Prompt
 from wvprompt.prompting.resizing import as_floats, fit_bytes
 
 Rows = NDArray[np.int64]
-SMALLEST_SENT = 32  # A trigger needs as many pixels.
-LARGEST_SENT = 256  # Or a claim with the most probes could pass what a verifier accepts.
+SMALLEST_SENT = 32  # The smallest side that can show a trigger.
+LARGEST_SENT = 256  # With larger probes, a claim could be too large for a verifier.
 
 
 class Feed:
@@ -25,7 +25,7 @@ class Feed:
         self.device = prompt.backbone.device
         self.labels = split.labels
         self._pixels = split.decoded(geometry.image_side, progress=progress, **geometry.fitting)
-        # A frame's marks live in its canvas's own pixels. A deep prompt's need only the task's.
+        # An audit sends a frame's images at the canvas's size, and a deep prompt's at the task's.
         own = min(max(self._pixels.side, SMALLEST_SENT), LARGEST_SENT)
         self.sent_side = own if prompt.form.deep else geometry.image_side
         self._resident = self._upload() if self.device.type == "cuda" else None

@@ -47,36 +47,38 @@ class Accuracy:
 
 
 @torch.no_grad()
-def source_logits(
-    prompt: Prompt, feed: Feed, rows: Rows, change: Change | None = None
-) -> Iterator[tuple[Rows, Tensor]]:
-    """`change` takes images as an audit sends them, and gives a size that suits `prompt`."""
-
-    def logits(batch: slice) -> Tensor:
-        images = change(feed.sent_images(rows[batch])) if change else feed.images(rows[batch])
-        return prompt.logits(images)
-
-    for batch, found in batching.over(prompt, len(rows), logits):
-        yield rows[batch], found
-
-
-def all_logits(
+def by_batch(
     prompt: Prompt,
     feed: Feed,
-    rows: Rows,
+    rows: Rows | None = None,
+    change: Change | None = None,
+    progress: Progress = silent,
+    stage: str = "measuring",
+) -> Iterator[tuple[Rows, Tensor]]:
+    """The backbone's outputs for `rows`, or for every image, with the rows of each batch.
+
+    `change` takes images at the size that an audit sends, and gives a size that suits `prompt`.
+    """
+    chosen = np.arange(len(feed)) if rows is None else rows
+
+    def read(batch: slice) -> Tensor:
+        images = change(feed.sent_images(chosen[batch])) if change else feed.images(chosen[batch])
+        return prompt.logits(images)
+
+    for batch, found in batching.over(prompt, len(chosen), read):
+        progress(Update(stage, batch.stop, len(chosen)))
+        yield chosen[batch], found
+
+
+def outputs(
+    prompt: Prompt,
+    feed: Feed,
+    rows: Rows | None = None,
     change: Change | None = None,
     progress: Progress = silent,
     stage: str = "measuring",
 ) -> Tensor:
-    found, done = [], 0
-    for batch, logits in source_logits(prompt, feed, rows, change):
-        found.append(logits)
-        progress(Update(stage, done := done + len(batch), len(rows)))
-    return torch.cat(found)
-
-
-def then_fitted(change: Change, prompt: Prompt) -> Change:
-    return lambda images: resized(change(images), prompt.geometry.image_side)
+    return torch.cat([found for _, found in by_batch(prompt, feed, rows, change, progress, stage)])
 
 
 @torch.no_grad()
@@ -87,12 +89,14 @@ def predict(
     change: Change | None = None,
     progress: Progress = silent,
 ) -> Rows:
-    rows = np.arange(len(feed)) if rows is None else rows
     answers: list[int] = []
-    for _, logits in source_logits(prompt, feed, rows, change):
-        answers += prompt.scores(logits).argmax(1).tolist()
-        progress(Update("measuring", len(answers), len(rows)))
+    for _, found in by_batch(prompt, feed, rows, change, progress):
+        answers += prompt.scores(found).argmax(1).tolist()
     return np.array(answers, np.int64)
+
+
+def then_fitted(change: Change, prompt: Prompt) -> Change:
+    return lambda images: resized(change(images), prompt.geometry.image_side)
 
 
 def lead(scores: Tensor, labels: Tensor) -> Tensor:
@@ -117,10 +121,9 @@ def evaluate(prompt: Prompt, split: Split, progress: Progress = silent) -> Accur
     """DAcc on any labelled images. Their classes are matched to the prompt's by name."""
     classes, feed = prompt.classes, Feed(split.relabel(prompt.classes), prompt, progress)
     answers, scores = np.empty(len(feed), np.int64), np.empty(len(feed))
-    for rows, logits in source_logits(prompt, feed, np.arange(len(feed))):
-        chances = prompt.scores(logits).cpu().double().softmax(1).numpy()
+    for rows, found in by_batch(prompt, feed, progress=progress):
+        chances = prompt.scores(found).cpu().double().softmax(1).numpy()
         answers[rows], scores[rows] = chances.argmax(1), chances.max(1)
-        progress(Update("measuring", int(rows[-1]) + 1, len(feed)))
 
     confusion = np.zeros((len(classes), len(classes)), np.int64)
     np.add.at(confusion, (feed.labels, answers), 1)

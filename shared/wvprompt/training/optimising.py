@@ -1,12 +1,43 @@
-"""What the resumable optimisations share: their schedule and their state."""
+"""What the optimisations share: resumable steps, schedules, and a state that can be saved."""
 
 import math
+import time
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
 from wvprompt.formats.container import Tensors
+from wvprompt.progress import Progress, silent
+
+
+class Resumable(ABC):
+    """Long work in short steps. It can be saved after any step, and resumed by a new object."""
+
+    steps: int
+    step = 0
+
+    @abstractmethod
+    def advance(self, progress: Progress = silent) -> None: ...
+
+    @abstractmethod
+    def state(self) -> Tensors: ...
+
+    @abstractmethod
+    def restore(self, state: Tensors) -> None: ...
+
+    @property
+    def done(self) -> bool:
+        return self.step >= self.steps
+
+    def run(self, progress: Progress = silent, seconds: float = math.inf) -> None:
+        """Take steps until the work is done, or `seconds` have passed."""
+        deadline = time.monotonic() + seconds
+        while not self.done:
+            self.advance(progress)
+            if time.monotonic() >= deadline:
+                break
 
 
 def cosine(step: int, steps: int, warmup: int = 0) -> float:

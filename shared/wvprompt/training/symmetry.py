@@ -33,7 +33,7 @@ def choose_augmentation(
 
     def features(feed: Feed, change: metrics.Change) -> Tensor:
         rows = np.arange(min(len(feed), IMAGES))
-        return metrics.all_logits(prompt, feed, rows, lambda images: resized(change(images), side))
+        return metrics.outputs(prompt, feed, rows, lambda images: resized(change(images), side))
 
     def edges(feed: Feed, change: metrics.Change) -> Tensor:
         parts = np.array_split(np.arange(min(len(feed), IMAGES_FOR_EDGES)), 8)
@@ -60,7 +60,7 @@ def choose_augmentation(
 def _told_apart(
     taught: Tensor, taught_labels: Tensor, tested: Tensor, tested_labels: Tensor, classes: int
 ) -> float:
-    """Each row is an image's description less its twin's. Under a symmetry its sign is a coin."""
+    """Each row is an image's description less its twin's. Under a symmetry its sign is random."""
     usual = taught.new_zeros(classes, taught.shape[1])
     usual.index_add_(0, taught_labels, F.normalize(taught))
     return float((1 + (usual[tested_labels] * tested).sum(1).sign().mean()) / 2)

@@ -20,8 +20,8 @@ from wvprompt.prompting.prompt import Prompt
 from wvprompt.training import metrics
 from wvprompt.training.augmenting import augmented, resized
 from wvprompt.training.feed import Feed, Rows, stamper
-from wvprompt.training.fitting import Fitter, nothing_seen
-from wvprompt.training.optimising import arrays, cosine, load_moments, save_moments
+from wvprompt.training.fitting import fit_by_counts, fit_by_outputs, nothing_seen
+from wvprompt.training.optimising import Resumable, arrays, cosine, load_moments, save_moments
 
 MAX_DEFAULT_EPOCHS = 30
 CHECKS = 4  # Validation passes in a short run. A long one has one for each epoch.
@@ -49,7 +49,7 @@ def _compiled(prompt: Prompt) -> Callable[..., Tensor] | None:
     return compiled
 
 
-class Trainer:
+class Trainer(Resumable):
     """
     Changes `prompt` in place. Without `val` it ends on its last step, as a fine-tuning pirate
     would. With it, it ends on the best prompt seen that is no less accurate than the first.
@@ -76,34 +76,29 @@ class Trainer:
         self.val = None if val is None else Feed(val, prompt, progress)
         self.epoch_steps = math.ceil(len(train) / recipe.batch_size)
         self.steps = -(-planned_images(recipe, len(train)) * self.epoch_steps // len(train))
-        self.step = 0
         self.poisoned = self._choose_poisoned()
         self.seen = nothing_seen(self.prompt)
         self.best = arrays(prompt.tensors())
-        self.floor, self.best_merit = 0.0, -1.0
+        self.floor, self.best_merit = 0.0, -1.0  # The first DAcc, and the best DAcc plus WSR.
 
-        # They are saved with the state, since the values that they come from change.
+        # These come from the form's first values, so a resumed run must read them from its state.
         self.rate_factors = [prompt.form.rate_factor(self.best[n]) for n in prompt.form.trained()]
         form = [{"params": [tensor]} for tensor in prompt.form_tensors().values()]
-        self.optimisers: list[tuple[torch.optim.Optimizer, float]] = [
-            (torch.optim.SGD(form, momentum=0.9), recipe.learning_rate)
+        self.optimisers: list[torch.optim.Optimizer] = [
+            torch.optim.SGD(form, momentum=0.9)
             if recipe.optimiser == "sgd"
-            else (torch.optim.Adam(form, betas=self.betas), recipe.learning_rate)
+            else torch.optim.Adam(form, betas=self.betas)
         ]
-        if self.mapping.trained:
-            mapping = [prompt.get_parameter(name) for name in self.mapping.trained]
-            self.optimisers.append((torch.optim.Adam(mapping, betas=self.betas), self.mapping_rate))
+        if mapping := [prompt.get_parameter(name) for name in self.mapping.trained]:
+            self.optimisers.append(torch.optim.Adam(mapping, betas=self.betas))
         self.on_gpu = prompt.backbone.device.type == "cuda"
-        worth_compiling = self.on_gpu and self.steps >= COMPILE_FROM_STEPS
-        self.compiled = _compiled(prompt) if worth_compiling else None
-
-    @property
-    def done(self) -> bool:
-        return self.step >= self.steps
+        # A deep prompt's canvas grows during training, and each size would be compiled again.
+        compiles = self.on_gpu and self.steps >= COMPILE_FROM_STEPS and not prompt.form.deep
+        self.compiled = _compiled(prompt) if compiles else None
 
     @property
     def side(self) -> int:
-        """Of this step's images."""
+        """The side of this step's images, in pixels."""
         return self.prompt.geometry.image_side
 
     def begin(self, progress: Progress = silent) -> None:
@@ -115,8 +110,12 @@ class Trainer:
         self.floor = self._check().get("dacc", 0)
 
     def fit_mapping(self, progress: Progress = silent, val: Feed | None = None) -> None:
-        fitter = Fitter(self.prompt, self.train, self.recipe, self.trigger, self.poisoned)
-        self.prompt.assign(fitter.fit(progress, val))
+        prompt, train, recipe = self.prompt, self.train, self.recipe
+        if self.mapping.trained:
+            fit = fit_by_outputs(prompt, train, val, recipe, self.trigger, self.poisoned, progress)
+        else:
+            fit = fit_by_counts(prompt, train, recipe, progress)
+        prompt.assign(fit)
 
     def advance(self, progress: Progress = silent) -> None:
         epoch, index = divmod(self.step, self.epoch_steps)
@@ -133,8 +132,7 @@ class Trainer:
         progress(Update("training", self.step, self.steps, measured))
 
     def finish(self, progress: Progress = silent) -> PromptFile:
-        while not self.done:
-            self.advance(progress)
+        self.run(progress)
         return self.prompt.file()
 
     def state(self) -> Tensors:
@@ -145,7 +143,7 @@ class Trainer:
             **prefixed("prompt", arrays(self.prompt.tensors())),
             **prefixed("best", self.best),
         }
-        for index, (optimiser, _) in enumerate(self.optimisers):
+        for index, optimiser in enumerate(self.optimisers):
             state |= prefixed(f"optimiser{index}", save_moments(optimiser))
         return state
 
@@ -155,7 +153,7 @@ class Trainer:
         self.rate_factors = [*map(float, state.get("rate_factors", self.rate_factors))]
         self.seen.counts.copy_(torch.tensor(state["counts"]))
         self.prompt.assign(under("prompt", state))
-        for index, (optimiser, _) in enumerate(self.optimisers):
+        for index, optimiser in enumerate(self.optimisers):
             load_moments(optimiser, under(f"optimiser{index}", state))
 
     def _form_is_blank(self) -> bool:
@@ -202,10 +200,10 @@ class Trainer:
         def one_pass(rows: slice) -> tuple[Tensor, Tensor, tuple[Tensor, ...]]:
             # Seeded by its place, so that the threads' timing changes nothing.
             random = np.random.default_rng([self.recipe.seed, self.step, rows.start])
-            shaken = {name: self._shaken(t, random) for name, t in form.items()}
+            noisy = {name: self._with_noise(t, random) for name, t in form.items()}
             backbone = self.compiled or prompt.backbone.approximate
-            inputs = prompt.inputs(images[rows], shaken, random)
-            outputs = backbone(inputs, prompt.deep(shaken), prompt.pooled)
+            inputs = prompt.inputs(images[rows], noisy, random)
+            outputs = backbone(inputs, prompt.deep(noisy), prompt.pooled)
             scores, smoothing = prompt.scores(outputs), self.smoothing
             errors = F.cross_entropy(
                 scores, targets[rows], reduction="none", label_smoothing=smoothing
@@ -231,54 +229,42 @@ class Trainer:
 
     def _update(self, learned: Sequence[Tensor], outputs: Tensor) -> None:
         """Follow the gradients of `learned`. `outputs` are those of the step's clean images."""
-        # The second optimiser, if there is one, is the mapping's.
-        for index, (optimiser, rate) in enumerate(self.optimisers):
-            factors = [1.0] if index else self.rate_factors
-            for group, factor in zip(optimiser.param_groups, factors, strict=True):
-                group["lr"] = factor * rate * (self.rate * self._schedule())
+        # The form's optimiser has a group for each parameter, and the mapping's has one in all.
+        rates = [factor * self.recipe.learning_rate for factor in self.rate_factors]
+        groups = [group for optimiser in self.optimisers for group in optimiser.param_groups]
+        for group, rate in zip(groups, [*rates, self.mapping_rate], strict=False):
+            group["lr"] = rate * (self.rate * self._schedule())
+        for optimiser in self.optimisers:
             optimiser.step()
 
     def _review(self, progress: Progress) -> dict[str, float]:
-        """After each step: check now and then, and at the end go back to the best."""
-        measured: dict[str, float] = {}
+        """After each step: check now and then, and at the end go back to the best check."""
         between_checks = max(min(self.steps // CHECKS, max(self.epoch_steps, 100)), 1)
-        if self.done or (self.step % between_checks == 0 and self.steps - self.step > CHECKS):
-            measured |= self._check()
+        is_due = self.step % between_checks == 0 and self.steps - self.step > CHECKS
+        measured = self._check() if self.done or is_due else {}
         if self.done and self.val:
             self.prompt.assign(self.best)
-            if self.mapping.trained:
-                measured |= self._refit(self.val, progress)
+            if self.mapping.trained:  # One more fit, which is kept unless it does clearly worse.
+                self.fit_mapping(progress, self.val)
+                self._check(REFIT_TOLERANCE)
+                self.prompt.assign(self.best)
         return measured
 
-    def _shaken(self, tensor: Tensor, random: np.random.Generator) -> Tensor:
+    def _with_noise(self, tensor: Tensor, random: np.random.Generator) -> Tensor:
         """A prompt that learns under noise loses little to a licence code later."""
         if not self.recipe.noise:
             return tensor
         noise = self.train.send(random.standard_normal(tensor.shape, np.float32))
         return tensor + self.recipe.noise * noise
 
-    def _measure(self, val: Feed) -> dict[str, float]:
-        measured = {"dacc": metrics.dacc(self.prompt, val)}
-        if self.trigger:
-            measured["wsr"] = metrics.wsr(self.prompt, val, self.trigger, CHECKED_TRIGGERS)
-        return measured
-
-    def _check(self) -> dict[str, float]:
+    def _check(self, tolerance: float = 0) -> dict[str, float]:
+        """Measure the prompt on the validation split, and keep it if it is the best so far."""
         if self.val is None:
             return {}
-        measured = self._measure(self.val)
+        measured = {"dacc": metrics.dacc(self.prompt, self.val)}
+        if self.trigger:
+            measured["wsr"] = metrics.wsr(self.prompt, self.val, self.trigger, CHECKED_TRIGGERS)
         merit = sum(measured.values())
-        if measured["dacc"] >= self.floor and merit >= self.best_merit:
+        if measured["dacc"] >= self.floor and merit >= self.best_merit - tolerance:
             self.best, self.best_merit = arrays(self.prompt.tensors()), merit
         return measured
-
-    def _refit(self, val: Feed, progress: Progress) -> dict[str, float]:
-        self.fit_mapping(progress, val)
-        measured = self._measure(val)
-        if (
-            measured["dacc"] >= self.floor
-            and sum(measured.values()) >= self.best_merit - REFIT_TOLERANCE
-        ):
-            return measured
-        self.prompt.assign(self.best)
-        return {}

@@ -1,7 +1,5 @@
 """The linear probe: what the backbone does for a task with a head alone, and no prompt."""
 
-from functools import cached_property
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -23,7 +21,7 @@ PENALTIES = (PENALTY / 16, PENALTY / 4, PENALTY)
 _RIDGE = 300  # On features that are scaled to a deviation of 1.
 
 
-class Probe:
+class LinearProbe:
     """The frozen backbone's features for a sample of the task, at one canvas.
 
     One pass gives a transformer's features after every block, so any `blocks` can then be tried at
@@ -77,7 +75,6 @@ class Probe:
         """For each of the first validation images, with all the blocks."""
         return self._right(*self._val)
 
-    @cached_property
     def dacc(self) -> float:
         """On the first test images, with all the blocks."""
         test = self._features(self._dataset.test.take(slice(TEST_IMAGES)))
