@@ -1,9 +1,11 @@
 """The verifier: it stores claims, draws licences and audits suspects' APIs.
 
-`routes/` and `pages/` read a request and call one function of the modules below.
+Each module holds the routes of its own resource. They are plain functions, and `pages/` calls the
+same ones. `access` says who may see and use what.
 
 Owners: `claims`, `seals`, `licences` (with `history`, `receipts` and `versions`) and `grants`.
-Asking for audits: `estimates`, `previews`, `audits`, `task_audits`, `schedules` and `webhooks`.
-Running them: `work`, `job`, `journal`, `ordinals`, `permissions`, `transcripts` and `handouts`.
+Asking for audits: `estimates`, `previews`, `starting`, `schedules` and `webhooks`.
+Running them: `work`, `job`, `journal`, `ordinals`, `permissions` and `transcripts`.
+Their results: `audits`, `task_audits` and `handouts`.
 Surviving a restore: `record_log` and `recovery`.
 """

@@ -3,24 +3,30 @@
 import math
 from collections.abc import Sequence
 
+from fastapi import APIRouter
+
 from wvprompt.audit.cost import Cost, Sizes, cost
 from wvprompt.audit.suspect import Suspect
 from wvprompt.errors import InvalidInputError
 from wvprompt.schemas.verifier import Estimate, EstimateRequest, Limits
-from wvprompt.server.store.keys import Caller
-from wvprompt_verifier import claims, grants
-from wvprompt_verifier.context import Verifier
+from wvprompt_verifier import access, claims
+from wvprompt_verifier.context import Auditor, Ctx
 from wvprompt_verifier.tables import ClaimRow
 
+router = APIRouter(tags=["audits"])
 
-def estimate(context: Verifier, caller: Caller, request: EstimateRequest) -> Estimate:
+
+@router.post("/estimate")
+def estimate(context: Ctx, caller: Auditor, request: EstimateRequest) -> Estimate:
+    """The least and the most queries that an audit may take. It sends none."""
+    suspect = request.suspect
     with context.db.read() as session:
-        rows = grants.usable(session, caller, request.claim, request.suspect, request.all_claims)
-    return of_claims(context, rows, request, request.suspect)
+        rows = access.usable_claims(session, caller, request.claim, suspect, request.all_claims)
+    return of_claims(context, rows, request, suspect)
 
 
 def of_claims(
-    context: Verifier, rows: Sequence[ClaimRow], limits: Limits, suspect: Suspect | None
+    context: Ctx, rows: Sequence[ClaimRow], limits: Limits, suspect: Suspect | None
 ) -> Estimate:
     sized = [(claims.sizes_of(context, row), row.draws > 0) for row in rows]
     return estimate_for(sized, limits, suspect)

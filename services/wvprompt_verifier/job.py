@@ -23,15 +23,15 @@ from wvprompt.evidence.verdict import for_grantee, with_standing
 from wvprompt.schemas.verifier import Limits
 from wvprompt.server.store.tables import now
 from wvprompt_verifier import audits, claims, transcripts
-from wvprompt_verifier.context import Verifier, operator, operators_account, signer, suspects_client
+from wvprompt_verifier.context import Ctx, operators_account, signer, suspects_client
 from wvprompt_verifier.journal import JobOverError, Journal, held_by_job
 from wvprompt_verifier.licences import signs_of
 from wvprompt_verifier.permissions import Permissions
 from wvprompt_verifier.tables import UNFINISHED, AnswerRow, AuditRow, ClaimRow, LicenceRow, SealRow
 
 
-def unfinished(context: Verifier) -> Sequence[tuple[str, int]]:
-    """The audits that should have a job now, each with its `naps`: a few for each account.
+def unfinished(context: Ctx) -> Sequence[tuple[str, int]]:
+    """The audits that should have a job now, each with its `pauses`: a few for each account.
 
     An audit that wakes from a long wait joins the end of its account's queue. The audits of one
     task audit run one after another, so that together they keep to its rate.
@@ -45,20 +45,20 @@ def unfinished(context: Verifier) -> Sequence[tuple[str, int]]:
     )
     is_awake = AuditRow.wakes_at.is_(None) | (AuditRow.wakes_at <= now())
     with context.db.read() as session:
-        rows = select(AuditRow.id, AuditRow.naps, place.label("place"))
+        rows = select(AuditRow.id, AuditRow.pauses, place.label("place"))
         ranked = rows.where(UNFINISHED, is_awake, ~ahead.exists()).subquery()
         first = select(ranked).where(ranked.c.place <= context.settings.audits_per_account)
-        return [(row.id, row.naps) for row in session.execute(first.order_by(ranked.c.id))]
+        return [(row.id, row.pauses) for row in session.execute(first.order_by(ranked.c.id))]
 
 
-def fail(context: Verifier, audit_id: str, naps: int, message: str) -> None:
+def fail(context: Ctx, audit_id: str, pauses: int, message: str) -> None:
     with context.db.write() as session:
-        audits.end(session, held_by_job(audit_id, naps), "failed", {"summary": message})
+        audits.end(session, held_by_job(audit_id, pauses), "failed", {"summary": message})
 
 
-def run(context: Verifier, audit_id: str, naps: int) -> Iterator[None]:
+def run(context: Ctx, audit_id: str, pauses: int) -> Iterator[None]:
     with context.db.write() as session:
-        rows = select(AuditRow).where(held_by_job(audit_id, naps))
+        rows = select(AuditRow).where(held_by_job(audit_id, pauses))
         if (audit := session.scalar(rows.with_for_update(key_share=True))) is None:
             return
         audit.status, audit.wakes_at, audit.started_at = "running", None, audit.started_at or now()
@@ -66,7 +66,7 @@ def run(context: Verifier, audit_id: str, naps: int) -> Iterator[None]:
         yield from _audit(context, audit)
 
 
-def _audit(context: Verifier, audit: AuditRow) -> Iterator[None]:
+def _audit(context: Ctx, audit: AuditRow) -> Iterator[None]:
     assert audit.sealed_suspect and audit.started_at
     suspect = Suspect.model_validate_json(context.vault.decrypt(audit.sealed_suspect))
     claim, limits = claims.load(context, audit.claim_id), Limits(**audit.limits)
@@ -99,7 +99,7 @@ def _audit(context: Verifier, audit: AuditRow) -> Iterator[None]:
     _finish(context, audit, claim, drawn, suspect, rounds, problem)
 
 
-def _times_sent(context: Verifier, audit: AuditRow, claim: Claim) -> dict[int, int]:
+def _times_sent(context: Ctx, audit: AuditRow, claim: Claim) -> dict[int, int]:
     """How often the claim's audits have sent each probe of its code or, with none, of its seal."""
     kind = "probe" if claim.code_bits else "seal"
     sent = select(AnswerRow.item, func.count()).join(AuditRow).group_by(AnswerRow.item)
@@ -108,7 +108,7 @@ def _times_sent(context: Verifier, audit: AuditRow, claim: Claim) -> dict[int, i
         return dict(session.execute(probes).all())
 
 
-def _draw_facts(context: Verifier, audit: AuditRow, drawn: Mapping[str, LicenceRow]) -> DrawFacts:
+def _draw_facts(context: Ctx, audit: AuditRow, drawn: Mapping[str, LicenceRow]) -> DrawFacts:
     with context.db.read() as session:
         claim = session.get_one(ClaimRow, audit.claim_id)
         seal = session.get_one(SealRow, claim.seal_id).ordinal if claim.seal_id else None
@@ -116,7 +116,7 @@ def _draw_facts(context: Verifier, audit: AuditRow, drawn: Mapping[str, LicenceR
     return DrawFacts(claim.ordinal, seal, audit.ordinal, audit.seal_ordinal, derived)
 
 
-def _licences(context: Verifier, audit: AuditRow) -> dict[str, LicenceRow]:
+def _licences(context: Ctx, audit: AuditRow) -> dict[str, LicenceRow]:
     """The licences to test, by licensee. A second draw's key adds a NUL, which no name holds."""
     drawn = select(LicenceRow).filter_by(claim_id=audit.claim_id).order_by(LicenceRow.serial)
     found: dict[str, LicenceRow] = {}
@@ -127,7 +127,7 @@ def _licences(context: Verifier, audit: AuditRow) -> dict[str, LicenceRow]:
 
 
 def _finish(
-    context: Verifier,
+    context: Ctx,
     audit: AuditRow,
     stored: Claim,
     licences: Mapping[str, LicenceRow],
@@ -141,14 +141,14 @@ def _finish(
         claim = session.get_one(ClaimRow, audit.claim_id)
         queries = session.get_one(AuditRow, audit.id).queries
         seal = session.get_one(SealRow, claim.seal_id) if claim.seal_id else None
-        count = select(func.count())
+        count, operator = select(func.count()), operators_account(session)
         facts = ClaimFacts(
             id=claim.id,
             sha256=claim.digest,
             name=claim.name,
             classes=len(stored.classes),
             owner=claim.owner.name,
-            owner_is_operator=claim.owner.name == operators_account(session),
+            owner_is_operator=claim.owner.name == operator,
             registered_at=claim.created_at,
             time_stamp=claim.time_stamp,
             licence_cap=claim.licence_cap,
@@ -166,13 +166,13 @@ def _finish(
     findings = Findings(
         audit=audit.id,
         claim=facts,
-        suspect=audits.form_of(audit),
+        suspect=audit.shown_form,
         started_at=audit.started_at,
         finished_at=now(),
         licence_drawn_at=named.drawn_at if named else None,
         seal_drawn_at=seal.drawn_at if seal else None,
         outcome=outcome,
-        verifier=VerifierFacts(operator=operator(context)),
+        verifier=VerifierFacts(operator=context.settings.operator or operator),
         transcript=TranscriptFacts.of(transcript),
         labels_as_answered=True,
     )
@@ -183,4 +183,4 @@ def _finish(
     }
     with context.db.write() as session:
         result = outcome.model_dump(mode="json")
-        audits.end(session, held_by_job(audit.id, audit.naps), "done", result, **certified)
+        audits.end(session, held_by_job(audit.id, audit.pauses), "done", result, **certified)

@@ -13,9 +13,9 @@ from wvprompt.errors import WvpromptError
 from wvprompt.evidence.renamed_labels import is_renamed
 from wvprompt.evidence.transcript import Exchange
 from wvprompt.schemas.verifier import Waiting
-from wvprompt_verifier.audits import FORM_VERSION, stored_query
-from wvprompt_verifier.context import Verifier
-from wvprompt_verifier.tables import UNFINISHED, AnswerRow, AuditRow, ExchangeRow
+from wvprompt_verifier.audits import stored_query
+from wvprompt_verifier.context import Ctx
+from wvprompt_verifier.tables import FORM_VERSION, UNFINISHED, AnswerRow, AuditRow, ExchangeRow
 from wvprompt_verifier.transcripts import Recorder
 
 _CHECK_SECONDS = 1  # How often a waiting audit checks whether it was cancelled.
@@ -29,20 +29,20 @@ class JobOverError(Exception):
     """The job must end: its audit has a long wait, was cancelled, or was finished elsewhere."""
 
 
-def held_by_job(audit_id: str, naps: int) -> ColumnElement[bool]:
+def held_by_job(audit_id: str, pauses: int) -> ColumnElement[bool]:
     """Selects the audit for as long as this job runs it. A replaced worker may still be at it."""
-    return (AuditRow.id == audit_id) & (AuditRow.naps == naps) & UNFINISHED
+    return (AuditRow.id == audit_id) & (AuditRow.pauses == pauses) & UNFINISHED
 
 
 class Journal(Record):
     """Stores each reply before the next request goes out, so a crash loses one at most."""
 
-    def __init__(self, context: Verifier, audit: AuditRow, budget: int) -> None:
+    def __init__(self, context: Ctx, audit: AuditRow, budget: int) -> None:
         super().__init__(budget, pace=Pace(**audit.pace or {}), description=audit.description)
         self._context, self._id = context, audit.id
         self.masking_key = str(audit.seed).encode()  # It is random, and never leaves the verifier.
         self._began_before_upgrade = audit.form.get("version", 1) < FORM_VERSION
-        self._held = held_by_job(audit.id, audit.naps)
+        self._held = held_by_job(audit.id, audit.pauses)
         self._recorder = Recorder(context, audit.recorded_bytes)
         self._view = audit.view
         self._answer: dict[str, Any] | None = None
@@ -86,7 +86,7 @@ class Journal(Record):
         if left > min(_CHECK_SECONDS, hold_seconds := self._context.settings.hold_seconds):
             why = Waiting(reason=wait.kind, until=until, message=wait.reason)
             if wait.can_leave and left > hold_seconds:
-                asleep = {"naps": AuditRow.naps + 1, "wakes_at": until}
+                asleep = {"pauses": AuditRow.pauses + 1, "wakes_at": until}
                 self.note(waiting=why.model_dump(mode="json"), **asleep)
                 raise JobOverError
             self.note(waiting=why.model_dump(mode="json"))

@@ -10,13 +10,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 
+from fastapi import APIRouter
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session
 
 from wvprompt.audit.urls import identity, to_list
 from wvprompt.claims.draws import new_nonce, seal_signs_from, signs_from
 from wvprompt.errors import ConflictError, InvalidInputError, NotFoundError
-from wvprompt.evidence.signing import Signer
 from wvprompt.licensing.batch import require_confirmed
 from wvprompt.schemas.common import Page
 from wvprompt.schemas.verifier import (
@@ -27,25 +27,38 @@ from wvprompt.schemas.verifier import (
     LicenceChange,
     LicenceRequest,
     Reissue,
+    ReissueRequest,
     RestoreRequest,
     Withdrawal,
     folded_name,
     refuse_lookalike,
 )
-from wvprompt.server.store.keys import Caller
-from wvprompt.server.store.paging import Paging, paginate
+from wvprompt.server.http.access import Developer
+from wvprompt.server.store.paging import PagingQuery, paginate
 from wvprompt.server.store.tables import now
-from wvprompt_verifier import claims, history, receipts, record_log, recovery, seals, versions
-from wvprompt_verifier.context import Verifier, signer
+from wvprompt_verifier import (
+    access,
+    claims,
+    history,
+    receipts,
+    record_log,
+    recovery,
+    seals,
+    versions,
+)
+from wvprompt_verifier.context import Ctx, signer
 from wvprompt_verifier.history import Terms
 from wvprompt_verifier.tables import UNFINISHED, AuditRow, ClaimRow, LicenceRow
 
+router = APIRouter(tags=["licences"])
 
-def issue(context: Verifier, caller: Caller, claim_id: str, request: LicenceRequest) -> Licence:
-    """Draw a licence, or extend an existing one. If that has ended, the request must renew it."""
+
+@router.post("/claims/{claim_id}/licences", status_code=201, name="issue_licence")
+def issue(context: Ctx, caller: Developer, claim_id: str, request: LicenceRequest) -> Licence:
+    """Draws the licensee's signs. Sent again, it gives the same licence, with any new URLs."""
     name = request.licensee
     with _ledger(context, caller, write=True) as ledger:
-        claim = claims.owned(ledger.session, caller, claim_id)
+        claim = ledger.claim(claim_id)
         held = ledger.of_customer(claim, name)
         if row := next((row for row in held if row.claim_id == claim.id), None):
             require_confirmed(request, before := ledger.view(row))
@@ -64,14 +77,15 @@ def issue(context: Verifier, caller: Caller, claim_id: str, request: LicenceRequ
         terms = request.model_dump(include={"reference", "expires_at"})
         ledger.amend(row, Amendment(add_urls=request.urls, **terms))
         licence = ledger.view(row)
-        licence.require_active()
+        licence.require_active()  # A request for a licence that has ended must renew it.
         return licence
 
 
-def change(context: Verifier, caller: Caller, claim_id: str, request: LicenceChange) -> Licence:
-    """Change the customer's licences of every version, unless the request is for this one."""
+@router.post("/claims/{claim_id}/licences/changes", name="change_licence")
+def change(context: Ctx, caller: Developer, claim_id: str, request: LicenceChange) -> Licence:
+    """Revokes, reinstates or renews a customer, or changes URLs or a reference, in each version."""
     with _ledger(context, caller, write=True) as ledger:
-        claim = claims.owned(ledger.session, caller, claim_id)
+        claim = ledger.claim(claim_id)
         held = ledger.of_customer(claim, request.licensee)
         if not (own := [row for row in held if row.claim_id == claim.id]):
             raise NotFoundError(f'"{request.licensee}" has no licence under this claim.')
@@ -84,22 +98,25 @@ def change(context: Verifier, caller: Caller, claim_id: str, request: LicenceCha
         return ledger.view(own[0]).model_copy(update={"also_changed": sorted(changed - {claim.id})})
 
 
-def withdraw(context: Verifier, caller: Caller, request: Withdrawal) -> list[Licence]:
-    """Take a URL off each licence of the account that lists it, and return those licences."""
+@router.post("/licences/withdrawals")
+def withdraw_url(context: Ctx, caller: Developer, request: Withdrawal) -> Page[Licence]:
+    """Withdraws a URL from every licence of yours that lists it, and gives those licences."""
     amendment = Amendment(withdraw_urls=[request.url], note=request.note)
     with _ledger(context, caller, write=True) as ledger:
         rows = ledger.rows(ClaimRow.account_id == caller.account_id)
         others = (row for row in rows if row.licensee != request.except_licensee)
-        return [ledger.view(row) for row in others if ledger.amend(row, amendment)]
+        changed = [ledger.view(row) for row in others if ledger.amend(row, amendment)]
+    return Page(items=changed, next=None)
 
 
-def reissue(context: Verifier, caller: Caller, claim_id: str, previous_id: str) -> Reissue:
-    """Carry the previous version's licences over to this claim, in one transaction.
+@router.post("/claims/{claim_id}/reissue")
+def reissue(context: Ctx, caller: Developer, claim_id: str, request: ReissueRequest) -> Reissue:
+    """Links the claim to its previous version, and draws anew for each licence in force there.
 
     A licence that this claim has already only gains the URLs that it never had.
     """
     with _ledger(context, caller, write=True) as ledger:
-        claim, previous = (claims.owned(ledger.session, caller, c) for c in (claim_id, previous_id))
+        claim, previous = ledger.claim(claim_id), ledger.claim(request.previous)
         versions.link(ledger.session, claim, previous)
         old, new = ledger.by_name(previous), ledger.by_name(claim)
         others = {folded_name(name) for name in new if name not in old}
@@ -124,17 +141,18 @@ def reissue(context: Verifier, caller: Caller, claim_id: str, previous_id: str) 
         return done
 
 
+@router.post("/claims/{claim_id}/receipts", status_code=201)
 def import_receipt(
-    context: Verifier, caller: Caller, claim_id: str, request: RestoreRequest
+    context: Ctx, caller: Developer, claim_id: str, request: RestoreRequest
 ) -> Licence:
-    """Add the draw and the entries of a receipt, if they were lost. It removes nothing.
+    """After a restore: adds the receipt's draw and entries, if they were lost, and removes nothing.
 
     A receipt may be out of date, so it confirms nothing. One that brings something back shows that
     the record had a gap, even if its owner had confirmed it.
     """
     with _ledger(context, caller, write=True) as ledger:
-        claim = claims.owned(ledger.session, caller, claim_id)
-        receipt = receipts.checked(request.receipt, ledger.key, claim)
+        claim = ledger.claim(claim_id)
+        receipt = receipts.checked(request.receipt, signer(context), claim)
         held = find(ledger.session, claim, receipt.licensee)
         known = next((row for row in held if signs_of(context, row) == receipt.signs), None)
         row = known or ledger.add(
@@ -150,24 +168,24 @@ def import_receipt(
         return ledger.view(row)
 
 
-def get(context: Verifier, caller: Caller, claim_id: str, serial: int) -> Licence:
+def get(context: Ctx, caller: Developer, claim_id: str, serial: int) -> Licence:
     with _ledger(context, caller) as ledger:
-        claim = claims.owned(ledger.session, caller, claim_id)
+        claim = ledger.claim(claim_id)
         for row in ledger.rows(ClaimRow.id == claim.id, LicenceRow.serial == serial):
             return ledger.view(row)
     raise NotFoundError(f"This claim has no licence number {serial}.")
 
 
+@router.get("/claims/{claim_id}/licences")
 def list_licences(
-    context: Verifier, caller: Caller, claim_id: str, paging: Paging
+    context: Ctx, caller: Developer, claim_id: str, paging: PagingQuery
 ) -> Page[Licence]:
     with _ledger(context, caller) as ledger:
-        claim = claims.owned(ledger.session, caller, claim_id)
-        rows = select(LicenceRow).filter_by(claim_id=claim.id)
+        rows = select(LicenceRow).filter_by(claim_id=ledger.claim(claim_id).id)
         return paginate(ledger.session, rows, LicenceRow.id, paging, ledger.view)
 
 
-def by_claim(context: Verifier, caller: Caller) -> list[tuple[ClaimInfo, list[Licence]]]:
+def by_claim(context: Ctx, caller: Developer) -> list[tuple[ClaimInfo, list[Licence]]]:
     """Each of the caller's own claims that has licences, with its licences."""
     found = defaultdict[str, list[Licence]](list)
     with _ledger(context, caller) as ledger:
@@ -181,12 +199,12 @@ def find(session: Session, claim: ClaimRow, licensee: str) -> Sequence[LicenceRo
     return session.scalars(rows.order_by(LicenceRow.serial)).all()
 
 
-def signs_of(context: Verifier, row: LicenceRow) -> list[int]:
+def signs_of(context: Ctx, row: LicenceRow) -> list[int]:
     signs: list[int] = json.loads(context.vault.decrypt(row.sealed_signs))
     return signs
 
 
-def nonce_of(context: Verifier, row: LicenceRow) -> str | None:
+def nonce_of(context: Ctx, row: LicenceRow) -> str | None:
     return context.vault.decrypt(row.sealed_nonce).decode() if row.sealed_nonce else None
 
 
@@ -195,27 +213,30 @@ def _terms(row: LicenceRow) -> Terms:
 
 
 @contextmanager
-def _ledger(context: Verifier, caller: Caller, *, write: bool = False) -> Iterator["_Ledger"]:
-    key = signer(context)
+def _ledger(context: Ctx, caller: Developer, *, write: bool = False) -> Iterator["_Ledger"]:
+    signer(context)  # Its first call must come before the transaction.
     with record_log.writing(context, caller.account_id) if write else context.db.read() as session:
-        yield _Ledger(context, key, session, caller.account_id)
+        yield _Ledger(context, session, caller)
 
 
 class _Ledger:
     """One account's licences, within one transaction."""
 
-    def __init__(self, context: Verifier, key: Signer, session: Session, account_id: str) -> None:
-        self.context, self.key, self.session = context, key, session
-        self.record = recovery.state(session, account_id)
+    def __init__(self, context: Ctx, session: Session, caller: Developer) -> None:
+        self.context, self.session, self.caller = context, session, caller
+        self.record = recovery.state(session, caller.account_id)
         # New entries are dated after every audit that has been asked for, even of a replica whose
         # clock is ahead. Asking for an audit takes the same lock as writing does.
         asked = select(func.max(AuditRow.created_at)).select_from(AuditRow).join(ClaimRow)
-        latest = session.scalar(asked.where(UNFINISHED, ClaimRow.account_id == account_id))
+        latest = session.scalar(asked.where(UNFINISHED, ClaimRow.account_id == caller.account_id))
         self._earliest = latest + history.TICK if latest else now()
 
     @property
     def date(self) -> datetime:
         return max(now(), self._earliest)
+
+    def claim(self, claim_id: str) -> ClaimRow:
+        return access.own_claim(self.session, self.caller, claim_id)
 
     def rows(self, *conditions: ColumnElement[bool]) -> Sequence[LicenceRow]:
         rows = select(LicenceRow).join(ClaimRow).where(*conditions)
@@ -289,17 +310,12 @@ class _Ledger:
         )
         terms = Terms.after(receipt.history)
         return Licence(
-            claim=claim.id,
-            licensee=row.licensee,
+            **dict(receipt),
             serial=row.serial,
-            signs=receipt.signs,
-            nonce=receipt.nonce,
             urls=terms.listed(),
             reference=terms.reference,
             expires_at=terms.expires_at,
             revoked_at=terms.revoked_at,
-            history=receipt.history,
             confirmed=self.record.vouches_for(row.drawn_at),
-            drawn_at=row.drawn_at,
-            receipt=receipt.signed(self.key),
+            receipt=receipt.signed(signer(self.context)),
         )

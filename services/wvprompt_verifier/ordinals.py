@@ -31,14 +31,8 @@ def of_audit(session: Session, claim: ClaimRow, host: str) -> dict[str, int]:
         audits = select(func.count()).select_from(AuditRow).join(ClaimRow)
         return (session.scalar(audits.where(AuditRow.host == host, same)) or 0) + 1
 
-    return {
-        "ordinal": following(ClaimRow.id == claim.id),
-        "seal_ordinal": following(same_prompt(claim)),
-    }
-
-
-def same_prompt(claim: ClaimRow) -> ColumnElement[bool]:
-    """The claim, and its owner's others that hold the same seal."""
-    if claim.seal_digest is None:
-        return ClaimRow.id == claim.id
-    return (ClaimRow.account_id == claim.account_id) & (ClaimRow.seal_digest == claim.seal_digest)
+    same_claim = same_seal = ClaimRow.id == claim.id
+    if claim.seal_digest is not None:
+        same_owner = ClaimRow.account_id == claim.account_id
+        same_seal = same_owner & (ClaimRow.seal_digest == claim.seal_digest)
+    return {"ordinal": following(same_claim), "seal_ordinal": following(same_seal)}

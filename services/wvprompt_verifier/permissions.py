@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from wvprompt.evidence.standing import Standing
 from wvprompt_verifier import history, recovery, versions
-from wvprompt_verifier.context import Verifier
+from wvprompt_verifier.context import Ctx
 from wvprompt_verifier.history import Permission
 from wvprompt_verifier.tables import AuditRow, ClaimRow, LicenceRow
 
@@ -20,7 +20,7 @@ class Permissions:
     after the gap allows the URL.
     """
 
-    def __init__(self, context: Verifier, audit: AuditRow, url: str, ended_at: datetime) -> None:
+    def __init__(self, context: Ctx, audit: AuditRow, url: str, ended_at: datetime) -> None:
         with context.db.snapshot() as session:
             claim = session.get_one(ClaimRow, audit.claim_id)
             family = LicenceRow.claim_id.in_(versions.family(session, claim))

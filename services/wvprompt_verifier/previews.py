@@ -1,39 +1,38 @@
 """Previews: a few clean images, sent while the caller waits. They hold no mark, so use no try."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+
+from fastapi import APIRouter
 
 from wvprompt.audit.preview import Preview, preview
 from wvprompt.errors import RateLimitedError
 from wvprompt.schemas.verifier import PreviewRequest
 from wvprompt.server.http.outgoing import check_destination
-from wvprompt.server.store.keys import Caller
-from wvprompt_verifier import claims, grants
-from wvprompt_verifier.context import Verifier, suspects_client
+from wvprompt_verifier import access, claims
+from wvprompt_verifier.context import Auditor, Ctx, suspects_client
+
+router = APIRouter(tags=["audits"])
 
 _SECONDS = 30
-# Each preview holds one of the threads that all routes share.
+# Each preview holds one of the threads that all routes share. An account runs one at a time.
 _AT_ONCE = 8
 _lock = threading.Lock()
 _accounts: set[str] = set()
 
 
-def send(context: Verifier, caller: Caller, request: PreviewRequest) -> Preview:
+@router.post("/preview", name="preview")
+def send(context: Ctx, caller: Auditor, request: PreviewRequest) -> Preview:
+    """Sends a few ordinary images, and shows what was read as their labels. It uses no try."""
     with context.db.read() as session:
-        (claim,) = grants.usable(session, caller, request.claim, request.suspect, all_claims=False)
-    with _one_at_a_time(caller.account_id), suspects_client(context) as http:
-        check_destination(context.settings, request.suspect.url)
-        return preview(claims.load(context, claim.id), request.suspect, http, seconds=_SECONDS)
-
-
-@contextmanager
-def _one_at_a_time(account_id: str) -> Iterator[None]:
+        access.usable_claims(session, caller, request.claim, request.suspect, all_claims=False)
     with _lock:
-        if account_id in _accounts or len(_accounts) >= _AT_ONCE:
+        if caller.account_id in _accounts or len(_accounts) >= _AT_ONCE:
             raise RateLimitedError("Another preview is under way. Try again in a moment.")
-        _accounts.add(account_id)
+        _accounts.add(caller.account_id)
     try:
-        yield
+        check_destination(context.settings, request.suspect.url)
+        with suspects_client(context) as http:
+            claim = claims.load(context, request.claim)
+            return preview(claim, request.suspect, http, seconds=_SECONDS)
     finally:
-        _accounts.remove(account_id)
+        _accounts.remove(caller.account_id)

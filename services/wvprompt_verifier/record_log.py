@@ -19,11 +19,11 @@ from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 from wvprompt.errors import InvalidInputError, WvpromptError
-from wvprompt.evidence.signing import Signer, signed_payload
+from wvprompt.evidence.signing import signed_payload
 from wvprompt.server.store.backup import as_text, from_text
 from wvprompt.server.store.tables import Account, new_id
 from wvprompt_verifier import ordinals
-from wvprompt_verifier.context import Verifier, signer
+from wvprompt_verifier.context import Ctx, signer
 from wvprompt_verifier.tables import ClaimRow, LicenceRow, RecordRow, SealRow
 
 FOLDER = "log"
@@ -43,9 +43,10 @@ class _Write(BaseModel):
 
 
 @contextmanager
-def writing(context: Verifier, account_id: str) -> Iterator[Session]:
+def writing(context: Ctx, account_id: str) -> Iterator[Session]:
     """A logged transaction on one account's rows. If it changes nothing, nothing is logged."""
-    key, stored = signer(context), None
+    signer(context)  # Its first call must come before the transaction.
+    stored = None
     changed: dict[object, None] = {}
 
     def collect(session: Session, *_: object) -> None:
@@ -58,7 +59,7 @@ def writing(context: Verifier, account_id: str) -> Iterator[Session]:
             yield session
             session.flush()
             if changed:
-                stored = append(context, key, session, account_id, list(changed))
+                stored = append(context, session, account_id, list(changed))
     except WvpromptError:
         if stored:  # The commit failed, so a replay must not carry this write out.
             with suppress(WvpromptError, OSError):
@@ -73,9 +74,7 @@ def record_of(session: Session, account_id: str) -> RecordRow:
     return record
 
 
-def append(
-    context: Verifier, key: Signer, session: Session, account_id: str, changed: Sequence[object]
-) -> str:
+def append(context: Ctx, session: Session, account_id: str, changed: Sequence[object]) -> str:
     """Store the next file of the account's chain, and return its storage key."""
     record = record_of(session, account_id)
     previous = record.last_write
@@ -91,26 +90,24 @@ def append(
         for table in _LOGGED
     }
     payload = json.dumps(dict(_Write(previous=previous, rows=tables)), default=as_text).encode()
-    signed = json.dumps(key.sign(payload, _TYPE)).encode()
+    signed = json.dumps(signer(context).sign(payload, _TYPE)).encode()
     context.put_encrypted(record.last_write, signed)
     return record.last_write
 
 
-def files_by_account(context: Verifier) -> dict[str, list[str]]:
+def files_by_account(context: Ctx) -> dict[str, list[str]]:
     files = context.storage.keys(FOLDER)
     return {account: list(own) for account, own in groupby(files, lambda file: file.split("/")[1])}
 
 
-def replay(
-    context: Verifier, key: Signer, session: Session, account_id: str, files: Sequence[str]
-) -> bool:
+def replay(context: Ctx, session: Session, account_id: str, files: Sequence[str]) -> bool:
     """Apply the files that continue the account's chain. Returns False if the chain is broken."""
     record = session.get(RecordRow, account_id)
     last = record.last_write if record else None
     ahead = [file for file in files if _number(file) > _number(last)]
     # Two files share a number if the first one's process died before its commit. The later counts.
     for _, rivals in groupby(ahead, _number):
-        writes = ((file, _read(context, key, file)) for file in reversed(list(rivals)))
+        writes = ((file, _read(context, file)) for file in reversed(list(rivals)))
         found = next(((file, w) for file, w in writes if w and w.previous == last), None)
         if found is None:
             return False
@@ -131,10 +128,10 @@ def _apply(session: Session, write: _Write) -> None:
         session.flush()
 
 
-def _read(context: Verifier, key: Signer, file: str) -> _Write | None:
+def _read(context: Ctx, file: str) -> _Write | None:
     try:
         signed = json.loads(context.get_decrypted(file))
-        return _Write.model_validate_json(signed_payload(signed, _TYPE, key.public_key))
+        return _Write.model_validate_json(signed_payload(signed, _TYPE, signer(context).public_key))
     except (InvalidTag, InvalidInputError):
         log.warning("The log's file %s is damaged, or is encrypted under a later key.", file)
         return None

@@ -6,20 +6,23 @@ whether a use is licensed.
 
 from pathlib import Path
 
+from fastapi import APIRouter
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from wvprompt.errors import ConflictError, NotFoundError
-from wvprompt.schemas.verifier import RecordInfo
+from wvprompt.schemas.verifier import RecordConfirmation, RecordInfo
+from wvprompt.server.http.access import Developer
 from wvprompt.server.store import backup, trash
 from wvprompt.server.store.context import Context
-from wvprompt.server.store.keys import Caller
 from wvprompt.server.store.storage import Storage, open_storage
 from wvprompt.server.store.tables import Account, Restore, now
 from wvprompt_verifier import record_log
-from wvprompt_verifier.context import Verifier, signer
+from wvprompt_verifier.context import Ctx, signer
 from wvprompt_verifier.settings import Settings
 from wvprompt_verifier.tables import ClaimRow, RecordRow, claim_file
+
+router = APIRouter(prefix="/record", tags=["record"])
 
 
 def restore(
@@ -40,7 +43,7 @@ def restore(
 
 
 def recover(
-    context: Verifier, source: Storage | None = None, *, nothing_lost: bool = False
+    context: Ctx, source: Storage | None = None, *, nothing_lost: bool = False
 ) -> list[str]:
     """Finish a restore, if one is pending, by replaying the log in storage and in `source`.
 
@@ -48,7 +51,7 @@ def recover(
     operator says that `nothing_lost` and the log bears that out. Returns the names of the accounts
     that must confirm theirs.
     """
-    key = signer(context)
+    signer(context)  # Its first call must come before the transaction.
     with context.db.read() as session:
         restores = session.scalar(select(func.count()).select_from(Restore))
         last_writes = set(session.scalars(select(RecordRow.last_write)))
@@ -66,7 +69,7 @@ def recover(
         if not session.scalars(delete(Restore).returning(Restore.restored_at)).all():
             return []  # Another process came first.
         whole = {
-            account: record_log.replay(context, key, session, account, own)
+            account: record_log.replay(context, session, account, own)
             for account, own in files.items()
         }
         for claim_id in session.scalars(select(ClaimRow.id)).all():
@@ -74,7 +77,7 @@ def recover(
         for account in session.scalars(select(Account.id)).all():
             if not (nothing_lost and whole.get(account, True)):
                 note_gap(session, account)
-                record_log.append(context, key, session, account, [])
+                record_log.append(context, session, account, [])
         unconfirmed = select(Account.name).join(RecordRow).filter_by(confirmed_at=None)
         return sorted(session.scalars(unconfirmed.where(RecordRow.gap_at.is_not(None))))
 
@@ -94,16 +97,19 @@ def state(session: Session, account_id: str) -> RecordInfo:
     return RecordInfo(revision=revision, gap_at=record.gap_at, confirmed_at=record.confirmed_at)
 
 
-def get(context: Verifier, caller: Caller) -> RecordInfo:
+@router.get("", name="get_record")
+def get(context: Ctx, caller: Developer) -> RecordInfo:
+    """While it is not `confirmed`, audits do not say whether a use is licensed."""
     with context.db.read() as session:
         return state(session, caller.account_id)
 
 
-def confirm(context: Verifier, caller: Caller, revision: str | None) -> RecordInfo:
-    """Record the owner's word that the licences are right as they stood at `revision`."""
+@router.post("/confirm", name="confirm_record")
+def confirm(context: Ctx, caller: Developer, request: RecordConfirmation) -> RecordInfo:
+    """After a restore: your word that all your licences, as they now stand, are right."""
     with record_log.writing(context, caller.account_id) as session:
         if not (record := state(session, caller.account_id)).confirmed:
-            if record.revision != revision:
+            if record.revision != request.revision:
                 raise ConflictError("Your licences have changed since you looked. Look again.")
             record_log.record_of(session, caller.account_id).confirmed_at = now()
     return get(context, caller)

@@ -3,6 +3,7 @@
 from datetime import timedelta
 from functools import partial
 
+from fastapi import APIRouter
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
@@ -18,20 +19,31 @@ from wvprompt.schemas.schedules import (
     Schedule,
     ScheduleRequest,
 )
-from wvprompt.schemas.verifier import Limits, TaskAudit
-from wvprompt.server.store.keys import Caller, caller_of
-from wvprompt.server.store.paging import Paging, paginate
+from wvprompt.schemas.verifier import TaskAudit
+from wvprompt.server.http.idempotency import Idempotency
+from wvprompt.server.store.keys import caller_of
+from wvprompt.server.store.paging import PagingQuery, paginate
 from wvprompt.server.store.tables import ApiKey, new_id, now
-from wvprompt_verifier import audits, grants, ordinals, task_audits, webhooks
-from wvprompt_verifier.context import Verifier
-from wvprompt_verifier.tables import UNFINISHED, AuditRow, ClaimRow, DeliveryRow, ScheduleRow
+from wvprompt_verifier import access, audits, ordinals, starting, task_audits, webhooks
+from wvprompt_verifier.context import Auditor, Ctx
+from wvprompt_verifier.tables import (
+    FORM_VERSION,
+    UNFINISHED,
+    AuditRow,
+    ClaimRow,
+    DeliveryRow,
+    ScheduleRow,
+)
+
+router = APIRouter(prefix="/schedules", tags=["schedules"])
 
 MAX_SCHEDULES = 100  # Of one account.
 
 
-def add(
-    context: Verifier, caller: Caller, request: ScheduleRequest, schedule_id: str
-) -> FullSchedule:
+@router.post("", status_code=201, name="add_schedule")
+def add(context: Ctx, caller: Auditor, request: ScheduleRequest, once: Idempotency) -> FullSchedule:
+    """Audits now, and again `every` so long. It keeps the credentials until it is deleted."""
+    schedule_id = once.id_for(starting.fingerprint(context, request))
     if request.every < (least := context.settings.min_interval_seconds):
         raise InvalidInputError(f"This verifier repeats an audit every {least:,} s at most.")
     if request.method == "paper":
@@ -42,7 +54,7 @@ def add(
     sealed_webhook = None
     if url := request.webhook:
         sealed_webhook = context.vault.encrypt(webhooks.Webhook(url=url).model_dump_json().encode())
-    with audits.admitted(context, caller, request, request.all_claims, url) as (session, _):
+    with starting.admitted(context, caller, request, request.all_claims, url) as (session, _):
         if session.get(ScheduleRow, schedule_id) is None:
             mine = select(func.count()).where(ScheduleRow.account_id == caller.account_id)
             if session.execute(mine).scalar_one() >= MAX_SCHEDULES:
@@ -57,7 +69,7 @@ def add(
                 every=request.every,
                 sealed_webhook=sealed_webhook,
                 next_at=now(),
-                **audits.request_columns(context, request.suspect, request),
+                **starting.request_columns(context, request.suspect, request),
             )
             session.add(row)
             session.flush()
@@ -65,21 +77,25 @@ def add(
     return get(context, caller, schedule_id)
 
 
-def get(context: Verifier, caller: Caller, schedule_id: str) -> FullSchedule:
+@router.get("/{schedule_id}", name="get_schedule")
+def get(context: Ctx, caller: Auditor, schedule_id: str) -> FullSchedule:
     with context.db.read() as session:
         row = _visible(session, caller, schedule_id)
     webhook = webhooks.webhook_of(context, row) if row.account_id == caller.account_id else None
     return FullSchedule(**dict(_view(context, row)), webhook_secret=webhook and webhook.secret)
 
 
-def list_schedules(context: Verifier, caller: Caller, paging: Paging) -> Page[Schedule]:
-    """The caller's own schedules, and all that use the caller's claims."""
+@router.get("")
+def list_schedules(context: Ctx, caller: Auditor, paging: PagingQuery) -> Page[Schedule]:
+    """Your own, and all that use your claims."""
     with context.db.read() as session:
-        rows = select(ScheduleRow).where(audits.visible_to(caller, ScheduleRow))
+        rows = select(ScheduleRow).where(access.visible_to(caller, ScheduleRow))
         return paginate(session, rows, ScheduleRow.id, paging, partial(_view, context))
 
 
-def remove(context: Verifier, caller: Caller, schedule_id: str) -> None:
+@router.delete("/{schedule_id}", status_code=204)
+def delete_schedule(context: Ctx, caller: Auditor, schedule_id: str) -> None:
+    """Erases its credentials, and cancels a run that is under way. Its audits stay."""
     with context.db.write() as session:
         row = _visible(session, caller, schedule_id, lock=True)
         if row.account_id != caller.account_id:
@@ -90,7 +106,7 @@ def remove(context: Verifier, caller: Caller, schedule_id: str) -> None:
         session.delete(row)
 
 
-def stop_unapproved(context: Verifier, claim_id: str) -> None:
+def stop_unapproved(context: Ctx, claim_id: str) -> None:
     """Stop the schedules that a changed grant no longer allows, without waiting for a run."""
     rows = select(ScheduleRow).filter_by(claim_id=claim_id, stopped=None).order_by(ScheduleRow.id)
     with context.db.write() as session:
@@ -98,7 +114,7 @@ def stop_unapproved(context: Verifier, claim_id: str) -> None:
             _claims_or_stop(context, session, row)
 
 
-def tick(context: Verifier) -> None:
+def tick(context: Ctx) -> None:
     """Notes the runs that have ended, and starts those that are due. Any replica may do either."""
     under_way = select(AuditRow.id).where(AuditRow.task_audit == ScheduleRow.running, UNFINISHED)
     needs_attention = ScheduleRow.running.is_not(None) | (ScheduleRow.next_at <= now())
@@ -117,27 +133,31 @@ def tick(context: Verifier) -> None:
         context.job_added.set()
 
 
-def _start_if_due(context: Verifier, session: Session, row: ScheduleRow) -> None:
+def _start_if_due(context: Ctx, session: Session, row: ScheduleRow) -> None:
     """Start the next run if it is due. Runs that were missed are skipped."""
     if row.next_at is None or row.next_at > now():
         return
     every = timedelta(seconds=row.every)
     row.next_at += every * ((now() - row.next_at) // every + 1)
     if claims := _claims_or_stop(context, session, row):
-        row.running, row.runs = (run := new_id()), row.runs + 1
-        asked = _suspect(context, row), Limits(**row.limits)
-        # The schedule's stored form is reused, so a later release cannot reveal what it hid.
-        form = row.form | {"version": audits.FORM_VERSION}
-        audits.add(context, session, row.account_id, claims, *asked, task_audit=run, form=form)
+        row.running, row.runs = new_id(), row.runs + 1
+        columns = {
+            # The schedule's stored form is reused, so a later release cannot reveal what it hid.
+            "form": row.form | {"version": FORM_VERSION},
+            "sealed_suspect": row.sealed_suspect,
+            "limits": row.limits,
+            "task_audit": row.running,
+        }
+        starting.queue(session, row.account_id, claims, _suspect(context, row), columns)
 
 
-def _claims_or_stop(context: Verifier, session: Session, row: ScheduleRow) -> list[ClaimRow]:
+def _claims_or_stop(context: Ctx, session: Session, row: ScheduleRow) -> list[ClaimRow]:
     keys = session.scalars(select(ApiKey).filter_by(account_id=row.account_id, revoked_at=None))
     roles = {role for key in keys if (caller := caller_of(key)) for role in caller.roles}
     claim, suspect = session.get_one(ClaimRow, row.claim_id), _suspect(context, row)
     if roles.isdisjoint([Role.AUDITOR, Role.DEVELOPER]):
         row.stopped = "Its account no longer has a key that may audit."
-    elif claims := grants.approved(session, row.account_id, claim, suspect, row.all_claims):
+    elif claims := access.approved_claims(session, row.account_id, claim, suspect, row.all_claims):
         return claims
     else:
         row.stopped = "The claim's owner no longer approves this URL."
@@ -153,7 +173,8 @@ def _note_result(session: Session, row: ScheduleRow, run: TaskAudit) -> None:
     row.running = None
     if run.status == "cancelled":
         return
-    previous, previous_licensee = _latest(row), row.latest_licensee
+    previous_licensee = row.latest_licensee
+    previous = RunResult.model_validate(row.latest) if row.latest else None
     latest = RunResult(
         task_audit=run.id,
         verdict=run.verdict or "inconclusive",  # A failed run is reported too.
@@ -170,52 +191,32 @@ def _note_result(session: Session, row: ScheduleRow, run: TaskAudit) -> None:
         webhooks.announce(session, row, event)
 
 
-def _suspect(context: Verifier, row: ScheduleRow) -> Suspect:
+def _suspect(context: Ctx, row: ScheduleRow) -> Suspect:
     assert row.sealed_suspect
     return Suspect.model_validate_json(context.vault.decrypt(row.sealed_suspect))
 
 
-def _latest(row: ScheduleRow) -> RunResult | None:
-    return RunResult.model_validate(row.latest) if row.latest else None
-
-
 def _event_data(row: ScheduleRow, previous: RunResult | None = None) -> EventData:
-    return EventData(
-        schedule=row.id,
-        claim=row.claim_id,
-        url=row.form["url"],
-        latest=_latest(row),
-        previous=previous,
-        stopped=row.stopped,
-    )
+    url = row.form["url"]
+    return row.as_reply(EventData, schedule=row.id, claim=row.claim_id, url=url, previous=previous)
 
 
 def _visible(
-    session: Session, caller: Caller, schedule_id: str, *, lock: bool = False
+    session: Session, caller: Auditor, schedule_id: str, lock: bool = False
 ) -> ScheduleRow:
-    rows = select(ScheduleRow).where(
-        ScheduleRow.id == schedule_id, audits.visible_to(caller, ScheduleRow)
-    )
+    is_visible = access.visible_to(caller, ScheduleRow)
+    rows = select(ScheduleRow).where(ScheduleRow.id == schedule_id, is_visible)
     if (row := session.scalar(rows.with_for_update() if lock else rows)) is None:
         raise NotFoundError(f"There is no schedule with the id {schedule_id!r}.")
     return row
 
 
-def _view(context: Verifier, row: ScheduleRow) -> Schedule:
+def _view(context: Ctx, row: ScheduleRow) -> Schedule:
     webhook = webhooks.webhook_of(context, row)
-    return Schedule(
-        id=row.id,
+    return row.as_reply(
+        Schedule,
         claim=row.claim_id,
-        all_claims=row.all_claims,
         suspect=row.form,
         auditor=row.auditor.name,
-        every=row.every,
-        created_at=row.created_at,
-        next_at=row.next_at,
-        stopped=row.stopped,
-        runs=row.runs,
-        running=row.running,
-        latest=_latest(row),
         webhook_host=host_of(webhook.url) if webhook else None,
-        webhook_problem=row.webhook_problem,
     )

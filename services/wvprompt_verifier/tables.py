@@ -1,14 +1,21 @@
 """The verifier's tables. A column named `sealed...` is encrypted."""
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from sqlalchemy import JSON, BigInteger, ForeignKey, UniqueConstraint
+from pydantic import BaseModel
+from sqlalchemy import JSON, BigInteger, ForeignKey, String, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+from wvprompt.audit.urls import redact
+from wvprompt.claims.plan import Kind
 from wvprompt.schemas.verifier import HistoryEntry
 from wvprompt.server.store.tables import TYPES, Account, Created, Id, new_id
 
+# Audits with an older form may have stored labels that masking renamed. See `Journal.answers`.
+FORM_VERSION = 3
+
+Reply = TypeVar("Reply", bound=BaseModel)
 OfClaim = Annotated[str, mapped_column(ForeignKey("claims.id"), index=True)]
 Ordinal = Annotated[int, mapped_column(server_default="1")]
 Count = Annotated[int, mapped_column(default=0, server_default="0")]
@@ -16,6 +23,11 @@ Count = Annotated[int, mapped_column(default=0, server_default="0")]
 
 class Table(DeclarativeBase):
     type_annotation_map = TYPES
+
+    def as_reply(self, model: type[Reply], /, **fields: object) -> Reply:
+        """The model with these fields. Its other fields take the columns of the same name."""
+        shared = model.model_fields.keys() & self.__table__.columns.keys()
+        return model.model_validate({name: getattr(self, name) for name in shared} | fields)
 
 
 class RecordRow(Table):
@@ -59,7 +71,7 @@ class ClaimRow(Table):
     has_trigger: Mapped[bool]
     licence_cap: Mapped[int]
     draws: Mapped[int] = mapped_column(default=0)
-    revision: Mapped[int] = mapped_column(default=0, server_default="0")
+    revision: Mapped[Count]
     time_stamp: Mapped[bytes | None]
     ordinal: Mapped[Ordinal]  # Among the account's claims and seals.
     seal_digest: Mapped[str | None]
@@ -136,7 +148,8 @@ class AuditRow(Table):
     view: Mapped[str | None]
     pace: Mapped[dict[str, Any] | None]
     waiting: Mapped[dict[str, Any] | None]  # Its last wait, which may be over.
-    naps: Mapped[Count]  # How often a long wait has ended its job. Each later job has a new id.
+    # How often a long wait has ended its job. Each later job has a new id.
+    pauses: Mapped[Count] = mapped_column("naps")
     wakes_at: Mapped[datetime | None]  # Set from such a wait until its next job starts.
     recorded_bytes: Mapped[Count]
 
@@ -147,6 +160,12 @@ class AuditRow(Table):
     sealed_transcript: Mapped[bytes | None] = mapped_column(deferred=True)
 
     auditor: Mapped[Account] = relationship(lazy="selectin")
+
+    @property
+    def shown_form(self) -> dict[str, Any]:
+        """The suspect as it may be shown. Release 0.1.0 stored its URL with any key still in it."""
+        form = self.form
+        return form if "version" in form else form | {"url": redact(form["url"])}
 
 
 UNFINISHED = AuditRow.status.in_(("queued", "running"))
@@ -161,7 +180,7 @@ class AnswerRow(Table):
     id: Mapped[Id]
     audit_id: Mapped[str] = mapped_column(ForeignKey("audits.id"))
     view: Mapped[str]
-    kind: Mapped[str]
+    kind: Mapped[Kind] = mapped_column(String)
     item: Mapped[int]
     sealed_label: Mapped[bytes | None]  # A label can reveal the trigger's target.
     sealed_problem: Mapped[bytes | None]  # It may quote the reply.

@@ -7,44 +7,41 @@ further factor.
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import select
+from fastapi import APIRouter
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from wvprompt.errors import NotFoundError
-from wvprompt.schemas.verifier import Audit, TaskAudit, VerifyRequest
-from wvprompt.server.store.keys import Caller
-from wvprompt_verifier import audits
-from wvprompt_verifier.context import Verifier
+from wvprompt.schemas.verifier import Audit, TaskAudit
+from wvprompt_verifier import access, audits
+from wvprompt_verifier.context import Auditor, Ctx
 from wvprompt_verifier.tables import AuditRow
+
+router = APIRouter(prefix="/task-audits", tags=["audits"])
 
 _STATED = {"verdict", "p_value", "licensee", "authorised", "listed", "lapsed", "level", "paper"}
 _LICENSED_FIRST = [True, None, False]
 
 
-def start(context: Verifier, caller: Caller, request: VerifyRequest, new_id: str) -> TaskAudit:
-    with audits.admitted(context, caller, request, all_claims=True) as (session, rows):
-        if not members(session, new_id):
-            account, suspect = caller.account_id, request.suspect
-            audits.add(context, session, account, rows, suspect, request, task_audit=new_id)
-    return get(context, caller, new_id)
-
-
-def get(context: Verifier, caller: Caller, task_audit_id: str) -> TaskAudit:
+@router.get("/{task_audit_id}", name="get_task_audit")
+def get(context: Ctx, caller: Auditor, task_audit_id: str) -> TaskAudit:
     with context.db.read() as session:
-        rows = select(AuditRow.id).filter_by(task_audit=task_audit_id)
-        if session.scalar(rows.where(audits.visible_to(caller)).limit(1)) is None:
+        if not (parts := members(session, task_audit_id, access.visible_to(caller, AuditRow))):
             raise NotFoundError(f"There is no task audit with the id {task_audit_id!r}.")
-        return combine(task_audit_id, members(session, task_audit_id))
+        return combine(task_audit_id, parts)
 
 
-def cancel(context: Verifier, caller: Caller, task_audit_id: str) -> TaskAudit:
+@router.post("/{task_audit_id}/cancel", name="cancel_task_audit")
+def cancel(context: Ctx, caller: Auditor, task_audit_id: str) -> TaskAudit:
+    """Cancels those of its audits that have not ended."""
     audits.cancel_all(context, caller, get(context, caller, task_audit_id).audits)
     return get(context, caller, task_audit_id)
 
 
-def members(session: Session, task_audit_id: str) -> list[Audit]:
-    rows = select(AuditRow).filter_by(task_audit=task_audit_id).order_by(AuditRow.id)
-    return [audits.view(row) for row in session.scalars(rows).all()]
+def members(session: Session, task_audit_id: str, *conditions: ColumnElement[bool]) -> list[Audit]:
+    """They share one auditor and one owner, so whoever may see one of them may see all."""
+    rows = select(AuditRow).filter_by(task_audit=task_audit_id).where(*conditions)
+    return [audits.view(row) for row in session.scalars(rows.order_by(AuditRow.id)).all()]
 
 
 def combine(task_audit_id: str, parts: Sequence[Audit]) -> TaskAudit:

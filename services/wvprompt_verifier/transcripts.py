@@ -13,7 +13,7 @@ from wvprompt.claims.plan import Query
 from wvprompt.evidence import transcript
 from wvprompt.evidence.transcript import Exchange, Sent, Server
 from wvprompt_verifier.audits import stored_query
-from wvprompt_verifier.context import Verifier
+from wvprompt_verifier.context import Ctx
 from wvprompt_verifier.tables import AnswerRow, ExchangeRow
 
 
@@ -29,7 +29,7 @@ class _StoredExchange(BaseModel):
 class Recorder:
     """Encodes each exchange, and keeps only a reply's digest past a quarter of the size limit."""
 
-    def __init__(self, context: Verifier, size: int) -> None:
+    def __init__(self, context: Ctx, size: int) -> None:
         self._vault, self._limit = context.vault, context.settings.max_transcript_bytes
         self._server_keys: set[str | None] = set()
         self.size = size
@@ -53,7 +53,7 @@ class Recorder:
         return self._vault.encrypt(kept)
 
 
-def write(context: Verifier, claim: Claim, audit_id: str) -> bytes:
+def write(context: Ctx, claim: Claim, audit_id: str) -> bytes:
     rows = select(ExchangeRow.sealed).filter_by(audit_id=audit_id).order_by(ExchangeRow.id)
     with context.db.read() as session:
         stored = session.scalars(rows).all()
@@ -78,9 +78,9 @@ def write(context: Verifier, claim: Claim, audit_id: str) -> bytes:
     return transcript.write(claim, audit_id, sent)
 
 
-def encrypted(context: Verifier, written: bytes) -> bytes:
+def encrypted(context: Ctx, written: bytes) -> bytes:
     return context.vault.encrypt(zlib.compress(written))
 
 
-def decrypted(context: Verifier, stored: bytes) -> bytes:
+def decrypted(context: Ctx, stored: bytes) -> bytes:
     return zlib.decompress(context.vault.decrypt(stored))

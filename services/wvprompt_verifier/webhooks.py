@@ -16,7 +16,7 @@ from wvprompt.errors import BlockedError
 from wvprompt.schemas.schedules import Event
 from wvprompt.server.http.outgoing import guarded_client
 from wvprompt.server.store.tables import now
-from wvprompt_verifier.context import Verifier
+from wvprompt_verifier.context import Ctx
 from wvprompt_verifier.tables import DeliveryRow, ScheduleRow
 
 _REPLY_SECONDS = 10
@@ -35,7 +35,7 @@ class Webhook(BaseModel):
     secret: str = Field(default_factory=_new_secret, repr=False)
 
 
-def webhook_of(context: Verifier, schedule: ScheduleRow) -> Webhook | None:
+def webhook_of(context: Ctx, schedule: ScheduleRow) -> Webhook | None:
     sealed = schedule.sealed_webhook
     return Webhook.model_validate_json(context.vault.decrypt(sealed)) if sealed else None
 
@@ -47,7 +47,7 @@ def announce(session: Session, schedule: ScheduleRow, event: Event) -> None:
         session.add(DeliveryRow(schedule_id=schedule.id, body=body, due_at=now()))
 
 
-def unfinished(context: Verifier) -> Sequence[tuple[str, int]]:
+def unfinished(context: Ctx) -> Sequence[tuple[str, int]]:
     """The next due delivery of each account, so that slow webhooks hold one job slot at most."""
     order = (DeliveryRow.due_at, DeliveryRow.id)
     place = func.row_number().over(partition_by=ScheduleRow.account_id, order_by=order)
@@ -58,7 +58,7 @@ def unfinished(context: Verifier) -> Sequence[tuple[str, int]]:
         return [(row.id, row.tries) for row in session.execute(first)]
 
 
-def run(context: Verifier, delivery_id: str, tries: int) -> Iterator[None]:
+def run(context: Ctx, delivery_id: str, tries: int) -> Iterator[None]:
     rows = select(DeliveryRow.body, ScheduleRow).join(ScheduleRow)
     with context.db.read() as session:
         this_try = rows.where(DeliveryRow.id == delivery_id, DeliveryRow.tries == tries)
@@ -68,7 +68,7 @@ def run(context: Verifier, delivery_id: str, tries: int) -> Iterator[None]:
     yield
 
 
-def end(context: Verifier, delivery_id: str, tries: int, problem: str | None) -> None:
+def end(context: Ctx, delivery_id: str, tries: int, problem: str | None) -> None:
     """Record how one attempt to deliver an event ended, and schedule another if it failed."""
     this_try = select(DeliveryRow).filter_by(id=delivery_id, tries=tries)
     its_schedule = select(ScheduleRow).join(DeliveryRow).where(DeliveryRow.id == delivery_id)
@@ -84,7 +84,7 @@ def end(context: Verifier, delivery_id: str, tries: int, problem: str | None) ->
             schedule.webhook_problem = problem and f"{problem} The event was given up."
 
 
-def _post(context: Verifier, webhook: Webhook, event_id: str, body: bytes) -> str | None:
+def _post(context: Ctx, webhook: Webhook, event_id: str, body: bytes) -> str | None:
     """Send one event. Returns what went wrong, or None if it was delivered."""
     sent_at = now()
     headers = {

@@ -5,29 +5,31 @@ A job's id runs only once, so it is the row's id followed by the number of earli
 
 from collections.abc import Iterator
 
+from sqlalchemy.orm import Session
+
 from wvprompt.server.jobs.queue import Queue
 from wvprompt.server.jobs.runner import Jobs
 from wvprompt.server.web.rendering import count
 from wvprompt_verifier import audits, job, schedules, webhooks
-from wvprompt_verifier.context import Verifier
+from wvprompt_verifier.context import Ctx
 from wvprompt_verifier.tables import AuditRow
 
 _WEBHOOK = "webhook:"
 
 
-def _unfinished(context: Verifier) -> list[str]:
+def _unfinished(context: Ctx) -> list[str]:
     return [
         *(f"{_WEBHOOK}{row}:{tries}" for row, tries in webhooks.unfinished(context)),
-        *(f"{row}:{naps}" if naps else row for row, naps in job.unfinished(context)),
+        *(f"{row}:{pauses}" if pauses else row for row, pauses in job.unfinished(context)),
     ]
 
 
-def _run(context: Verifier, job_id: str) -> Iterator[None]:
+def _run(context: Ctx, job_id: str) -> Iterator[None]:
     run = webhooks.run if job_id.startswith(_WEBHOOK) else job.run
     return run(context, *_parsed(job_id))
 
 
-def _fail(context: Verifier, job_id: str, message: str) -> None:
+def _fail(context: Ctx, job_id: str, message: str) -> None:
     fail = webhooks.end if job_id.startswith(_WEBHOOK) else job.fail
     fail(context, *_parsed(job_id), message)
 
@@ -43,5 +45,9 @@ def _title(row: AuditRow) -> str:
     return f"{sent}, waiting for its API" if row.wakes_at else sent
 
 
+def _cancel(session: Session, row: AuditRow) -> None:
+    audits.end_as_cancelled(session, AuditRow.id == row.id, " by the verifier's operator")
+
+
 JOBS = Jobs(_unfinished, _run, _fail, schedules.tick)
-QUEUE = Queue(AuditRow, _title, audits.cancel_for_operator)
+QUEUE = Queue(AuditRow, _title, _cancel)

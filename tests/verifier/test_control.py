@@ -157,7 +157,7 @@ def test_an_audit_wakes_and_goes_on_from_its_answers(verifier, owner, suspects, 
     assert len({seen.body for seen in api.seen}) == 96
     assert any(stage.startswith("waiting until") for stage in stages)
     with verifier.context.db.read() as session:
-        assert session.get_one(AuditRow, audit.id).naps == 1
+        assert session.get_one(AuditRow, audit.id).pauses == 1
 
 
 def test_a_slow_rate_and_a_starting_api_are_named(owner, suspects, leak):

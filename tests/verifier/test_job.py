@@ -7,8 +7,9 @@ from tests.servers import Server
 from wvprompt.errors import WvpromptError
 from wvprompt.evidence import pack, transcript
 from wvprompt.schemas.verifier import VerifyRequest
+from wvprompt.server.http.idempotency import IdempotencyKey
 from wvprompt.server.store.keys import find_caller
-from wvprompt_verifier import audits, claims, handouts, job
+from wvprompt_verifier import audits, claims, handouts, job, starting
 from wvprompt_verifier.tables import AnswerRow, AuditRow
 
 CLAIM = make_claim(NAMES[:3], bits=56)
@@ -21,7 +22,8 @@ def started(tmp_path, suspects):
     context, caller = server.context, find_caller(server.context.db, server.key)
     suspect = {"url": suspects.serving(innocent(CLAIM)).url}
     asked = VerifyRequest(claim=claims.register(context, caller, CLAIM).id, suspect=suspect)
-    yield context, caller, audits.start(context, caller, asked, "audit")
+    audit_id = starting.start(context, caller, asked, IdempotencyKey(context.db, None), False)
+    yield context, caller, audits.get(context, caller, audit_id)
     server.http.close()
     context.db.engine.dispose()
 

@@ -1,22 +1,23 @@
 """The list of audits, and the pages of one audit and of one task audit."""
 
+import hashlib
 from contextlib import suppress
 
 from fastapi import APIRouter, Request, Response
 
 from wvprompt.errors import NotFoundError
+from wvprompt.evidence import pack, report
+from wvprompt.evidence.certificate import check
 from wvprompt.server.http.access import Developer
 from wvprompt.server.store.paging import PagingQuery
 from wvprompt.server.web.rendering import go_to, render
-from wvprompt_verifier import audits, claims, task_audits
-from wvprompt_verifier.pages.report import report_of
-from wvprompt_verifier.routes import Auditor, Ctx
-from wvprompt_verifier.routes.audits import get_certificate, get_evidence, get_query_image
+from wvprompt_verifier import audits, claims, handouts, task_audits
+from wvprompt_verifier.context import Auditor, Ctx, signer
 
 router = APIRouter()
-router.get("/ui/audits/{audit_id}/certificate")(get_certificate)
-router.get("/ui/audits/{audit_id}/evidence")(get_evidence)
-router.get("/ui/audits/{audit_id}/queries/{query_id}/image")(get_query_image)
+router.get("/ui/audits/{audit_id}/certificate")(handouts.get_certificate)
+router.get("/ui/audits/{audit_id}/evidence")(handouts.get_evidence)
+router.get("/ui/audits/{audit_id}/queries/{query_id}/image")(audits.get_query_image)
 
 
 @router.get("/ui/audits")
@@ -33,7 +34,18 @@ def show_audit(audit_id: str, request: Request, context: Ctx, caller: Auditor) -
     audit = audits.get(context, caller, audit_id)
     if audit.status != "done":
         return render(request, "progress.html", audit=audit)
-    return render(request, "report.html", audit=audit, report=report_of(context, caller, audit_id))
+    certificate = handouts.certificate(context, caller, audit_id)
+    checked = check(certificate, signer(context).public_key)
+    if checked.warning:  # The transcript settles whether it applies.
+        checked = pack.check(handouts.evidence(context, caller, audit_id))
+    words, sha256 = report.template(), hashlib.sha256(certificate).hexdigest()
+    return render(request, "report.html", audit=audit, checked=checked, words=words, sha256=sha256)
+
+
+@router.get("/ui/report.js")
+def get_script() -> Response:
+    """The browser fills a report in from the findings of its certificate."""
+    return Response(report.script(), media_type="text/javascript")
 
 
 @router.get("/ui/audits/{audit_id}/queries")

@@ -13,8 +13,7 @@ from wvprompt.server.web.forms import Fields, lines, parse
 from wvprompt.server.web.licence_form import parse_change
 from wvprompt.server.web.rendering import go_to, render
 from wvprompt_verifier import claims, grants, licences
-from wvprompt_verifier.routes import Auditor, Ctx
-from wvprompt_verifier.routes import claims as api
+from wvprompt_verifier.context import Auditor, Ctx
 
 router = APIRouter(prefix="/ui/claims")
 Serial = Annotated[int, Path(ge=1, le=MAX_LICENCE_CAP)]
@@ -43,7 +42,7 @@ def show_claim(
 
 @router.post("/{claim_id}/name")
 def name_claim(claim_id: str, fields: Fields, context: Ctx, caller: Developer) -> Response:
-    claim = claims.rename(context, caller, claim_id, parse(NameRequest, fields).name)
+    claim = claims.name_claim(context, caller, claim_id, parse(NameRequest, fields))
     return go_to(f"{router.prefix}/{claim.id}")
 
 
@@ -72,10 +71,10 @@ def grant(claim_id: str, fields: Fields, context: Ctx, caller: Developer) -> Res
     body = parse(GrantRequest, asked)
     if "confirm" not in fields:
         grants.require_no_loss(context, caller, claim_id, body)
-    return go_to(f"{router.prefix}/{api.grant(claim_id, body, context, caller).claim}")
+    return go_to(f"{router.prefix}/{grants.grant(context, caller, claim_id, body).claim}")
 
 
 @router.post("/{claim_id}/grants/{grant_id}/delete")
 def revoke_grant(claim_id: str, grant_id: str, context: Ctx, caller: Developer) -> Response:
-    api.revoke_grant(claim_id, grant_id, context, caller)
+    grants.revoke_grant(context, caller, claim_id, grant_id)
     return go_to(f"{router.prefix}/{claim_id}")

@@ -16,8 +16,8 @@ from wvprompt.server.http.idempotency import Idempotency
 from wvprompt.server.store.paging import Paging, PagingQuery
 from wvprompt.server.web.forms import Fields, Model, lines, parse
 from wvprompt.server.web.rendering import go_to, render
-from wvprompt_verifier import audits, claims, estimates, grants, previews, schedules, task_audits
-from wvprompt_verifier.routes import Auditor, Ctx
+from wvprompt_verifier import claims, estimates, grants, previews, schedules, starting
+from wvprompt_verifier.context import Auditor, Ctx
 
 router = APIRouter()
 
@@ -75,16 +75,13 @@ def preview(fields: Fields, request: Request, context: Ctx, caller: Auditor) -> 
 @router.post("/ui/audits")
 def start_audit(fields: Fields, context: Ctx, caller: Auditor, once: Idempotency) -> Response:
     if "every" in fields:
-        repeated = _read(ScheduleRequest, fields)
-        new_id = once.id_for(audits.fingerprint(context, repeated))
-        return go_to(f"/ui/schedules/{schedules.add(context, caller, repeated, new_id).id}")
+        schedule = schedules.add(context, caller, _read(ScheduleRequest, fields), once)
+        return go_to(f"/ui/schedules/{schedule.id}")
     if "webhook" in fields:
         raise InvalidInputError("A webhook goes with an audit that repeats. Choose how often.")
-    body = _read(VerifyRequest, fields)
-    new_id = once.id_for(audits.fingerprint(context, body) + b"all" * ("all_claims" in fields))
-    if "all_claims" in fields:
-        return go_to(f"/ui/task-audits/{task_audits.start(context, caller, body, new_id).id}")
-    return go_to(f"/ui/audits/{audits.start(context, caller, body, new_id).id}")
+    all_claims = "all_claims" in fields
+    new_id = starting.start(context, caller, _read(VerifyRequest, fields), once, all_claims)
+    return go_to(f"/ui/task-audits/{new_id}" if all_claims else f"/ui/audits/{new_id}")
 
 
 def _read(model: type[Model], fields: dict[str, str]) -> Model:

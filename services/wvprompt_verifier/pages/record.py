@@ -2,11 +2,12 @@
 
 from fastapi import APIRouter, Request, Response
 
+from wvprompt.schemas.verifier import RecordConfirmation
 from wvprompt.server.http.access import Developer
 from wvprompt.server.web.forms import Fields
 from wvprompt.server.web.rendering import go_to, render
 from wvprompt_verifier import licences, recovery
-from wvprompt_verifier.routes import Ctx
+from wvprompt_verifier.context import Ctx
 
 router = APIRouter(prefix="/ui/record")
 
@@ -20,5 +21,5 @@ def show_record(request: Request, context: Ctx, caller: Developer) -> Response:
 
 @router.post("")
 def confirm_record(fields: Fields, context: Ctx, caller: Developer) -> Response:
-    recovery.confirm(context, caller, fields.get("revision"))
+    recovery.confirm(context, caller, RecordConfirmation(revision=fields.get("revision")))
     return go_to(router.prefix)

@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request, Response
 from wvprompt.server.store.paging import PagingQuery
 from wvprompt.server.web.rendering import go_to, render
 from wvprompt_verifier import schedules
-from wvprompt_verifier.routes import Auditor, Ctx
+from wvprompt_verifier.context import Auditor, Ctx
 
 router = APIRouter(prefix="/ui/schedules")
 
@@ -25,5 +25,5 @@ def show_schedule(schedule_id: str, request: Request, context: Ctx, caller: Audi
 
 @router.post("/{schedule_id}/delete")
 def delete_schedule(schedule_id: str, context: Ctx, caller: Auditor) -> Response:
-    schedules.remove(context, caller, schedule_id)
+    schedules.delete_schedule(context, caller, schedule_id)
     return go_to(router.prefix)

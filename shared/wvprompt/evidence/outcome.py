@@ -27,22 +27,12 @@ class Statistic(BaseModel):
     )
 
 
-class StatedOutcome(BaseModel):
-    """An outcome as it is handed out, which may withhold how well a mark matched, and where."""
+class Figures(BaseModel):
+    """The part of an outcome that is null where it does not apply, or while an audit runs."""
 
-    verdict: Verdict
-    p_value: float = Field(description="The smaller of the two marks'.")
-    licensee: str | None = Field(description="Named only when the code gives `copy`.")
-    authorised: bool | None = Field(description="Whether that licence allows the URL, if known.")
-    queries: int
-    summary: str
-    tests: list[Statistic]
-    view: str | None = Field(description="The view in which a mark matched best.")
-    matches: int | None = Field(description="The bits that were read as the best licence has them.")
-    bits: int = Field(ge=0, le=MAX_BITS)
     code_p_value: float | None = Field(default=None, description="Null without a code.")
     seal_p_value: float | None = Field(default=None, description="Null without a seal.")
-    score: float | None = Field(default=None, description="The best licence's S / |c|.")
+    score: float | None = Field(default=None, description="How well the best licence matches.")
     listed: bool | None = Field(
         default=None,
         description="For a `copy` with no licensee: whether any licence allows the URL, if known.",
@@ -58,6 +48,21 @@ class StatedOutcome(BaseModel):
     paper: PaperTest | None = Field(
         default=None, description="Null unless two triggered images got a known label."
     )
+
+
+class StatedOutcome(Figures):
+    """An outcome as it is handed out, which may withhold how well a mark matched, and where."""
+
+    verdict: Verdict
+    p_value: float = Field(description="The smaller of the two marks'.")
+    licensee: str | None = Field(description="Named only when the code gives `copy`.")
+    authorised: bool | None = Field(description="Whether that licence allows the URL, if known.")
+    queries: int
+    summary: str
+    tests: list[Statistic]
+    view: str | None = Field(description="The view in which a mark matched best.")
+    matches: int | None = Field(description="The bits that were read as the best licence has them.")
+    bits: int = Field(ge=0, le=MAX_BITS)
 
     def test(self, name: str) -> Statistic | None:
         return next((found for found in self.tests if found.name == name), None)

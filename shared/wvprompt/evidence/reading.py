@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from wvprompt.claims.looks import Look, Mark
 from wvprompt.claims.plan import Kind, Plan, Query
 from wvprompt.claims.seal import Seal
 from wvprompt.claims.spread import Spread
+from wvprompt.claims.trained import TrainedProbes
 from wvprompt.errors import InvalidInputError
 from wvprompt.evidence import bounds, scoring, statistics, tails
 from wvprompt.evidence.bounds import DrawFacts
@@ -19,6 +21,7 @@ from wvprompt.evidence.outcome import Statistic
 
 Licences = Mapping[str, Sequence[int]]  # Each licensee's signs.
 Labels = Mapping[Query, str | None]  # Of the queries that were sent. None where no label came.
+_Answers = list[str | None]  # For each item of a look. None where it failed or was not sent.
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,13 @@ class MarkResult:
     def rank(self) -> tuple[float, float, int]:
         """Sorts the strongest result first."""
         return self.p_value, bounds.chance(self.test), -self.matches
+
+
+class _Scored(NamedTuple):
+    counts: dict[str, int]
+    tail: tails.Tail
+    licence: int | None = None  # The place of the licence that matches best. A seal has none.
+    score: float = 0
 
 
 class MarkReader:
@@ -69,7 +79,7 @@ class MarkReader:
 
     def no_code(self) -> MarkResult:
         """The result of an audit that had no code to look for."""
-        return _result(Statistic(name="licence_code", view="all", counts=self._code_counts))
+        return self._result(Statistic(name="licence_code", view="all", counts=self._code_counts))
 
     def meaning(self, clean: Labels) -> Correspondence:
         """Which class each of the suspect's labels stands for."""
@@ -82,50 +92,23 @@ class MarkReader:
         self, mark: Mark, view: str, look: Look, labels: Labels, clean: Labels, cells: int
     ) -> MarkResult:
         """Test one look of any mark but optimised probes, which `probes` tests."""
-        claim, cell = self._claim, (view, look, labels, clean, cells)
+        claim, items = self._claim, list(look.items)
+        answers = [labels.get(Query(mark, item)) for item in items]
         if claim.trained:
-            return self._trained(mark, *cell)
-        if claim.seal and mark == "seal":
-            return self._triggers(claim.seal, *cell)
-        assert claim.spread
-        return self._spread(claim.spread, *cell)
-
-    def _trained(
-        self, mark: Mark, view: str, look: Look, labels: Labels, clean: Labels, cells: int
-    ) -> MarkResult:
-        """Each probe scores 1 for the sign whose class it got, so a third class scores for neither.
-
-        An answer that is missing or unclear scores for the other sign than the drawn one.
-        """
-        trained, meaning, items = self._claim.trained, self.meaning(clean), list(look.items)
-        assert trained
-        places = [trained.place(mark, item) for item in items]
-        possible = np.array(
-            [
-                meaning.could_be(labels.get(Query(mark, item)), [trained.minus[j], trained.plus[j]])
-                for item, j in zip(items, places, strict=True)
-            ]
+            scored = self._trained(claim.trained, mark, items, answers, clean)
+        elif claim.seal and mark == "seal":
+            scored = self._triggers(claim.seal, answers, clean)
+        else:
+            assert claim.spread
+            scored = self._spread(claim.spread, items, answers, clean)
+        tries = self._seal_counts if mark == "seal" else self._code_counts
+        test = Statistic(
+            name="seal" if mark == "seal" else "licence_code",
+            view=view,
+            counts=scored.counts | _coverage(labels, mark, items) | tries | {"cells": cells},
+            sums=scored.tail._asdict(),
         )
-        could = possible[:, :2].astype(float)
-        sure = could * (possible.sum(axis=1, keepdims=True) == 1)
-        signs = np.array([self.seal_signs])[:, items] if mark == "seal" else self._signs[:, items]
-        best = int((signs @ (sure + could) @ [-1, 1]).argmax())
-        drawn, each = (signs[best] > 0).astype(np.int64), np.arange(len(items))
-        matches, misses = int(sure[each, drawn].sum()), int(could[each, 1 - drawn].sum())
-        of_seal = {"bits": trained.seal_bits, **self._seal_counts}
-        counts = {
-            "matches": matches,
-            "misses": misses,
-            **_coverage(labels, mark, items),
-            "probes": len(items),
-            **(self._code_counts if mark == "probe" else of_seal),
-            "cells": cells,
-        }
-        sums = tails.targets_tail(sure, could, drawn)._asdict()
-        if mark == "seal":
-            return _result(Statistic(name="seal", view=view, counts=counts, sums=sums))
-        test = Statistic(name="licence_code", view=view, counts=counts, sums=sums)
-        return self._of_licence(test, best, (matches - misses) / max(1, matches + misses) ** 0.5)
+        return self._result(test, scored.licence, scored.score)
 
     def probes(self, view: str, labels: Labels, views: int) -> MarkResult:
         """Test optimised probes. Each reads one bit, so the chance is a binomial tail."""
@@ -140,71 +123,68 @@ class MarkReader:
         test = Statistic(name="licence_code", view=view, counts=counts)
         test.counts["needed"] = statistics.matches_needed(bits, bounds.tries(test), 1)
         if not self._signs.size:
-            return _result(test)
+            return self._result(test)
         agreeing = (self._signs == np.array(read, np.int8)).sum(axis=1)
         test.counts = {"matches": (matches := int(agreeing.max())), **test.counts}
-        score = (2 * matches - bits) / bits**0.5
-        return self._of_licence(test, int(agreeing.argmax()), score)
+        return self._result(test, int(agreeing.argmax()), (2 * matches - bits) / bits**0.5)
 
-    def _spread(
-        self, spread: Spread, view: str, look: Look, labels: Labels, clean: Labels, cells: int
-    ) -> MarkResult:
-        meaning, rows = self.meaning(clean), list(look.items)
+    def _trained(
+        self, trained: TrainedProbes, mark: Mark, items: list[int], answers: _Answers, clean: Labels
+    ) -> _Scored:
+        """Each probe scores 1 for the sign whose class it got, so a third class scores for neither.
+
+        An answer that is missing or unclear scores for the other sign than the drawn one.
+        """
+        places = [trained.place(mark, item) for item in items]
+        classes = np.column_stack([trained.minus, trained.plus])[places]
+        possible = np.array(list(map(self.meaning(clean).could_be, answers, classes.tolist())))
+        could = possible[:, :2].astype(float)
+        sure = could * (possible.sum(axis=1, keepdims=True) == 1)
+        signs = np.array([self.seal_signs])[:, items] if mark == "seal" else self._signs[:, items]
+        best = int((signs @ (sure + could) @ [-1, 1]).argmax())
+        drawn, each = (signs[best] > 0).astype(np.int64), np.arange(len(items))
+        matches, misses = int(sure[each, drawn].sum()), int(could[each, 1 - drawn].sum())
+        counts = {"matches": matches, "misses": misses, "probes": len(items)}
+        tail = tails.targets_tail(sure, could, drawn)
+        if mark == "seal":
+            return _Scored(counts | {"bits": trained.seal_bits}, tail)
+        return _Scored(counts, tail, best, (matches - misses) / max(1, matches + misses) ** 0.5)
+
+    def _spread(self, spread: Spread, rows: list[int], answers: _Answers, clean: Labels) -> _Scored:
         classes = np.column_stack([spread.plus, spread.minus])[rows]
-        possible = [
-            meaning.could_be(labels.get(Query("probe", row)), pair)
-            for row, pair in zip(rows, classes.tolist(), strict=True)
-        ]
-        c, reach = scoring.estimate_signs(
-            spread.responses[rows], np.array(spread.margins)[rows], classes, np.array(possible)
-        )
+        possible = np.array(list(map(self.meaning(clean).could_be, answers, classes.tolist())))
+        margins = np.array(spread.margins)[rows]
+        c, reach = scoring.estimate_signs(spread.responses[rows], margins, classes, possible)
         best = int((self._signs @ c).argmax())
         signs = self._signs[best]
-        counts = {
-            "matches": int((np.sign(c) == signs).sum()),
-            **_coverage(labels, "probe", rows),
-            "probes": len(rows),
-            **self._code_counts,
-            "cells": cells,
-        }
-        sums = tails.signs_tail(c, reach, signs)._asdict()
-        test = Statistic(name="licence_code", view=view, counts=counts, sums=sums)
+        counts = {"matches": int((np.sign(c) == signs).sum()), "probes": len(rows)}
         score = (signs @ c - np.abs(signs @ reach).sum()) / (np.linalg.norm(c) or 1)
-        return self._of_licence(test, best, float(score))
+        return _Scored(counts, tails.signs_tail(c, reach, signs), best, float(score))
 
-    def _triggers(
-        self, seal: Seal, view: str, look: Look, labels: Labels, clean: Labels, cells: int
-    ) -> MarkResult:
-        """Test a seal of triggers. The rest of its claim came after the draw, so is not used."""
+    def _triggers(self, seal: Seal, answers: _Answers, clean: Labels) -> _Scored:
+        """Score a seal of triggers. The rest of its claim came after the draw, so is not used."""
         known = zip(seal.clean, self._plan.seal_clean, strict=True)
         meaning = Correspondence(seal.classes, [(image.label, clean.get(q)) for image, q in known])
-        possible = [meaning.could_be(labels.get(Query("seal", i)), seal.among) for i in look.items]
         shape = (-1, len(seal.triggers), len(seal.among) + 1)
-        answers = np.reshape(possible, shape)
-        low, _ = scoring.score_targets(answers)
+        possible = np.reshape([meaning.could_be(answer, seal.among) for answer in answers], shape)
+        low, _ = scoring.score_targets(possible)
         targets = seal.targets(self._claim.seal_draw.nonce if self._claim.seal_draw else "")
         drawn = np.array([seal.among.index(target) for target in targets])
         own = low[np.arange(len(drawn)), drawn]
         counts = {
             "matches": int(((low >= own[:, None]).sum(axis=1) == 1).sum()),
-            **_coverage(labels, "seal", look.items),
-            "images": len(look.items),
+            "images": len(answers),
             "triggers": len(drawn),
             "classes": len(seal.among),
-            "cells": cells,
-            **self._seal_counts,
         }
-        sums = tails.seal_tail(answers, drawn)._asdict()
-        return _result(Statistic(name="seal", view=view, counts=counts, sums=sums))
+        return _Scored(counts, tails.seal_tail(possible, drawn))
 
-    def _of_licence(self, test: Statistic, place: int, score: float) -> MarkResult:
-        if (licensee := self._licensees[place]) in self._draws.derived:
+    def _result(self, test: Statistic, licence: int | None = None, score: float = 0) -> MarkResult:
+        closest = None if licence is None else self._licensees[licence]
+        if closest in self._draws.derived:
             test.counts["derived"] = 1
-        return _result(test, licensee, round(score, 2))
-
-
-def _result(test: Statistic, closest: str | None = None, score: float = 0) -> MarkResult:
-    return MarkResult(test.model_copy(update={"p_value": bounds.p_value(test)}), closest, score)
+        test.p_value = bounds.p_value(test)
+        return MarkResult(test, closest, round(score, 2))
 
 
 def _coverage(labels: Labels, kind: Kind, items: Sequence[int]) -> dict[str, int]:

@@ -21,10 +21,10 @@ from wvprompt.audit.suspect import Suspect
 from wvprompt.audit.urls import Url, check_listable, separate, to_list
 from wvprompt.claims.plan import Kind
 from wvprompt.errors import ConflictError, InvalidInputError
-from wvprompt.evidence.outcome import Level, Method, Statistic, Verdict
+from wvprompt.evidence.outcome import Figures, Level, Method, Statistic, Verdict
 from wvprompt.evidence.paper import PaperTest
 from wvprompt.evidence.request import RequestForm
-from wvprompt.evidence.standing import Lapse, Standing, moment
+from wvprompt.evidence.standing import Lapse, moment
 from wvprompt.evidence.statistics import ALPHA, UNTIL
 from wvprompt.schemas.common import Confirm, Name, Request
 
@@ -345,7 +345,7 @@ class Limits(Request):
         default=None,
         ge=1,
         le=1_000_000,
-        description="Requests, with retries. By default 8,192, or 50,000 for optimised probes.",
+        description="Requests, with retries. By default 4,096, or more for older marks.",
     )
     until: Annotated[
         float,
@@ -394,60 +394,41 @@ class Waiting(BaseModel):
     message: str = Field(description='The words that follow "Waiting, because".')
 
 
-class Audit(BaseModel):
-    """The fields from `verdict` on are set once the status is `done`."""
+class _Run(BaseModel):
+    """The fields that an audit and a task audit share."""
 
     id: str
-    claim: str
-    suspect: RequestForm
     status: Status
-    method: Method = "marks"
-    auditor: str | None = Field(default=None, description="The account that asked for it.")
-    task_audit: str | None = Field(default=None, description="The task audit that includes it.")
-    waiting: Waiting | None = None
     created_at: datetime
     finished_at: datetime | None
     queries: int = Field(description="Requests sent so far, with retries.")
+    summary: str | None = Field(default=None, description="The verdict in words, or why it failed.")
+    verdict: Verdict | None = None
+    p_value: float | None = None
+    licensee: str | None = None
+    authorised: bool | None = None
+
+
+class Audit(Figures, _Run):
+    """The verdict and its figures are set once the status is `done`."""
+
+    claim: str
+    suspect: RequestForm
+    auditor: str | None = Field(default=None, description="The account that asked for it.")
+    task_audit: str | None = Field(default=None, description="The task audit that includes it.")
+    waiting: Waiting | None = None
     budget: int | None = None
     queries_per_view: int | None = Field(description="Null where the audit grows in steps.")
     view: str | None = Field(description="The view being sent, or at the end the best match.")
-    summary: str | None = Field(description="The verdict in plain words, or why the audit failed.")
-    verdict: Verdict | None = None
-    p_value: float | None = None
-    licensee: str | None = None
-    authorised: bool | None = None
     matches: int | None = None
     bits: int | None = None
-    code_p_value: float | None = None
-    seal_p_value: float | None = None
-    score: float | None = None
-    listed: bool | None = Field(
-        default=None,
-        description="For a `copy` with no licensee: whether any licence allows the URL, if known.",
-    )
-    lapsed: Lapse | None = Field(default=None, description="How the URL ceased to be licensed.")
-    standing: Standing | None = Field(default=None, description="When it was licensed.")
-    level: Level | None = Field(default=None, description="Whom a `copy` asks you to trust.")
-    code_level: Level | None = None
-    seal_level: Level | None = None
     tests: list[Statistic] = []
-    paper: PaperTest | None = Field(default=None, description="The paper's verdict, beside ours.")
 
 
-class TaskAudit(BaseModel):
+class TaskAudit(_Run):
     """One audit for each claim, and their combined answer. The figures are the `leading` one's."""
 
-    id: str
-    status: Status
-    created_at: datetime
-    finished_at: datetime | None
-    queries: int
-    summary: str | None = None
-    verdict: Verdict | None = None
     leading: str | None = Field(default=None, description="The audit that the verdict rests on.")
-    p_value: float | None = None
-    licensee: str | None = None
-    authorised: bool | None = None
     listed: bool | None = None
     lapsed: Lapse | None = None
     level: Level | None = None
