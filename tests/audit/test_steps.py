@@ -81,7 +81,7 @@ def test_an_unsure_on_a_clean_image_too_costs_the_code_nothing():
 
 
 @pytest.mark.parametrize("view", ["mirrored and turned right", "widened"])
-def test_the_scouts_find_the_view_and_spend_the_budget_there(view):
+def test_ranking_finds_the_view_and_the_budget_is_spent_there(view):
     sent, suspect = Counter(), Simulated(CLAIM, COPIES[0] + 3 * NOISE, firing=0, view=view)
 
     def answer(query, name):
