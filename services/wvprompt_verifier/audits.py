@@ -122,6 +122,7 @@ def view(row: AuditRow) -> Audit:
         "auditor": row.auditor.name,
         "waiting": None if row.finished_at else _waiting(row),
         "budget": row.limits["budget"],
+        "summary": None,
     }
     return row.as_reply(Audit, **fields | (row.result or {}))
 

@@ -48,7 +48,7 @@ def combine(task_audit_id: str, parts: Sequence[Audit]) -> TaskAudit:
     ends = [part.finished_at for part in parts if part.finished_at]
     has_ended = len(ends) == len(parts)
     has_begun = any(part.status != "queued" for part in parts)
-    unfinished = {"status": "running" if has_begun else "queued"}
+    unfinished = {"status": "running" if has_begun else "queued", "summary": None}
     return TaskAudit(
         id=task_audit_id,
         created_at=parts[0].created_at,

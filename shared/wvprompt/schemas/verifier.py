@@ -402,7 +402,7 @@ class _Run(BaseModel):
     created_at: datetime
     finished_at: datetime | None
     queries: int = Field(description="Requests sent so far, with retries.")
-    summary: str | None = Field(default=None, description="The verdict in words, or why it failed.")
+    summary: str | None = Field(description="The verdict in words, or why it failed.")
     verdict: Verdict | None = None
     p_value: float | None = None
     licensee: str | None = None
