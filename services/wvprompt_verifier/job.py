@@ -14,8 +14,8 @@ from wvprompt.audit.rounds import Rounds, default_budget
 from wvprompt.audit.sender import Sender
 from wvprompt.audit.suspect import Suspect
 from wvprompt.claims.claim import Claim
-from wvprompt.claims.looks import least_sent
 from wvprompt.claims.plan import Plan
+from wvprompt.claims.probe_sets import least_sent
 from wvprompt.evidence.bounds import DrawFacts
 from wvprompt.evidence.certificate import ClaimFacts, Findings, VerifierFacts, certify
 from wvprompt.evidence.transcript import TranscriptFacts

@@ -16,7 +16,7 @@ from tests.marking import (
     simulate,
 )
 from wvprompt.audit.local import audit_function
-from wvprompt.claims import looks
+from wvprompt.claims import probe_sets
 from wvprompt.claims.plan import Query
 from wvprompt.claims.seal import SealDraw
 from wvprompt.claims.views import ORDINARY_VIEWS
@@ -96,7 +96,7 @@ def test_ranking_finds_the_view_and_the_budget_is_spent_there(view):
 def test_the_right_view_outlasts_others_that_tie_with_it_in_the_first_ranking():
     """A prompt that learned under turns gets nearly every sure probe right in every turn."""
     suspect = Simulated(CLAIM, COPIES[0], firing=0, view="half turn")
-    ranking, sent = set(looks.by_margin(SPREAD)[-512:].tolist()), Counter()
+    ranking, sent = set(probe_sets.by_margin(SPREAD)[-512:].tolist()), Counter()
     lucky = {"plain": 96, "mirrored": 96, "upside down": 48}
 
     def answer(query, name):
@@ -201,17 +201,17 @@ def test_the_right_normalisation_is_found_and_all_are_paid_for():
 @pytest.mark.parametrize("probes", [100, 700, 4096])
 def test_the_shares_of_all_cells_add_up_to_1(probes):
     spread = SPREAD if probes == 4096 else make_spread(probes=probes, bits=8)
-    blocks = 2 ** (len(looks.spread_looks(spread)) - 1)
-    every = {look for start in range(blocks) for look in looks.spread_looks(spread, start)}
-    for family in (every, looks.seal_looks(SEAL)):
-        shares = [1 / look.cells(view) for look in family for view in ORDINARY_VIEWS]
+    blocks = 2 ** (len(probe_sets.spread_sets(spread)) - 1)
+    every = {each for start in range(blocks) for each in probe_sets.spread_sets(spread, start)}
+    for family in (every, probe_sets.seal_sets(SEAL)):
+        shares = [1 / each.cells(view) for each in family for view in ORDINARY_VIEWS]
         assert sum(shares) == pytest.approx(1)
 
 
 def test_the_least_sent_probes_go_first_and_of_those_the_most_doubtful():
     sent, doubt = Counter(), []
     for _ in range(16):
-        first = looks.spread_looks(SPREAD, looks.least_sent(CLAIM, sent))[0].items
+        first = probe_sets.spread_sets(SPREAD, probe_sets.least_sent(CLAIM, sent))[0].items
         sent.update(first)
         doubt.append(np.take(SPREAD.margins, first).mean())
     assert (len(sent), doubt) == (4096, sorted(doubt))

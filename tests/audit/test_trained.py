@@ -11,7 +11,7 @@ from tests.marking import simulate
 from tests.trained import TrainedCopy, draw_licences, make_trained
 from wvprompt.audit.cost import Sizes, cost
 from wvprompt.audit.local import audit_function
-from wvprompt.claims import looks
+from wvprompt.claims import probe_sets
 from wvprompt.claims.claim import Claim
 from wvprompt.claims.draws import new_nonce
 from wvprompt.claims.plan import Plan, Query
@@ -57,7 +57,7 @@ def test_an_exact_copy_is_named_from_one_block_and_the_trigger_goes_last():
 def test_later_audits_use_other_probes_and_are_no_weaker():
     times, chances = Counter(), []
     for _ in range(12):
-        outcome, sent = audit(SIGNS, start=looks.least_sent(CLAIM, times))
+        outcome, sent = audit(SIGNS, start=probe_sets.least_sent(CLAIM, times))
         times.update(query.item for query, _ in sent if query.kind == "probe")
         chances.append(outcome.code_p_value)
     assert set(times.values()) == {2} and len(times) == 512
@@ -93,10 +93,10 @@ def test_the_shares_of_all_cells_add_up_to_one_at_most(code_bits, seal_bits):
     some = [b""] * (code_bits + seal_bits)
     trained = CLAIM.trained.model_copy(update={"pngs": some, "seal_bits": seal_bits})
     claim = CLAIM.model_copy(update={"trained": trained})
-    for mark in looks.looks_of(claim):
-        starts = range(2 * looks.count_blocks(claim))
-        every = {look for start in starts for look in looks.looks_of(claim, start)[mark]}
-        assert sum(Fraction(1, look.cells(v)) for look in every for v in ORDINARY_VIEWS) <= 1
+    for mark in probe_sets.sets_of(claim):
+        starts = range(2 * probe_sets.count_blocks(claim))
+        every = {each for start in starts for each in probe_sets.sets_of(claim, start)[mark]}
+        assert sum(Fraction(1, each.cells(v)) for each in every for v in ORDINARY_VIEWS) <= 1
 
 
 SMALL = make_trained(code_bits=6, seal_bits=0)
@@ -105,13 +105,13 @@ SMALL = make_trained(code_bits=6, seal_bits=0)
 @settings(max_examples=8)
 @given(st.lists(st.sampled_from([-1, 1, 0, np.nan]), min_size=6, max_size=6))
 def test_the_chance_bounds_a_count_of_all_draws_however_failures_are_chosen(answers):
-    plan, look = Plan(SMALL, 0, 0), looks.looks_of(SMALL)["probe"][0]
+    plan, first = Plan(SMALL, 0, 0), probe_sets.sets_of(SMALL)["probe"][0]
 
     def chance(signs, given):
-        queries = [*plan.queries, *(Query("probe", item) for item in look.items)]
+        queries = [*plan.queries, *(Query("probe", item) for item in first.items)]
         labels = {query: TrainedCopy(SMALL, given).answer(query) for query in queries}
         reader = MarkReader(plan, {"one": signs}, DrawFacts(1, None))
-        return bounds.chance(reader.read("probe", "plain", look, labels, labels, 2).test)
+        return bounds.chance(reader.read("probe", "plain", first, labels, labels, 2).test)
 
     # The owner knows each draw, and makes every query fail whose answer would not match it.
     best = [

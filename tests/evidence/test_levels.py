@@ -7,7 +7,7 @@ import pytest
 from tests.claiming import make_claim, seeded_signs
 from tests.marking import Simulated, make_marked, make_seal, simulate
 from tests.packing import NONCE, leak, marked
-from wvprompt.claims import looks
+from wvprompt.claims import probe_sets
 from wvprompt.claims.draws import new_nonce, signs_from
 from wvprompt.claims.seal import SealDraw
 from wvprompt.claims.views import ORDINARY_VIEWS
@@ -47,9 +47,9 @@ def test_every_choice_of_the_owner_gives_a_fresh_draw():
 
 def test_every_block_and_view_that_an_owner_could_pick_is_paid_for():
     spread = marked().spread
-    starts = range(looks.count_blocks(marked()))
-    every = {look for start in starts for look in looks.spread_looks(spread, start)}
-    assert sum(1 / look.cells(view) for look in every for view in ORDINARY_VIEWS) == pytest.approx(
+    starts = range(probe_sets.count_blocks(marked()))
+    every = {each for start in starts for each in probe_sets.spread_sets(spread, start)}
+    assert sum(1 / each.cells(view) for each in every for view in ORDINARY_VIEWS) == pytest.approx(
         1
     )
 

@@ -111,7 +111,7 @@ def test_an_audit_in_steps_outlives_a_kill_and_the_next_sends_other_probes(tmp_p
             return {"label": copy.label(seen.image)}
 
         api = suspects.add(answer)
-        # The first look, of 150 probes, cannot get this far, and the second is under way at 300.
+        # The first set, of 150 probes, cannot get this far, and the second is under way at 300.
         audit = client.start_audit(claim_id, api.url, m=1, rate=1000, budget=370, until="2^-200")
         wait_until(lambda: len(api.seen) == 300)
         server.kill()

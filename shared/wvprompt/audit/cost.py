@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Self
 from pydantic import BaseModel
 
 from wvprompt.audit import rounds
-from wvprompt.claims import looks
+from wvprompt.claims import probe_sets
 from wvprompt.claims.claim import Claim
 from wvprompt.claims.plan import Plan
 from wvprompt.claims.views import ORDINARY_VIEWS, VIEWS
@@ -23,16 +23,16 @@ class Sizes(BaseModel):
     samples: int
     probes: int  # Optimised probes.
     seal_clean: int  # The seal's clean images that are not among the claim's own.
+    # The sizes of the seal's and the code's sets of probes, from the first and largest block.
     seal_looks: list[int]
-    spread_looks: list[int]  # From the first block, which is the largest.
-    trained: bool = False  # If so, `spread_looks` are those of its code.
+    spread_looks: list[int]
+    trained: bool = False
 
     @classmethod
     def of(cls, claim: Claim) -> Self:
         plan = Plan(claim, len(claim.clean), 0)
         kinds = Counter(query.kind for query in plan.queries)
-        marks = looks.looks_of(claim)
-        seal, spread = marks.get("seal", []), marks.get("probe", [])
+        marks = probe_sets.sets_of(claim)
         return cls(
             in_steps=claim.in_steps,
             default_budget=rounds.default_budget(claim),
@@ -40,8 +40,8 @@ class Sizes(BaseModel):
             samples=kinds["triggered"],
             probes=kinds["probe"],
             seal_clean=len(set(plan.seal_clean) - set(plan.queries)),
-            seal_looks=[len(look.items) for look in seal],
-            spread_looks=[len(look.items) for look in spread],
+            seal_looks=[len(each.items) for each in marks.get("seal", [])],
+            spread_looks=[len(each.items) for each in marks.get("probe", [])],
             trained=claim.trained is not None,
         )
 

@@ -18,8 +18,8 @@ from wvprompt.audit.rounds import Rounds, default_budget
 from wvprompt.audit.sender import Sender
 from wvprompt.audit.suspect import Suspect
 from wvprompt.audit.transport import direct_client
-from wvprompt.claims.looks import count_blocks
 from wvprompt.claims.plan import Plan
+from wvprompt.claims.probe_sets import count_blocks
 from wvprompt.evidence import bounds, levels, transcript
 from wvprompt.evidence.bounds import DrawFacts
 from wvprompt.evidence.disclosure import Disclosure
@@ -35,7 +35,7 @@ _UNKNOWN = "It does not show who put the copy there, nor whether that is license
 
 
 class Conclusion(BaseModel):
-    """A recheck's verdict. Its p-values are for the one disclosed draw, in any view and look."""
+    """A recheck's verdict. Its p-values are for the one disclosed draw, in any of its cells."""
 
     verdict: Verdict
     p_value: float = Field(description="Of a `copy`, that of the mark that it rests on.")

@@ -8,10 +8,10 @@ from typing import get_args
 
 from wvprompt.audit.protocols.endpoint import Normalisation
 from wvprompt.audit.rounds import Round, view_of
-from wvprompt.claims import looks
+from wvprompt.claims import probe_sets
 from wvprompt.claims.claim import Claim
-from wvprompt.claims.looks import Mark
 from wvprompt.claims.plan import Kind, Plan, Query
+from wvprompt.claims.probe_sets import Mark
 from wvprompt.claims.views import ORDINARY_VIEWS, PLAIN, VIEWS
 from wvprompt.errors import InvalidInputError
 from wvprompt.evidence import levels, renamed_labels, transcript
@@ -90,11 +90,13 @@ def _results(disclosure: Disclosure, test: Statistic, labels: _Labels) -> Iterat
         yield reader.probes(test.view, shown, len(VIEWS) * offered)
         return
     mark: Mark = "seal" if test.name == "seal" else "probe"
-    starts = range(looks.count_blocks(claim))
-    for look in {look for start in starts for look in looks.looks_of(claim, start).get(mark, [])}:
-        sent = any(Query(mark, item) in shown for item in look.items)
-        if len(look.items) == counts.get("probes", counts.get("images")) and sent:
-            yield reader.read(mark, test.view, look, shown, clean, look.cells(view) * offered)
+    starts = range(probe_sets.count_blocks(claim))
+    every = {each for start in starts for each in probe_sets.sets_of(claim, start).get(mark, [])}
+    for probe_set in every:
+        sent = any(Query(mark, item) in shown for item in probe_set.items)
+        if len(probe_set.items) == counts.get("probes", counts.get("images")) and sent:
+            cells = probe_set.cells(view) * offered
+            yield reader.read(mark, test.view, probe_set, shown, clean, cells)
 
 
 def _confirms(again: MarkResult, stated: Statistic) -> bool:

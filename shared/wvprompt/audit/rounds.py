@@ -1,8 +1,8 @@
 """Decides what an audit sends next, from the answers so far.
 
-The p-value allows for every cell in advance (see `claims.looks`), so no choice here can make it
-unsound. The same answers give the same choices, which is how an audit resumes. `audit.cost` counts
-what these steps can send, so change the two together.
+The p-value allows for every cell in advance (see `claims.probe_sets`), so no choice here can make
+it unsound. The same answers give the same choices, which is how an audit resumes. `audit.cost`
+counts what these steps can send, so change the two together.
 """
 
 import random
@@ -11,10 +11,9 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from dataclasses import dataclass, field
 from itertools import product
 
-from wvprompt.claims import looks
 from wvprompt.claims.claim import Claim
-from wvprompt.claims.looks import Mark
 from wvprompt.claims.plan import Kind, Plan, Query
+from wvprompt.claims.probe_sets import Mark, by_margin, sets_of
 from wvprompt.claims.views import ORDINARY_VIEWS, PLAIN, VIEWS, View
 from wvprompt.evidence import bounds
 from wvprompt.evidence.background import read_background
@@ -33,9 +32,9 @@ NORMALISATION_PROBES = 96  # Each normalisation is ranked on so many probes.
 # The rest is for a spread code and a seal of triggers. A prompt that was trained on rotated images
 # ties in several views, and the plain view's head start usually takes one place.
 SPREAD_RANKING = ((48, 6), (96, 3), (192, 2))
-LARGEST_BEFORE_RANKING = 1024  # The code's largest look while a better view may exist.
-LARGEST_UNPROMISING_SEAL = 512  # The seal's largest look where no view is promising.
-LARGEST_NEEDED = 2048  # An audit is complete without larger looks, if its budget lacks room.
+LARGEST_BEFORE_RANKING = 1024  # The code's largest set while a better view may exist.
+LARGEST_UNPROMISING_SEAL = 512  # The seal's largest set where no view is promising.
+LARGEST_NEEDED = 2048  # An audit is complete without larger sets, if its budget lacks room.
 
 
 def default_budget(claim: Claim) -> int:
@@ -100,14 +99,14 @@ class Rounds:
         self._normalisation = self._normalisations[0]
         self._rng = random.Random(plan.seed)
         is_drawn = {"probe": licences, "seal": claim.seal or self._reader.seal_signs}
-        self._looks = {m: each for m, each in looks.looks_of(claim, start).items() if is_drawn[m]}
+        self._sets = {m: each for m, each in sets_of(claim, start).items() if is_drawn[m]}
         self._ranking_probes: list[Query] = []
-        if claim.trained and self._looks:
-            mark: Mark = "seal" if "seal" in self._looks else "probe"
-            items = dict.fromkeys(item for look in self._looks[mark] for item in look.items)
+        if claim.trained and self._sets:
+            mark: Mark = "seal" if "seal" in self._sets else "probe"
+            items = dict.fromkeys(item for each in self._sets[mark] for item in each.items)
             self._ranking_probes = [Query(mark, item) for item in items]
         elif claim.spread and licences:
-            highest = looks.by_margin(claim.spread)[-count_ranking_probes(len(claim.spread.pngs)) :]
+            highest = by_margin(claim.spread)[-count_ranking_probes(len(claim.spread.pngs)) :]
             self._ranking_probes = self._shuffled(Query("probe", item) for item in highest.tolist())
 
         self._labels = defaultdict[str, dict[Query, str | None]](dict)
@@ -178,7 +177,7 @@ class Rounds:
                     return
 
     def _trained(self) -> Iterator[Round]:
-        """After a first look at both marks, which is all that an exact copy needs:
+        """The first round tested a few probes of each mark, which is enough for an exact copy.
 
         1. The rest of the code in the plain view, and then the rest of the seal.
         2. A few probes in each of the other views, to rank them.
@@ -186,15 +185,15 @@ class Rounds:
 
         It stops once the code has decided, so that the suspect sees no probe that it need not.
         """
-        deciding = self._found.codes if "probe" in self._looks else self._found.seals
+        deciding = self._found.codes if "probe" in self._sets else self._found.seals
 
         def grow(views: Sequence[View]) -> Iterator[Round]:
-            for mark, view in product(self._looks, views):
+            for mark, view in product(self._sets, views):
                 if _best_p(deciding) > self._until:
                     yield from self._grow(mark, view)
 
         yield from grow([PLAIN])  # 1
-        if self._looks and _best_p(deciding) > self._until:
+        if self._sets and _best_p(deciding) > self._until:
             best = yield from self._rank_trained()  # 2
             yield from grow(best)  # 3
 
@@ -208,7 +207,7 @@ class Rounds:
                     break
                 yield current
                 scores[view] = self._agreement(view, probes)
-                if "seal" in self._looks and scores[view] >= UNMISTAKABLE * len(probes):
+                if "seal" in self._sets and scores[view] >= UNMISTAKABLE * len(probes):
                     return [view]
             scores.pop(PLAIN, None)  # It has been read in full.
             remaining = sorted(scores, key=lambda view: -scores[view])[:kept]
@@ -225,35 +224,6 @@ class Rounds:
         plain = read_background(self._plan, self._name(PLAIN), self._labels_in(PLAIN))
         self._found.backgrounds[:1] = [plain]
 
-    def _spread_and_triggers(self) -> Iterator[Round]:
-        """For a spread code or a seal of triggers. After a first look at both:
-
-        1. Optimised probes, if the claim has them.
-        2. More of whichever mark is promising in the plain view.
-        3. A few probes in each view, to rank them.
-        4. The seal in the other views, unless it has decided.
-        5. The code in the two best, and then the rest of the budget on one of them.
-        """
-        if self._claim.probes:  # 1
-            yield from self._optimised()
-            if _best_p(self._found.codes) <= ALPHA:
-                return
-
-        if self._is_promising("probe", PLAIN):  # 2
-            yield from self._grow("probe", PLAIN, LARGEST_BEFORE_RANKING)
-        if _best_p(self._found.codes) <= self._until:
-            return
-        if self._is_promising("seal", PLAIN):
-            yield from self._grow("seal", PLAIN)
-
-        ranked = yield from self._rank_spread()  # 3
-        if "seal" in self._looks and _best_p(self._found.seals) > ALPHA:  # 4
-            yield from self._find_seal(ranked)
-        if "probe" in self._looks:  # 5
-            for view in ranked[:2]:
-                yield from self._grow("probe", view, first_only=True)
-            yield from self._grow("probe", self._most_promising("probe") or ranked[0])
-
     def _choose_normalisation(self) -> Iterator[Round]:
         clean = [query for query in self._plan.queries if query.kind == "clean"]
         probes, scores = self._ranking_probes[:NORMALISATION_PROBES], {}
@@ -267,29 +237,12 @@ class Rounds:
     def _first_round(self) -> Round:
         def read() -> None:
             self._read_background()
-            for mark in self._looks:
+            for mark in self._sets:
                 self._read(mark, PLAIN)
 
-        marked = [Query(mark, item) for mark, each in self._looks.items() for item in each[0].items]
+        marked = [Query(mark, item) for mark, each in self._sets.items() for item in each[0].items]
         ordinary = [query for query in self._plan.queries if query.kind != "triggered"]
         return self._round(PLAIN, [*ordinary, *self._plan.seal_clean, *marked], read)
-
-    def _rank_spread(self) -> Generator[Round, None, list[View]]:
-        """All views from the best. In the right one, probes get the class of their margin."""
-        ranked = list(ORDINARY_VIEWS)
-        remaining = len(ranked)
-        for size, kept in SPREAD_RANKING if self._ranking_probes else ():
-            probes = self._ranking_probes[:size]
-            if not self._can_afford(*(self._round(view, probes) for view in ranked[:remaining])):
-                break
-            for view in ranked[:remaining]:
-                yield self._round(view, probes)
-            # Another view must beat the plain one by more than luck would.
-            scores = {view: self._agreement(view, probes) for view in ranked[:remaining]}
-            scores[PLAIN] = scores.get(PLAIN, 0) + len(probes) ** 0.5 / 2
-            ranked[:remaining] = sorted(ranked[:remaining], key=lambda view: -scores[view])
-            remaining = kept
-        return ranked
 
     def _agreement(self, view: View, probes: Sequence[Query]) -> float:
         """How many of these probes got the answer that a copy would give in the right view."""
@@ -319,55 +272,29 @@ class Rounds:
         pair = trained.minus[place], trained.plus[place]
         return [pair[self._reader.seal_signs[probe.item] > 0]] if probe.kind == "seal" else pair
 
-    def _find_seal(self, ranked: list[View]) -> Iterator[Round]:
-        """Try the seal's first look in each view, and larger looks only in the best."""
-        # A seal survives small crops and turns, so such a view is tried only if it ranked first.
-        for view in ranked:
-            if view.is_exact or view == ranked[0] or not self._ranking_probes:
-                yield from self._grow("seal", view, first_only=True)
-                if _best_p(self._found.seals) <= ALPHA:
-                    return
-        if best := self._most_promising("seal"):
-            yield from self._grow("seal", best)
-            return
-        yield from self._grow("seal", ranked[0], LARGEST_UNPROMISING_SEAL)
-        if self._is_promising("seal", ranked[0]):
-            yield from self._grow("seal", ranked[0])
-
     def _grow(
         self, mark: Mark, view: View, largest: int | None = None, *, first_only: bool = False
     ) -> Iterator[Round]:
-        """Send ever larger looks of a mark in this view, until its p-value reaches `until`."""
+        """Send ever larger sets of a mark's probes in this view, until p reaches `until`."""
         so_far = self._found.seals if mark == "seal" else self._found.codes
-        for look in self._looks[mark][len(self._tested[mark, view]) : 1 if first_only else None]:
-            size = len(look.items)
+        untested = self._sets[mark][len(self._tested[mark, view]) : 1 if first_only else None]
+        for probe_set in untested:
+            size = len(probe_set.items)
             if _best_p(so_far) <= self._until or size > (largest or size):
                 return
-            queries = [Query(mark, item) for item in look.items]
+            queries = [Query(mark, item) for item in probe_set.items]
             current = self._round(view, queries, lambda: self._read(mark, view))
             if not self._can_afford(current, needed=size <= LARGEST_NEEDED):
                 return
             yield current
 
     def _read(self, mark: Mark, view: View) -> None:
-        look = self._looks[mark][len(self._tested[mark, view])]
+        probe_set = self._sets[mark][len(self._tested[mark, view])]
         labels, clean = self._labels_in(view), self._labels_in(PLAIN)
-        cells = look.cells(view) * self._owners_choices
-        result = self._reader.read(mark, self._name(view), look, labels, clean, cells)
+        cells = probe_set.cells(view) * self._owners_choices
+        result = self._reader.read(mark, self._name(view), probe_set, labels, clean, cells)
         self._tested[mark, view].append(result)
         (self._found.seals if mark == "seal" else self._found.codes).append(result)
-
-    def _is_promising(self, mark: Mark, view: View) -> bool:
-        """A suspect sees what is sent next, so only a result that is beyond guessing steers it."""
-        return any(
-            bounds.chance(test) * test.counts.get("licence_cap", 1) <= bounds.SUGGESTIVE
-            for test in (result.test for result in self._tested[mark, view])
-        )
-
-    def _most_promising(self, mark: Mark) -> View | None:
-        """Compares the promising views by their first looks, which are of one size."""
-        promising = [view for view in ORDINARY_VIEWS if self._is_promising(mark, view)]
-        return min(promising, key=lambda view: self._tested[mark, view][0].rank, default=None)
 
     def _can_afford(self, *rounds: Round, needed: bool = True) -> bool:
         cost = sum(len(current.queries) for current in rounds)
@@ -393,6 +320,81 @@ class Rounds:
 
     def _labels_in(self, view: View) -> Labels:
         return self._labels[self._name(view)]
+
+    # The remaining methods serve only the second release's marks.
+
+    def _spread_and_triggers(self) -> Iterator[Round]:
+        """The steps after the first round, for a spread code or a seal of triggers.
+
+        1. Optimised probes, if the claim has them.
+        2. More of whichever mark is promising in the plain view.
+        3. A few probes in each view, to rank them.
+        4. The seal in the other views, unless it has decided.
+        5. The code in the two best, and then the rest of the budget on one of them.
+        """
+        if self._claim.probes:  # 1
+            yield from self._optimised()
+            if _best_p(self._found.codes) <= ALPHA:
+                return
+
+        if self._is_promising("probe", PLAIN):  # 2
+            yield from self._grow("probe", PLAIN, LARGEST_BEFORE_RANKING)
+        if _best_p(self._found.codes) <= self._until:
+            return
+        if self._is_promising("seal", PLAIN):
+            yield from self._grow("seal", PLAIN)
+
+        ranked = yield from self._rank_spread()  # 3
+        if "seal" in self._sets and _best_p(self._found.seals) > ALPHA:  # 4
+            yield from self._find_seal(ranked)
+        if "probe" in self._sets:  # 5
+            for view in ranked[:2]:
+                yield from self._grow("probe", view, first_only=True)
+            yield from self._grow("probe", self._most_promising("probe") or ranked[0])
+
+    def _rank_spread(self) -> Generator[Round, None, list[View]]:
+        """All views from the best. In the right one, probes get the class of their margin."""
+        ranked = list(ORDINARY_VIEWS)
+        remaining = len(ranked)
+        for size, kept in SPREAD_RANKING if self._ranking_probes else ():
+            probes = self._ranking_probes[:size]
+            if not self._can_afford(*(self._round(view, probes) for view in ranked[:remaining])):
+                break
+            for view in ranked[:remaining]:
+                yield self._round(view, probes)
+            # Another view must beat the plain one by more than luck would.
+            scores = {view: self._agreement(view, probes) for view in ranked[:remaining]}
+            scores[PLAIN] = scores.get(PLAIN, 0) + len(probes) ** 0.5 / 2
+            ranked[:remaining] = sorted(ranked[:remaining], key=lambda view: -scores[view])
+            remaining = kept
+        return ranked
+
+    def _find_seal(self, ranked: list[View]) -> Iterator[Round]:
+        """Try the seal's first set in each view, and larger sets only in the best."""
+        # A seal survives small crops and turns, so such a view is tried only if it ranked first.
+        for view in ranked:
+            if view.is_exact or view == ranked[0] or not self._ranking_probes:
+                yield from self._grow("seal", view, first_only=True)
+                if _best_p(self._found.seals) <= ALPHA:
+                    return
+        if best := self._most_promising("seal"):
+            yield from self._grow("seal", best)
+            return
+        yield from self._grow("seal", ranked[0], LARGEST_UNPROMISING_SEAL)
+        if self._is_promising("seal", ranked[0]):
+            yield from self._grow("seal", ranked[0])
+
+    def _is_promising(self, mark: Mark, view: View) -> bool:
+        """A suspect sees what is sent next, so only a result that is beyond guessing steers it."""
+        return any(
+            bounds.chance(test) * test.counts.get("licence_cap", 1) <= bounds.SUGGESTIVE
+            for test in (result.test for result in self._tested[mark, view])
+        )
+
+    def _most_promising(self, mark: Mark) -> View | None:
+        """Compares the promising views by their first sets, which are of one size."""
+        promising = [view for view in ORDINARY_VIEWS if self._is_promising(mark, view)]
+        return min(promising, key=lambda view: self._tested[mark, view][0].rank, default=None)
 
 
 def _best_p(results: Iterable[MarkResult]) -> float:

@@ -43,7 +43,7 @@ CAVEATS = [
 ]
 
 _MAX_COUNT = 10**15
-_LEAST_CELLS = 2  # The multiplier of the plain view, for a mark that has a single look.
+_LEAST_CELLS = 2  # The multiplier of the plain view, for a mark that has one set of probes.
 _CLOCK_SKEW = timedelta(minutes=5)
 
 

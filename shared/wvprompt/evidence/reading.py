@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wvprompt.claims.claim import Claim
-from wvprompt.claims.looks import Look, Mark
 from wvprompt.claims.plan import Kind, Plan, Query
+from wvprompt.claims.probe_sets import Mark, ProbeSet
 from wvprompt.claims.seal import Seal
 from wvprompt.claims.spread import Spread
 from wvprompt.claims.trained import TrainedProbes
@@ -21,7 +21,7 @@ from wvprompt.evidence.outcome import Statistic
 
 Licences = Mapping[str, Sequence[int]]  # Each licensee's signs.
 Labels = Mapping[Query, str | None]  # Of the queries that were sent. None where no label came.
-_Answers = list[str | None]  # For each item of a look. None where it failed or was not sent.
+_Answers = list[str | None]  # For each probe of a set. None where it failed or was not sent.
 
 
 @dataclass(frozen=True)
@@ -89,10 +89,10 @@ class MarkReader:
         return Correspondence(self._claim.classes, answers, 0 if self._claim.probes else REFUSAL)
 
     def read(
-        self, mark: Mark, view: str, look: Look, labels: Labels, clean: Labels, cells: int
+        self, mark: Mark, view: str, probe_set: ProbeSet, labels: Labels, clean: Labels, cells: int
     ) -> MarkResult:
-        """Test one look of any mark but optimised probes, which `probes` tests."""
-        claim, items = self._claim, list(look.items)
+        """Test one set of a mark's probes. Optimised probes have no sets, and go to `probes`."""
+        claim, items = self._claim, list(probe_set.items)
         answers = [labels.get(Query(mark, item)) for item in items]
         if claim.trained:
             scored = self._trained(claim.trained, mark, items, answers, clean)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from decimal import ROUND_CEILING, Context
 
 from wvprompt.claims.claim import Claim
-from wvprompt.claims.looks import looks_of
+from wvprompt.claims.probe_sets import sets_of
 from wvprompt.claims.views import PLAIN, VIEWS
 
 ALPHA = 1e-6  # The largest p-value that gives `copy`.
@@ -48,12 +48,12 @@ def lifetime(ordinal: int) -> int:
 
 
 def score_needed(claim: Claim) -> float:
-    """A score of this much gives `copy` in a new account's first audit, at any plain look."""
+    """A score of this much gives `copy` in a new account's first audit, in the plain view."""
     tries = claim.licence_cap * lifetime(2 if claim.has_seal else 1) * lifetime(1)
-    if not (looks := looks_of(claim).get("probe")):
+    if not (sets := sets_of(claim).get("probe")):
         needed = matches_needed(claim.bits, tries, len(VIEWS))
         return (2 * needed - claim.bits) / math.sqrt(claim.bits or 1)
-    cells = looks[0].cells(PLAIN)
+    cells = sets[0].cells(PLAIN)
     return math.sqrt(2 * math.log(tries * cells / ALPHA))
 
 

@@ -1,6 +1,6 @@
-"""Looks: the sets of probes that an audit may test together. They never depend on the draw.
+"""The sets of probes that an audit may test together. They never depend on the draw.
 
-A cell is one test: one mark, in one view, on one look. Each cell gets a fixed share of the allowed
+A cell is one test: one mark, in one view, on one set. Each cell gets a fixed share of the allowed
 chance of a false accusation, and the shares add up to 1 (a union bound). So an audit may test any
 cells, in any order, and stop when it likes.
 """
@@ -27,7 +27,7 @@ Mark = Literal["probe", "seal"]  # The kinds of query that read the code and the
 
 
 @dataclass(frozen=True)
-class Look:
+class ProbeSet:
     items: tuple[int, ...]
     parts: int  # Its share of the allowed error is 1 / `parts` of its view's.
 
@@ -36,22 +36,22 @@ class Look:
         return self.parts * (2 if view == PLAIN else 2 * (len(ORDINARY_VIEWS) - 1))
 
 
-def looks_of(claim: Claim, start: int = 0) -> dict[Mark, list[Look]]:
-    """Each mark's looks, from the smallest. `start` is the block of probes that comes first."""
+def sets_of(claim: Claim, start: int = 0) -> dict[Mark, list[ProbeSet]]:
+    """Each mark's sets, from the smallest. `start` is the block of probes that comes first."""
     if trained := claim.trained:
         sizes: dict[Mark, int] = {"probe": trained.code_bits, "seal": trained.seal_bits}
         return {
-            mark: _trained_looks(_trained_blocks(trained, size), start)
+            mark: _trained_sets(_trained_blocks(trained, size), start)
             for mark, size in sizes.items()
             if size
         }
-    found: dict[Mark, list[Look]] = {"seal": seal_looks(claim.seal)} if claim.seal else {}
+    found: dict[Mark, list[ProbeSet]] = {"seal": seal_sets(claim.seal)} if claim.seal else {}
     if claim.spread:
-        found["probe"] = spread_looks(claim.spread, start)
+        found["probe"] = spread_sets(claim.spread, start)
     return found
 
 
-def _trained_looks(blocks: list[NDArray[np.intp]], start: int) -> list[Look]:
+def _trained_sets(blocks: list[NDArray[np.intp]], start: int) -> list[ProbeSet]:
     """Block number `start`, then twice as many blocks from there, and so on up to all of them.
 
     The blocks form a ring and are all alike, so an audit is as strong wherever it starts.
@@ -60,10 +60,8 @@ def _trained_looks(blocks: list[NDArray[np.intp]], start: int) -> list[Look]:
     ring = [blocks[(start + step) % count] for step in range(count)]
     widths = [2**level for level in range((count - 1).bit_length())]
     sizes = len(widths) + 1
-    return [
-        *(Look(tuple(np.concatenate(ring[:width]).tolist()), sizes * count) for width in widths),
-        Look(tuple(np.concatenate(blocks).tolist()), sizes),
-    ]
+    partial = [ProbeSet(_joined(ring[:width]), sizes * count) for width in widths]
+    return [*partial, ProbeSet(_joined(blocks), sizes)]
 
 
 def _trained_blocks(trained: TrainedProbes, size: int) -> list[NDArray[np.intp]]:
@@ -72,16 +70,16 @@ def _trained_blocks(trained: TrainedProbes, size: int) -> list[NDArray[np.intp]]
     return np.array_split(np.arange(size), max(1, min(count, size)))
 
 
-def seal_looks(seal: Seal) -> list[Look]:
+def seal_sets(seal: Seal) -> list[ProbeSet]:
     """Every trigger on the first few carriers, then on twice as many, and so on."""
     triggers, carriers = len(seal.triggers), len(seal.carriers)
     sizes = [min(carriers, _FIRST_STAMPS // triggers)]
     while sizes[-1] < carriers:
         sizes.append(min(carriers, 2 * sizes[-1]))
-    return [Look(tuple(range(size * triggers)), len(sizes)) for size in sizes]
+    return [ProbeSet(tuple(range(size * triggers)), len(sizes)) for size in sizes]
 
 
-def spread_looks(spread: Spread, start: int = 0) -> list[Look]:
+def spread_sets(spread: Spread, start: int = 0) -> list[ProbeSet]:
     """Block number `start`, then the pair of blocks that holds it, and so on up to all of them.
 
     Every block, pair and so on has its own share. Earlier audits decide `start`, and an owner who
@@ -89,13 +87,15 @@ def spread_looks(spread: Spread, start: int = 0) -> list[Look]:
     """
     blocks = _spread_blocks(spread)
     widths = [2**level for level in range(len(blocks).bit_length())]
+    parts = len(widths) * len(blocks)
     return [
-        Look(
-            tuple(np.concatenate(blocks[start - start % width :][:width]).tolist()),
-            len(widths) * len(blocks) // width,
-        )
+        ProbeSet(_joined(blocks[start - start % width :][:width]), parts // width)
         for width in widths
     ]
+
+
+def _joined(blocks: list[NDArray[np.intp]]) -> tuple[int, ...]:
+    return tuple(np.concatenate(blocks).tolist())
 
 
 def count_blocks(claim: Claim) -> int:
