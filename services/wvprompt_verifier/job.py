@@ -24,7 +24,7 @@ from wvprompt.schemas.verifier import Limits
 from wvprompt.server.store.tables import now
 from wvprompt_verifier import audits, claims, transcripts
 from wvprompt_verifier.context import Ctx, operators_account, signer, suspects_client
-from wvprompt_verifier.journal import JobOverError, Journal, held_by_job
+from wvprompt_verifier.journal import JobOverError, StoredJournal, held_by_job
 from wvprompt_verifier.licences import signs_of
 from wvprompt_verifier.permissions import Permissions
 from wvprompt_verifier.tables import UNFINISHED, AnswerRow, AuditRow, ClaimRow, LicenceRow, SealRow
@@ -73,7 +73,7 @@ def _audit(context: Ctx, audit: AuditRow) -> Iterator[None]:
     plan, drawn = Plan(claim, limits.m, audit.seed), _licences(context, audit)
     budget, start = limits.budget or default_budget(claim), audit.first_block
     is_paper = limits.method == "paper"
-    journal = Journal(context, audit, budget)
+    journal = StoredJournal(context, audit, budget)
     if start is None:
         start = least_sent(claim, _times_sent(context, audit, claim)) if claim.in_steps else 0
         per_view = None if claim.in_steps else len(plan.queries)

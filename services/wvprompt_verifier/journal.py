@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Integer, bindparam, insert, select, update
 from sqlalchemy.orm import Session
 
-from wvprompt.audit.record import Answer, Asked, Pace, Record, StopError, Wait
+from wvprompt.audit.journal import Answer, Asked, Journal, Pace, StopError, Wait
 from wvprompt.claims.plan import Query
 from wvprompt.errors import WvpromptError
 from wvprompt.evidence.renamed_labels import is_renamed
@@ -34,7 +34,7 @@ def held_by_job(audit_id: str, pauses: int) -> ColumnElement[bool]:
     return (AuditRow.id == audit_id) & (AuditRow.pauses == pauses) & UNFINISHED
 
 
-class Journal(Record):
+class StoredJournal(Journal):
     """Stores each reply before the next request goes out, so a crash loses one at most."""
 
     def __init__(self, context: Ctx, audit: AuditRow, budget: int) -> None:

@@ -12,7 +12,7 @@ from wvprompt.claims.plan import Kind
 from wvprompt.schemas.verifier import HistoryEntry
 from wvprompt.server.store.tables import TYPES, Account, Created, Id, new_id
 
-# Audits with an older form may have stored labels that masking renamed. See `Journal.answers`.
+# Audits with an older form may have stored labels that masking renamed. See `journal.py`.
 FORM_VERSION = 3
 
 Reply = TypeVar("Reply", bound=BaseModel)

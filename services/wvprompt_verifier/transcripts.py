@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import BaseModel
 from sqlalchemy import select
 
-from wvprompt.audit.record import Asked
+from wvprompt.audit.journal import Asked
 from wvprompt.claims.claim import Claim
 from wvprompt.claims.plan import Query
 from wvprompt.evidence import transcript

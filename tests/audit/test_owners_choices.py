@@ -19,10 +19,10 @@ from PIL import Image
 
 from tests.claiming import Model, make_claim, seeded_signs
 from wvprompt.audit import asking
+from wvprompt.audit.journal import Journal
 from wvprompt.audit.masking import Mask
 from wvprompt.audit.protocols import ADAPTERS
 from wvprompt.audit.protocols.base import NoAnswerError
-from wvprompt.audit.record import Record
 from wvprompt.audit.rounds import Rounds
 from wvprompt.audit.sender import Sender
 from wvprompt.audit.suspect import Suspect
@@ -60,12 +60,12 @@ def audit(*, m=100, budget=10_000, **fields):
             return httpx.Response(200, json=["dogs"] * 4)
         return httpx.Response(200, json=ranking(png))
 
-    plan, record = Plan(CLAIM, m, 0), Record(min(budget, len(Plan(CLAIM, m, 0).queries)))
+    plan, journal = Plan(CLAIM, m, 0), Journal(min(budget, len(Plan(CLAIM, m, 0).queries)))
     suspect = Suspect(**{"url": URL, "protocol": "json"} | fields)
     with httpx.Client(transport=httpx.MockTransport(answer)) as http:
-        sender = Sender(http, suspect, record, rate=1e9, deadline=time.time() + 600)
+        sender = Sender(http, suspect, journal, rate=1e9, deadline=time.time() + 600)
         rounds, problem = asking.ask(plan, partial(Rounds, plan, {"victim": SIGNS}), sender)
-    return rounds.outcome(record.requests, problem).p_value, record
+    return rounds.outcome(journal.requests, problem).p_value, journal
 
 
 words = st.lists(st.sampled_from([*LABELS[:4], *CLASSES, "dogs", "tabby-cat", "-cat-01"]))
@@ -110,9 +110,9 @@ def test_options_never_make_the_p_value_smaller(plain, request_, label, reading,
 
 
 def test_a_secret_label_is_scored_but_never_stored(plain):
-    p_value, record = audit(headers={"Authorization": "Bearer tabby-cat-01 tiger-cat-02"})
+    p_value, journal = audit(headers={"Authorization": "Bearer tabby-cat-01 tiger-cat-02"})
     assert p_value == plain
-    stored = str([(sent.label, sent.exchange.reply) for sent in record.sent]).lower()
+    stored = str([(sent.label, sent.exchange.reply) for sent in journal.sent]).lower()
     assert "tabby" not in stored and "tiger" not in stored
 
 

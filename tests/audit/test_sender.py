@@ -18,8 +18,8 @@ import pytest
 from tests.claiming import NAMES, Model, innocent, make_claim, seeded_signs
 from tests.suspects import Suspects
 from wvprompt.audit import asking, sender
+from wvprompt.audit.journal import Asked, Journal, Pace, StopError
 from wvprompt.audit.protocols.base import NoAnswerError
-from wvprompt.audit.record import Asked, Pace, Record, StopError
 from wvprompt.audit.rounds import Rounds
 from wvprompt.audit.suspect import Suspect
 from wvprompt.audit.transport import direct_client
@@ -35,8 +35,8 @@ class LeftError(Exception):
     pass
 
 
-class Script(Record):
-    """The clock, and the record. It leaves at a wait of `leaves_at` seconds, as a verifier does."""
+class Script(Journal):
+    """The clock and the journal. It leaves at a wait of `leaves_at` seconds, as a verifier does."""
 
     def __init__(self, suspects, http):
         super().__init__(budget=10_000)

@@ -8,7 +8,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from pydantic import ValidationError
 
-from wvprompt.audit.signing import sign
+from wvprompt.audit.aws import sign
 from wvprompt.audit.suspect import Suspect, parse_headers
 from wvprompt.audit.urls import is_approved, is_licensed, to_list
 from wvprompt.errors import InvalidInputError

@@ -4,7 +4,7 @@ The API: a `suspect` describes it, and one of the `protocols` speaks to it. `url
 `credentials` and `masking` keep its secrets out of reports.
 
 The audit: `rounds` decides what to send next, and `cost` predicts how much. `asking` is the loop.
-It uses a `sender`, with `pacing`, `signing` and `transport`, and writes to a `record`.
+It uses a `sender`, with `pacing`, `aws` and `transport`, and writes to a `journal`.
 
 Other uses: `preview` tries a few clean images, `paper` runs only the paper's test, and `local`
 audits a Python function. An expert confirms a verdict by `rescoring` or a `recheck`.

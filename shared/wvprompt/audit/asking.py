@@ -7,9 +7,9 @@ from functools import lru_cache, partial
 
 import httpx
 
+from wvprompt.audit.journal import Answer, Asked, StopError
 from wvprompt.audit.protocols import ADAPTERS
 from wvprompt.audit.protocols.base import Adapter, NoAnswerError
-from wvprompt.audit.record import Answer, Asked, StopError
 from wvprompt.audit.rounds import Round, Rounds
 from wvprompt.audit.sender import Sender, StartingError, cause_of
 from wvprompt.claims.claim import Claim
@@ -54,7 +54,7 @@ def steps(plan: Plan, new_rounds: NewRounds, sender: Sender) -> Asking:
                     last_step = time.monotonic()
         except StopError as error:
             stopped = str(error)
-        stored = sender.record.answers(current.name)
+        stored = sender.journal.answers(current.name)
         answers = {query: stored[query] for query in current.queries if query in stored}
         rounds.choices = sender.pace.choices
         rounds.record(current, {query: answer.label for query, answer in answers.items()})
@@ -66,18 +66,18 @@ def steps(plan: Plan, new_rounds: NewRounds, sender: Sender) -> Asking:
 
 
 def adapter_for(sender: Sender) -> Adapter:
-    suspect, description = sender.suspect, sender.record.description
+    suspect, description = sender.suspect, sender.journal.description
     kind = ADAPTERS[suspect.protocol]
     if description is None:
         description = kind.describe(suspect, sender.get)
-        sender.record.keep_description(description)
+        sender.journal.keep_description(description)
     return kind(suspect, description)
 
 
 def ask_round(claim: Claim, current: Round, adapter: Adapter, sender: Sender) -> Iterator[None]:
-    """Send the round's queries that the record has no answer to, and yield after each."""
-    record = sender.record
-    known = record.answers(current.name)
+    """Send the round's queries that the journal has no answer to, and yield after each."""
+    journal = sender.journal
+    known = journal.answers(current.name)
     pending = deque(query for query in current.queries if query not in known)
     sender.expect([*claim.classes, *(claim.seal.classes if claim.seal else ())])
 
@@ -97,9 +97,9 @@ def ask_round(claim: Claim, current: Round, adapter: Adapter, sender: Sender) ->
             answer = Answer(None, str(error))
         except StopError as error:
             if sender.requests > requests:  # It went out, so the report must count it.
-                record.add_answer(current.name, query, Answer(None, str(error)))
+                journal.add_answer(current.name, query, Answer(None, str(error)))
             raise
         sender.note_choices(adapter.choices)
-        record.add_answer(current.name, query, answer)
+        journal.add_answer(current.name, query, answer)
         pending.remove(query)
         yield

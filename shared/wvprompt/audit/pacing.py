@@ -5,8 +5,8 @@ from typing import Literal
 
 import httpx
 
+from wvprompt.audit.journal import Pace, WaitKind
 from wvprompt.audit.protocols.base import NoAnswerError, parsed
-from wvprompt.audit.record import Pace, WaitKind
 
 FailureKind = Literal["limited", "unavailable", "broken"]
 

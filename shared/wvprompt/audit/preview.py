@@ -12,8 +12,8 @@ import httpx
 from pydantic import BaseModel, Field, computed_field
 
 from wvprompt.audit.asking import adapter_for, ask_round
+from wvprompt.audit.journal import Journal, StopError
 from wvprompt.audit.protocols.base import NoAnswerError
-from wvprompt.audit.record import Record, StopError
 from wvprompt.audit.rounds import Round
 from wvprompt.audit.sender import Sender
 from wvprompt.audit.suspect import Suspect
@@ -47,13 +47,13 @@ class Preview(BaseModel):
 def preview(
     claim: Claim, suspect: Suspect, http: httpx.Client, *, rate: float = 10, seconds: float = 60
 ) -> Preview:
-    record = Record(_REQUESTS)
-    sender = Sender(http, suspect, record, rate=rate, deadline=time.time() + seconds)
+    journal = Journal(_REQUESTS)
+    sender = Sender(http, suspect, journal, rate=rate, deadline=time.time() + seconds)
     try:
         adapter = adapter_for(sender)
     except (NoAnswerError, StopError) as error:
         failure = f"No label could be read. On reading metadata, {error}."
-        return Preview(rows=[], requests=record.requests, warning=failure, suspect=suspect.form())
+        return Preview(rows=[], requests=journal.requests, warning=failure, suspect=suspect.form())
 
     offered = adapter.normalisations
     normalisation = (suspect.normalisation or offered[0]) if offered else None
@@ -63,18 +63,18 @@ def preview(
             pass
     except StopError as error:
         stopped = sender.pace.reason or str(error)
-    replies = {sent.query: sent.exchange.reply or b"" for sent in record.sent}
+    replies = {sent.query: sent.exchange.reply or b"" for sent in journal.sent}
     rows = [
         PreviewRow(
             expected=claim.classes[claim.clean[query.item].label],
             reply=replies[query].decode(errors="replace"),
             **answer._asdict(),
         )
-        for query, answer in record.answers(current.name).items()
+        for query, answer in journal.answers(current.name).items()
     ]
     guessed = normalisation if normalisation != suspect.normalisation else None
     warning = _warning(rows, stopped, guessed)
-    return Preview(rows=rows, requests=record.requests, warning=warning, suspect=suspect.form())
+    return Preview(rows=rows, requests=journal.requests, warning=warning, suspect=suspect.form())
 
 
 def _sample(claim: Claim) -> list[Query]:

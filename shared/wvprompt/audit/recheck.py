@@ -13,7 +13,7 @@ from pathlib import Path
 from pydantic import AwareDatetime, BaseModel, Field
 
 from wvprompt.audit import asking
-from wvprompt.audit.record import Record, Wait
+from wvprompt.audit.journal import Journal, Wait
 from wvprompt.audit.rounds import Rounds, default_budget
 from wvprompt.audit.sender import Sender
 from wvprompt.audit.suspect import Suspect
@@ -58,7 +58,7 @@ class Recheck(Conclusion):
     written: bytes = Field(repr=False, exclude=True)  # The transcript's file.
 
 
-class _RecordWithProgress(Record):
+class _JournalWithProgress(Journal):
     def __init__(self, budget: int, progress: Progress) -> None:
         super().__init__(budget)
         self._progress = progress
@@ -88,13 +88,13 @@ def recheck(
     # A recheck needs a smaller p-value than an audit, and may need every probe.
     budget = budget or default_budget(claim) + (len(claim.spread.pngs) if claim.spread else 0)
     plan = Plan(claim, _SAMPLES, secrets.randbits(63))
-    record = _RecordWithProgress(budget, progress)
+    journal = _JournalWithProgress(budget, progress)
     with direct_client(roots) as http:
-        sender = Sender(http, suspect, record, rate=rate, deadline=time.time() + deadline)
+        sender = Sender(http, suspect, journal, rate=rate, deadline=time.time() + deadline)
         rounds, problem = asking.ask(plan, rounds_for(disclosure, plan, budget), sender)
-    conclusion = weigh(disclosure, rounds.outcome(record.requests, problem), problem)
+    conclusion = weigh(disclosure, rounds.outcome(journal.requests, problem), problem)
     name = f"recheck-{secrets.token_hex(12)}"
-    written = transcript.write(claim, name, record.sent)
+    written = transcript.write(claim, name, journal.sent)
     return Recheck(
         **dict(conclusion),
         id=name,

@@ -10,11 +10,11 @@ from typing import Any
 
 import httpx
 
-from wvprompt.audit import pacing, signing
+from wvprompt.audit import aws, pacing
+from wvprompt.audit.journal import Asked, Journal, StopError, Wait
 from wvprompt.audit.masking import Mask, quote
 from wvprompt.audit.pacing import TransientError
 from wvprompt.audit.protocols.base import NoAnswerError, Send, parsed
-from wvprompt.audit.record import Asked, Record, StopError, Wait
 from wvprompt.audit.suspect import Suspect
 from wvprompt.audit.transport import MEANWHILE, failure_of
 from wvprompt.errors import BlockedError
@@ -30,15 +30,21 @@ class StartingError(NoAnswerError):
 class Sender:
     """`deadline` is in seconds since the epoch. `http` bounds each reply, and follows no redirect.
 
-    What must outlast a restart goes to `record`, and so does every wait.
+    What must outlast a restart goes to `journal`, and so does every wait.
     """
 
     def __init__(
-        self, http: httpx.Client, suspect: Suspect, record: Record, *, rate: float, deadline: float
+        self,
+        http: httpx.Client,
+        suspect: Suspect,
+        journal: Journal,
+        *,
+        rate: float,
+        deadline: float,
     ) -> None:
-        self.suspect, self.record, self.pace = suspect, record, record.pace.model_copy()
+        self.suspect, self.journal, self.pace = suspect, journal, journal.pace.model_copy()
         self._http, self._gap, self._deadline = http, 1 / rate, deadline
-        self._mask = Mask(suspect, record.masking_key)
+        self._mask = Mask(suspect, journal.masking_key)
         # The auditor's headers replace httpx's defaults, and the protocol's replace both.
         self._url, self._headers = httpx.URL(suspect.url), httpx.Headers(http.headers)
         self._headers.update(suspect.headers)
@@ -52,7 +58,7 @@ class Sender:
 
     def expect(self, classes: Iterable[str]) -> None:
         """Call this before `ask`, so that masking leaves the names of the claim's classes alone."""
-        self._mask = Mask(self.suspect, self.record.masking_key, classes)
+        self._mask = Mask(self.suspect, self.journal.masking_key, classes)
 
     def note_choices(self, choices: int) -> None:
         if choices > self.pace.choices:
@@ -142,7 +148,7 @@ class Sender:
             self._keep_pace()
         reason = pace.reason or pacing.REASONS[pace.kind]
         while time.time() < pace.not_before:
-            self.record.sleep(Wait(pace.not_before, reason, not self._steps, pace.kind))
+            self.journal.sleep(Wait(pace.not_before, reason, not self._steps, pace.kind))
 
     def _back_off(self, error: TransientError) -> None:
         pace = self.pace
@@ -163,11 +169,11 @@ class Sender:
             raise StopError(str(error)) from None
 
     def _keep_pace(self) -> None:
-        self.record.keep_pace(self.pace.model_copy())
+        self.journal.keep_pace(self.pace.model_copy())
 
     def _exchange(self, request: httpx.Request) -> httpx.Response:
         if not self._is_polling:
-            self.record.spend()
+            self.journal.spend()
         self.requests += 1
         now = time.time()
         self.pace.not_before, self.pace.reason = now + max(self._gap, self.pace.gap), None
@@ -179,7 +185,7 @@ class Sender:
         except BlockedError:
             raise StopError("the verifier may not call this address") from None
         except httpx.RequestError as error:
-            self.record.add_exchange(exchange, self._asked)
+            self.journal.add_exchange(exchange, self._asked)
             # A gateway may hold a request while it starts the model.
             slow = isinstance(error, httpx.ReadTimeout)
             raise TransientError(failure_of(error), "unavailable" if slow else "broken") from None
@@ -188,7 +194,7 @@ class Sender:
         exchange.reply = self._mask.reply(response.content)
         exchange.reply_sha256 = hashlib.sha256(response.content).hexdigest()
         self._reply = exchange.reply
-        self.record.add_exchange(exchange, self._asked)
+        self.journal.add_exchange(exchange, self._asked)
         if kind := pacing.kind_of(response):
             retry_after = _seconds(response.headers.get("retry-after", ""))
             raise TransientError(self._explain(_cause(response.status_code)), kind, retry_after)
@@ -201,7 +207,7 @@ class Sender:
         ready = httpx.Request(request.method, request.url, headers=headers, content=request.content)
         ready.extensions[MEANWHILE] = self._meanwhile
         if keys := self.suspect.aws_keys():
-            signing.sign(ready, keys)
+            aws.sign(ready, keys)
         return ready
 
     def _explain(self, cause: str) -> str:

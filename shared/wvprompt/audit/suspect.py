@@ -13,10 +13,10 @@ from urllib.parse import urlencode
 from pydantic import Field, field_validator, model_validator
 
 from wvprompt.audit import bodies
+from wvprompt.audit.aws import AwsKeys
 from wvprompt.audit.credentials import names_a_model
 from wvprompt.audit.protocols import ADAPTERS, Protocol
 from wvprompt.audit.protocols.endpoint import Endpoint
-from wvprompt.audit.signing import AwsKeys
 from wvprompt.audit.urls import RequestPart, host_of, parts_of, redact, secrets_in
 from wvprompt.errors import InvalidInputError
 from wvprompt.evidence.request import RequestForm

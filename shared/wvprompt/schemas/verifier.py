@@ -16,7 +16,7 @@ from pydantic import (
     computed_field,
 )
 
-from wvprompt.audit.record import WaitKind
+from wvprompt.audit.journal import WaitKind
 from wvprompt.audit.suspect import Suspect
 from wvprompt.audit.urls import Url, check_listable, separate, to_list
 from wvprompt.claims.plan import Kind

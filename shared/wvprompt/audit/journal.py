@@ -54,7 +54,7 @@ class Answer(NamedTuple):
     problem: str | None
 
 
-class Record:
+class Journal:
     """Keeps an audit's progress in memory. The verifier overrides it, to outlast a restart.
 
     Any method may raise `StopError`, or an error of the caller's own, which nothing here catches.
