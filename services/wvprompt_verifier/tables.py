@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from sqlalchemy import JSON, BigInteger, ForeignKey, String, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from wvprompt.audit.urls import redact
+from wvprompt.audit.redaction import redact
 from wvprompt.claims.plan import Kind
 from wvprompt.schemas.verifier import HistoryEntry
 from wvprompt.server.store.tables import TYPES, Account, Created, Id, new_id

@@ -6,8 +6,9 @@ import pytest
 from pydantic import ValidationError
 
 from wvprompt.audit.masking import Mask
+from wvprompt.audit.redaction import redact
 from wvprompt.audit.suspect import Suspect
-from wvprompt.audit.urls import is_approved, is_licensed, redact, to_list
+from wvprompt.audit.urls import is_approved, is_licensed, to_list
 from wvprompt.schemas.verifier import GrantRequest, LicenceRequest, RestoreRequest
 
 HOST = "https://api.example.com"

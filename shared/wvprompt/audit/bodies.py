@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from wvprompt.audit.credentials import names_a_credential
-from wvprompt.audit.urls import HIDDEN, RequestPart, field_part
+from wvprompt.audit.redaction import HIDDEN, RequestPart, field_part
 
 Steps = Sequence[str | int]
 

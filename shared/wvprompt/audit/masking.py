@@ -14,8 +14,8 @@ from itertools import islice
 from urllib import parse
 
 from wvprompt.audit.credentials import names_a_credential
+from wvprompt.audit.redaction import HIDDEN
 from wvprompt.audit.suspect import Suspect
-from wvprompt.audit.urls import HIDDEN
 from wvprompt.evidence.correspondence import fold
 from wvprompt.evidence.transcript import MAX_REPLY_BYTES
 

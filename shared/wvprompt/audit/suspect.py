@@ -17,7 +17,8 @@ from wvprompt.audit.aws import AwsKeys
 from wvprompt.audit.credentials import names_a_model
 from wvprompt.audit.protocols import ADAPTERS, Protocol
 from wvprompt.audit.protocols.endpoint import Endpoint
-from wvprompt.audit.urls import RequestPart, host_of, parts_of, redact, secrets_in
+from wvprompt.audit.redaction import RequestPart, parts_of, redact, secrets_in
+from wvprompt.audit.urls import host_of
 from wvprompt.errors import InvalidInputError
 from wvprompt.evidence.request import RequestForm
 

@@ -1,7 +1,4 @@
-"""Suspects' URLs: what of one may be shown, and which listed URLs cover it.
-
-A part is a path's segment, a parameter's value or a value in the request's body.
-"""
+"""How licences and grants store their URLs, and whether one of those covers a suspect's."""
 
 import hashlib
 import ipaddress
@@ -9,19 +6,27 @@ import posixpath
 import re
 import socket
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Annotated, NamedTuple
-from urllib.parse import quote, unquote, unquote_plus
+from urllib.parse import quote, unquote
 
 import httpx
 from pydantic import AfterValidator, StringConstraints
 
-from wvprompt.audit.credentials import may_be_a_credential, names_a_credential
+from wvprompt.audit.redaction import (
+    HIDDEN,
+    RequestPart,
+    field_part,
+    parameter_of,
+    parts_of,
+    rewritten,
+    sections_of,
+    segments_of,
+)
 
 _LONGEST = 2000
 _SHORTEST_KEY = 16  # A shorter random part is hidden too, but is compared as the id of an API.
-HIDDEN = "REDACTED"
 # In a list, these stand for any one part. Older lists hold `REDACTED` where they lost a part.
 _ANY = ("*", HIDDEN)
 _DIGEST = re.compile(rf"{HIDDEN}-[0-9a-f]{{24}}")
@@ -43,7 +48,7 @@ def _is_usable(url: str) -> bool:
 def _check(url: str) -> str:
     if not _is_usable(url):
         raise ValueError("must be a full http(s) URL")
-    if "@" in _sections(url)[0]:
+    if "@" in sections_of(url)[0]:
         raise ValueError("must hold no user name or password; send those in a header")
     return url.partition("#")[0]
 
@@ -53,55 +58,9 @@ Url = Annotated[
 ]
 
 
-class RequestPart(NamedTuple):
-    """One part, decoded. `name` is the parameter's, or empty for a segment or a bare value."""
-
-    name: str
-    text: str
-    harmless: bool
-
-    @property
-    def is_credential(self) -> bool:
-        """Whether it surely says who is calling, and not which API is called."""
-        is_azure_key = self.name == "code" and (self.text == HIDDEN or not self.harmless)
-        return names_a_credential(self.name) or is_azure_key
-
-
-def field_part(name: str, text: str) -> RequestPart:
-    return RequestPart(name, text, not may_be_a_credential(name, text))
-
-
 def host_of(url: str) -> str:
     """The URL's host in one spelling, whatever its case, encoding or closing dot."""
     return httpx.URL(url).host.rstrip(".")
-
-
-def parts_of(url: str) -> list[RequestPart]:
-    found: list[RequestPart] = []
-    _rewrite(url, found.append)
-    return found
-
-
-def secrets_in(
-    url: str, named: Sequence[str] | None = None, fields: Iterable[RequestPart] = ()
-) -> list[RequestPart]:
-    """The parts to hide. `named` lists them by name or text, and without it they are guessed."""
-    parts = [*parts_of(url), *fields]
-    if named is None:
-        return [part for part in parts if not part.harmless]
-    secret = [part for part in parts if part.is_credential]
-    for item in named:
-        found = [part for part in parts if part.name == item]
-        found = found or [part for part in parts if item in part.text or unquote(item) in part.text]
-        if not found:
-            raise ValueError("each secret part must be a parameter's name, or text in the request")
-        secret += found
-    return secret
-
-
-def redact(url: str, named: Sequence[str] | None = None, fields: Iterable[RequestPart] = ()) -> str:
-    secret = secrets_in(url, named, fields)
-    return _rewrite(url, lambda part: HIDDEN if part in secret else None)
 
 
 def separate(texts: Iterable[str]) -> list[str]:
@@ -170,10 +129,10 @@ class _Target(NamedTuple):
     def of(cls, url: str) -> "_Target":
         sent = httpx.URL(url)
         query: dict[str, list[RequestPart]] = {}
-        for part in map(_parameter, _sections(str(sent))[2].split("&")):
+        for part in map(parameter_of, sections_of(str(sent))[2].split("&")):
             if part.text and not part.is_credential:
                 query.setdefault(part.name, []).append(part)
-        path = [part for part in _segments(_sections(str(sent))[1]) if part.text]
+        path = [part for part in segments_of(sections_of(str(sent))[1]) if part.text]
         return cls(sent.scheme, sent.host.rstrip("."), sent.port, path, query)
 
     def identity(self) -> str:
@@ -191,7 +150,7 @@ class _Target(NamedTuple):
         yield self
         written = "".join(f"/{quote(part.text, safe='')}" for part in self.path)
         if v2 := _V2_ROUTE.fullmatch(written):
-            path = _segments(f"{v2[1]}/classify")[1:]
+            path = segments_of(f"{v2[1]}/classify")[1:]
             task = field_part("task", unquote(v2[2]).strip())
             yield self._replace(path=path, query=self.query | {"task": [task]})
 
@@ -202,7 +161,7 @@ class _Target(NamedTuple):
         query: dict[str, list[RequestPart]] = {}
         for name, parts in self.query.items():
             query.setdefault(_loose(name), []).extend(parts)
-        return self._replace(path=[part for part in _segments(path) if part.text], query=query)
+        return self._replace(path=[part for part in segments_of(path) if part.text], query=query)
 
     def covers(self, asked: "_Target") -> bool | None:
         values = (self._covers_values(self.query[n], asked.query.get(n, [])) for n in self.query)
@@ -293,44 +252,8 @@ def _listed(url: str) -> str:
         stays = part.harmless or part.text in _ANY or _DIGEST.fullmatch(part.text)
         return None if stays and not is_a_star else _digest(host, part.text)
 
-    return _rewrite(url, kept)
+    return rewritten(url, kept)
 
 
 def _digest(host: str, text: str) -> str:
     return f"{HIDDEN}-{hashlib.sha256(f'{host} {text}'.encode()).hexdigest()[:24]}"
-
-
-def _sections(url: str) -> tuple[str, str, str]:
-    """The origin, the path and the query, as they were written."""
-    base, _, query = url.partition("#")[0].partition("?")
-    origin = "/".join(base.split("/")[:3])
-    return origin, base.removeprefix(origin), query
-
-
-def _segments(path: str) -> list[RequestPart]:
-    """The segment before each one acts as its name, as in `/models/land` or `/token/abc`."""
-    texts = [unquote(segment) for segment in path.split("/")]
-    names = [re.sub(r"^(projects?|predictions?)$", "model", t, flags=re.IGNORECASE) for t in texts]
-    return [
-        RequestPart("", text, not (text and may_be_a_credential(name, text)))
-        for name, text in zip(["", *names], texts, strict=False)
-    ]
-
-
-def _parameter(item: str) -> RequestPart:
-    name, _, text = (unquote_plus(piece).strip() for piece in item.partition("="))
-    # A token on its own, perhaps with base64's padding, reads as a name with no value.
-    return field_part(name, text) if text.strip("=") else field_part("", name)
-
-
-def _rewrite(url: str, replace: Callable[[RequestPart], str | None]) -> str:
-    """Puts `replace(part)` in the place of each part for which it gives text."""
-    origin, path, query = _sections(url)
-    segments = path.split("/")
-    for place, part in enumerate(_segments(path)[1:], 1):
-        segments[place] = replace(part) or segments[place]
-    items = query.split("&")
-    for place, part in enumerate(map(_parameter, items)):
-        if new := replace(part):
-            items[place] = f"{items[place].partition('=')[0]}={new}" if part.name else new
-    return origin + "/".join(segments) + (f"?{'&'.join(items)}" if query else "")
