@@ -134,9 +134,10 @@ class Simulated:
         return [self.label(image) for image in images]
 
 
-def simulate(claim, licences, answer, *, m=100, seed=0, **options):
+def simulate(claim, licences, answer, *, m=100, seed=0, normalisations=(), only=None, **options):
     """An audit with no images. `answer` takes a query and the name of its view."""
     rounds, sent = Rounds(Plan(claim, m, seed), licences, **options), 0
+    rounds.offer(normalisations, only)
     for current in rounds:
         rounds.record(current, {query: answer(query, current.name) for query in current.queries})
         sent += len(current.queries)

@@ -3,12 +3,11 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import aliased
 
-from wvprompt.audit.asking import steps
+from wvprompt.audit.asking import ask
 from wvprompt.audit.paper import PaperRounds
 from wvprompt.audit.rounds import Rounds, default_budget
 from wvprompt.audit.sender import Sender
@@ -87,16 +86,13 @@ def _audit(context: Ctx, audit: AuditRow) -> Iterator[None]:
     draws = _draw_facts(context, audit, drawn)
     signs = {key: signs_of(context, row) for key, row in drawn.items()}
     kind = PaperRounds if is_paper else Rounds
-    new_rounds = partial(
-        kind, plan, signs, draws=draws, budget=budget, until=limits.until, start=start
-    )
+    rounds = kind(plan, signs, draws=draws, budget=budget, until=limits.until, start=start)
 
     with suspects_client(context) as http:
         deadline = audit.started_at.timestamp() + limits.deadline
-        sender = Sender(http, suspect, journal, rate=limits.rate, deadline=deadline)
-        rounds, problem = yield from steps(plan, new_rounds, sender)
+        yield from ask(rounds, Sender(http, suspect, journal, rate=limits.rate, deadline=deadline))
     journal.note()
-    _finish(context, audit, claim, drawn, suspect, rounds, problem)
+    _finish(context, audit, drawn, suspect.full_url, rounds)
 
 
 def _times_sent(context: Ctx, audit: AuditRow, claim: Claim) -> dict[int, int]:
@@ -127,16 +123,10 @@ def _licences(context: Ctx, audit: AuditRow) -> dict[str, LicenceRow]:
 
 
 def _finish(
-    context: Ctx,
-    audit: AuditRow,
-    stored: Claim,
-    licences: Mapping[str, LicenceRow],
-    suspect: Suspect,
-    rounds: Rounds,
-    problem: str | None,
+    context: Ctx, audit: AuditRow, licences: Mapping[str, LicenceRow], url: str, rounds: Rounds
 ) -> None:
     """Judge the answers, and store the outcome with its certificate and transcript."""
-    permissions = Permissions(context, audit, suspect.full_url, now())
+    permissions = Permissions(context, audit, url, now())
     with context.db.read() as session:
         claim = session.get_one(ClaimRow, audit.claim_id)
         queries = session.get_one(AuditRow, audit.id).queries
@@ -146,7 +136,7 @@ def _finish(
             id=claim.id,
             sha256=claim.digest,
             name=claim.name,
-            classes=len(stored.classes),
+            classes=len(claim.classes),
             owner=claim.owner.name,
             owner_is_operator=claim.owner.name == operator,
             registered_at=claim.created_at,
@@ -156,13 +146,13 @@ def _finish(
             audits=session.scalar(count.where(AuditRow.claim_id == claim.id)),
         )
     allowed = {key: permissions.of(row.licensee).allowed for key, row in licences.items()}
-    found = rounds.outcome(queries, problem, allowed, permissions.of(None).allowed)
+    found = rounds.outcome(queries, allowed, permissions.of(None).allowed)
     if named := licences.get(key := found.licensee or ""):
         summary = found.summary.replace(key, named.licensee)
         found = found.model_copy(update={"licensee": named.licensee, "summary": summary})
     found = with_standing(found, permissions.of(found.licensee).standing)
     outcome = found if audit.account_id == claim.account_id else for_grantee(found)
-    transcript = transcripts.write(context, stored, audit.id)
+    transcript = transcripts.write(context, rounds.claim, audit.id)
     findings = Findings(
         audit=audit.id,
         claim=facts,

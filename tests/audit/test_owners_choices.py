@@ -7,7 +7,7 @@ import io
 import json
 import time
 import zlib
-from functools import cache, partial
+from functools import cache
 from urllib.parse import urlencode
 
 import httpx
@@ -64,8 +64,8 @@ def audit(*, m=100, budget=10_000, **fields):
     suspect = Suspect(**{"url": URL, "protocol": "json"} | fields)
     with httpx.Client(transport=httpx.MockTransport(answer)) as http:
         sender = Sender(http, suspect, journal, rate=1e9, deadline=time.time() + 600)
-        rounds, problem = asking.ask(plan, partial(Rounds, plan, {"victim": SIGNS}), sender)
-    return rounds.outcome(journal.requests, problem).p_value, journal
+        list(asking.ask(rounds := Rounds(plan, {"victim": SIGNS}), sender))
+    return rounds.outcome(journal.requests).p_value, journal
 
 
 words = st.lists(st.sampled_from([*LABELS[:4], *CLASSES, "dogs", "tabby-cat", "-cat-01"]))

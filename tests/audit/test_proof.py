@@ -34,8 +34,9 @@ def matches(plan, labels, signs):
     )
 
 
-def audit(labels, licences, plan=PLAN, **options):
+def audit(labels, licences, plan=PLAN, normalisations=(), only=None, **options):
     rounds = Rounds(plan, licences, **options)
+    rounds.offer(normalisations, only)
     for current in rounds:
         rounds.record(current, labels)
     return rounds.outcome(len(labels))

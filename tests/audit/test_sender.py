@@ -76,15 +76,14 @@ class Script(Journal):
         return self.sender.ask(talk, Asked("plain", Query("clean", 0)))
 
     def audit(self):
-        plan = Plan(CLAIM, 100, 0)
-        new_rounds = partial(Rounds, plan, {"Leaky": SIGNS})
         while True:
+            rounds = Rounds(Plan(CLAIM, 100, 0), {"Leaky": SIGNS})
             try:
-                rounds, problem = asking.ask(plan, new_rounds, self.new_sender())
+                list(asking.ask(rounds, self.new_sender()))
             except LeftError:
                 self.pace = Pace.model_validate_json(self.pace.model_dump_json())
             else:
-                return rounds.outcome(self.requests, problem)
+                return rounds.outcome(self.requests)
 
     @property
     def dropped(self):

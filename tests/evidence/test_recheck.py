@@ -12,7 +12,7 @@ from wvprompt.evidence.disclosure import Disclosure
 
 
 def recheck(disclosure, answer, budget=10_000):
-    rounds, sent = rounds_for(disclosure, Plan(disclosure.claim, 100, 0), budget)(), 0
+    rounds, sent = rounds_for(disclosure, Plan(disclosure.claim, 100, 0), budget), 0
     for current in rounds:
         rounds.record(current, {query: answer(query, current.name) for query in current.queries})
         sent += len(current.queries)

@@ -19,7 +19,8 @@ def agreeing(matches, seed):
 def cut_short(queries, licensed_here=None):
     rounds, labels = Rounds(PLAN, {"north": SIGNS}), answers(CLAIM, SIGNS)
     rounds.record(next(iter(rounds)), {query: labels[query] for query in queries})
-    return rounds.outcome(len(queries), "the budget", licensed_here)
+    rounds.problem = "the budget"
+    return rounds.outcome(len(queries), licensed_here)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache, partial
 
 import httpx
@@ -13,56 +13,40 @@ from wvprompt.audit.protocols.base import Adapter, NoAnswerError
 from wvprompt.audit.rounds import Round, Rounds
 from wvprompt.audit.sender import Sender, StartingError, cause_of
 from wvprompt.claims.claim import Claim
-from wvprompt.claims.plan import Plan, Query, render
+from wvprompt.claims.plan import Query, render
 
 _STEP_SECONDS = 1
 
-# Takes the normalisations that the suspect may want, and the only one to try.
-NewRounds = Callable[[Sequence[str], str | None], Rounds]
-Asking = Generator[None, None, tuple[Rounds, str | None]]
 
-
-def ask(plan: Plan, new_rounds: NewRounds, sender: Sender) -> tuple[Rounds, str | None]:
-    """Run an audit. Returns the rounds to judge, and why it stopped or why queries failed."""
-    asking = steps(plan, new_rounds, sender)
-    try:
-        while True:
-            next(asking)
-    except StopIteration as end:
-        result: tuple[Rounds, str | None] = end.value
-        return result
-
-
-def steps(plan: Plan, new_rounds: NewRounds, sender: Sender) -> Asking:
-    """As `ask`, but it yields about once a second, so that a job can be stopped and resumed."""
+def ask(rounds: Rounds, sender: Sender) -> Iterator[None]:
+    """Run an audit. It yields about once a second, so that a job can be stopped and resumed."""
     try:
         adapter = adapter_for(sender)
     except (NoAnswerError, StopError) as error:
-        rounds = new_rounds((), None)
         rounds.record(next(iter(rounds)), {})
-        return rounds, f"on reading metadata, {error}"
+        rounds.problem = f"on reading metadata, {error}"
+        return
 
-    rounds = new_rounds(adapter.normalisations, sender.suspect.normalisation)
+    rounds.offer(adapter.normalisations, sender.suspect.normalisation)
     problems: list[str] = []
     last_step = time.monotonic()
     for current in rounds:
-        stopped = None
         try:
-            for _ in ask_round(plan.claim, current, adapter, sender):
+            for _ in ask_round(rounds.claim, current, adapter, sender):
                 if time.monotonic() - last_step > _STEP_SECONDS:
                     yield
                     last_step = time.monotonic()
         except StopError as error:
-            stopped = str(error)
+            rounds.problem = str(error)
         stored = sender.journal.answers(current.name)
         answers = {query: stored[query] for query in current.queries if query in stored}
         rounds.choices = sender.pace.choices
         rounds.record(current, {query: answer.label for query, answer in answers.items()})
-        if stopped:
-            return rounds, stopped
+        if rounds.problem:
+            return
         problems += [answer.problem for answer in answers.values() if answer.problem]
     causes = Counter(map(cause_of, problems))
-    return rounds, max(problems, key=lambda problem: causes[cause_of(problem)], default=None)
+    rounds.problem = max(problems, key=lambda problem: causes[cause_of(problem)], default=None)
 
 
 def adapter_for(sender: Sender) -> Adapter:

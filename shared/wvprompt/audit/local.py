@@ -46,7 +46,7 @@ def audit_function(
     plan = Plan(claim, m, secrets.randbits(63) if seed is None else seed)
     draws = DrawFacts.first(claim, witnessed)
     rounds = Rounds(plan, licences, draws=draws, budget=budget, until=until)
-    sent, problem = 0, None
+    sent = 0
     for current in rounds:
         labels: dict[Query, str | None] = {}
         queries = current.queries[: budget - sent]
@@ -64,8 +64,8 @@ def audit_function(
         rounds.record(current, labels)
         sent += len(queries)
         if len(queries) < len(current.queries):
-            problem = f"the audit spent its budget of {budget:,} queries"
+            rounds.problem = f"the audit spent its budget of {budget:,} queries"
             break
         if None in labels.values():
-            problem = "the function gave None"
-    return rounds.outcome(sent, problem)
+            rounds.problem = "the function gave None"
+    return rounds.outcome(sent)

@@ -27,17 +27,17 @@ class PaperRounds(Rounds):
     def outcome(
         self,
         queries: int,
-        problem: str | None = None,
         licensed_here: Mapping[str, bool | None] | None = None,
         listed: bool | None = None,
     ) -> Outcome:
         # No ordinary image shows what the labels mean, so each must be a class's name or number.
-        classes = self._claim.classes
+        classes = self.claim.classes
         numbers = {} if any(map(str.isdecimal, classes)) else dict(enumerate(classes))
         names: dict[str | None, str] = {str(number): name for number, name in numbers.items()}
         labels = {query: names.get(label, label) for query, label in self._labels_in(PLAIN).items()}
         found = read_background(self._plan, self._name(PLAIN), labels)
-        said = [_ALONE, None if found.paper else _UNREAD, problem and f"The problem: {problem}."]
+        problem = self.problem and f"The problem: {self.problem}."
+        said = [_ALONE, None if found.paper else _UNREAD, problem]
         return Outcome(
             method="paper",
             paper=found.paper,
@@ -50,6 +50,6 @@ class PaperRounds(Rounds):
             tests=[self._reader.no_code().test, *found.trigger[:1]],
             view=self._name(PLAIN),
             matches=0,
-            bits=self._claim.code_bits,
+            bits=self.claim.code_bits,
             score=0,
         )

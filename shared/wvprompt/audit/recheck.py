@@ -7,7 +7,6 @@ is chosen here, or by the expert: the URL, the request, the first probes and the
 import secrets
 import time
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 
 from pydantic import AwareDatetime, BaseModel, Field
@@ -87,12 +86,12 @@ def recheck(
     claim, started_at = disclosure.claim, datetime.now(UTC)
     # A recheck needs a smaller p-value than an audit, and may need every probe.
     budget = budget or default_budget(claim) + (len(claim.spread.pngs) if claim.spread else 0)
-    plan = Plan(claim, _SAMPLES, secrets.randbits(63))
+    rounds = rounds_for(disclosure, Plan(claim, _SAMPLES, secrets.randbits(63)), budget)
     journal = _JournalWithProgress(budget, progress)
     with direct_client(roots) as http:
         sender = Sender(http, suspect, journal, rate=rate, deadline=time.time() + deadline)
-        rounds, problem = asking.ask(plan, rounds_for(disclosure, plan, budget), sender)
-    conclusion = weigh(disclosure, rounds.outcome(journal.requests, problem), problem)
+        list(asking.ask(rounds, sender))
+    conclusion = weigh(disclosure, rounds.outcome(journal.requests), rounds.problem)
     name = f"recheck-{secrets.token_hex(12)}"
     written = transcript.write(claim, name, journal.sent)
     return Recheck(
@@ -107,20 +106,13 @@ def recheck(
     )
 
 
-def rounds_for(disclosure: Disclosure, plan: Plan, budget: int) -> partial[Rounds]:
+def rounds_for(disclosure: Disclosure, plan: Plan, budget: int) -> Rounds:
     """With no ordinals, each p-value inside holds the factor 2^80, and so must `until`."""
     # A spread code says most in the half of its blocks with the lower margins.
     blocks = max(1, count_blocks(plan.claim) // (2 if plan.claim.spread else 1))
     draws = DrawFacts(None, None, derived=disclosure.derived(), seal_signs=disclosure.seal_signs())
-    return partial(
-        Rounds,
-        plan,
-        disclosure.licences(),
-        draws=draws,
-        budget=budget,
-        until=levels.ANY_VERIFIER_P * bounds.FORGING_TRIES,
-        start=secrets.randbelow(blocks),
-    )
+    until, start = levels.ANY_VERIFIER_P * bounds.FORGING_TRIES, secrets.randbelow(blocks)
+    return Rounds(plan, disclosure.licences(), draws=draws, budget=budget, until=until, start=start)
 
 
 def weigh(disclosure: Disclosure, outcome: Outcome, problem: str | None = None) -> Conclusion:

@@ -70,7 +70,6 @@ def view_of(round_name: str) -> View:
 class Rounds:
     """Iterate, and `record` each round before taking the next. Leave the loop to stop early.
 
-    Choosing `only` one of the `normalisations` saves queries, and leaves the multiplier as it is.
     `start` is the first block of probes. The audit goes on until p is at most `until`.
 
     `choices` multiplies the p-value of every cell that is read after it is set. It counts the ways
@@ -81,22 +80,18 @@ class Rounds:
         self,
         plan: Plan,
         licences: Licences,
-        normalisations: Sequence[str] = (),
-        only: str | None = None,
         *,
         draws: DrawFacts | None = None,
         budget: int | None = None,
         until: float = UNTIL,
         start: int = 0,
     ) -> None:
-        self._plan, self._claim = plan, (claim := plan.claim)
+        self._plan, self.claim = plan, (claim := plan.claim)
         self._reader = MarkReader(plan, licences, draws or DrawFacts.first(claim))
         self._budget, self._until = budget or default_budget(claim), until
-        self._normalisations_offered, self.choices = len(normalisations) or 1, 1
-        self._normalisations: Sequence[str | None] = (
-            [only] if only and only in normalisations else list(normalisations) or [None]
-        )
-        self._normalisation = self._normalisations[0]
+        self.choices = 1
+        self.problem: str | None = None  # Why the audit stopped early, or why queries failed.
+        self.offer(())
         self._rng = random.Random(plan.seed)
         is_drawn = {"probe": licences, "seal": claim.seal or self._reader.seal_signs}
         self._sets = {m: each for m, each in sets_of(claim, start).items() if is_drawn[m]}
@@ -114,18 +109,28 @@ class Rounds:
         self._tested = defaultdict[tuple[Mark, View], list[MarkResult]](list)
         self._found, self._lacked_budget = Results(), False
 
+    def offer(self, normalisations: Sequence[str], only: str | None = None) -> None:
+        """Before the first round, name the normalisations that the suspect may want.
+
+        Trying `only` one of them saves queries, but all of them still multiply the p-value.
+        """
+        self._normalisations_offered = len(normalisations) or 1
+        tried = [only] if only and only in normalisations else normalisations
+        self._normalisations: Sequence[str | None] = tried or [None]
+        self._normalisation = self._normalisations[0]
+
     @property
     def _owners_choices(self) -> int:
         return self._normalisations_offered * self.choices
 
     def __iter__(self) -> Iterator[Round]:
-        if not self._claim.in_steps:
+        if not self.claim.in_steps:
             yield from self._optimised()
         else:
             if len(self._normalisations) > 1:
                 yield from self._choose_normalisation()
             yield self._first_round()
-            yield from self._trained() if self._claim.trained else self._spread_and_triggers()
+            yield from self._trained() if self.claim.trained else self._spread_and_triggers()
             yield from self._triggered()
         self._found.complete = not self._lacked_budget
 
@@ -141,11 +146,10 @@ class Rounds:
     def outcome(
         self,
         queries: int,
-        problem: str | None = None,
         licensed_here: Mapping[str, bool | None] | None = None,
         listed: bool | None = None,
     ) -> Outcome:
-        found = self._found
+        found, problem = self._found, self.problem
         if not found.backgrounds:  # It stopped while it chose the normalisation.
             self.record(self._first_round(), {})
         found.codes = found.codes or [self._reader.no_code()]
@@ -153,13 +157,7 @@ class Rounds:
         found.worst_share = min(self._answered[key] / n for key, n in self._planned.items())
         if self._lacked_budget:
             problem = problem or f"its budget of {self._budget:,} queries is too small to go on"
-        return judge(
-            found,
-            queries=queries,
-            problem=problem,
-            licensed_here=licensed_here or {},
-            listed=listed,
-        )
+        return judge(found, queries, problem, licensed_here or {}, listed)
 
     def _optimised(self) -> Iterator[Round]:
         """Send everything in each view until one gives `copy`. `until` plays no part here."""
@@ -247,9 +245,9 @@ class Rounds:
     def _agreement(self, view: View, probes: Sequence[Query]) -> float:
         """How many of these probes got the answer that a copy would give in the right view."""
         meaning, labels = self._reader.meaning(self._labels_in(PLAIN)), self._labels_in(view)
-        if self._claim.trained:
+        if self.claim.trained:
             return sum(meaning.class_of(labels.get(q)) in self._expected(q) for q in probes)
-        if (spread := self._claim.spread) is None:
+        if (spread := self.claim.spread) is None:
             return 0
         score = 0
         for query in probes:
@@ -266,7 +264,7 @@ class Rounds:
         A suspect sees which view is chosen, so a licence's signs must play no part. The seal's may:
         every licensee's copy shows them, and they can frame no licensee.
         """
-        trained = self._claim.trained
+        trained = self.claim.trained
         assert trained
         place = trained.place(*probe)
         pair = trained.minus[place], trained.plus[place]
@@ -332,7 +330,7 @@ class Rounds:
         4. The seal in the other views, unless it has decided.
         5. The code in the two best, and then the rest of the budget on one of them.
         """
-        if self._claim.probes:  # 1
+        if self.claim.probes:  # 1
             yield from self._optimised()
             if _best_p(self._found.codes) <= ALPHA:
                 return

@@ -48,7 +48,6 @@ def _best(results: list[MarkResult]) -> MarkResult:
 
 def judge(
     found: Results,
-    *,
     queries: int,
     problem: str | None,
     licensed_here: Mapping[str, bool | None],
