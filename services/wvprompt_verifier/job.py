@@ -63,6 +63,7 @@ def run(context: Ctx, audit_id: str, pauses: int) -> Iterator[None]:
         audit.status, audit.wakes_at, audit.started_at = "running", None, audit.started_at or now()
     with suppress(JobOverError):
         yield from _audit(context, audit)
+    context.job_added.set()  # Another audit, or a schedule, may be waiting for this one.
 
 
 def _audit(context: Ctx, audit: AuditRow) -> Iterator[None]:
