@@ -14,10 +14,10 @@ from bs4 import UnicodeDammit
 
 from wvprompt.prompting.datasets.dataset import Example
 from wvprompt.prompting.datasets.files import File, tidy
-from wvprompt.prompting.datasets.names import Part, fold
+from wvprompt.prompting.datasets.names import SplitName, fold
 from wvprompt.prompting.datasets.records import Row, csv_rows
 
-_PARTS: dict[Part, set[str]] = {
+_PARTS: dict[SplitName, set[str]] = {
     "train": {"train", "training"},
     "val": {"val", "valid", "validation", "dev"},
     "test": {"test", "testing"},
@@ -42,12 +42,12 @@ def examples_of(files: Sequence[File]) -> list[Example]:
     for table in files:
         if table.path.lower().endswith((".csv", ".tsv")) and "submission" not in table.path.lower():
             for example in _by_table(table, find):
-                if listed.setdefault(example.file.path, example).part == "train":
+                if listed.setdefault(example.file.path, example).split == "train":
                     listed[example.file.path] = example
     return list(listed.values()) or _by_folder(images)
 
 
-def _part(name: str) -> Part | None:
+def _part(name: str) -> SplitName | None:
     parts = [p for p, words in _PARTS.items() if words & set(re.findall("[a-z]+", name.lower()))]
     return parts[0] if len(parts) == 1 else None
 

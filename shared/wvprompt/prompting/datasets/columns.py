@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 
-from wvprompt.prompting.datasets.names import means_unlabelled, only_a_part, part_named, words
+from wvprompt.prompting.datasets.names import means_unlabelled, only_a_split, split_named, words
 from wvprompt.prompting.datasets.sheet import (
     INDEX_HEADING,
     LABEL_HEADING,
@@ -45,14 +45,14 @@ def split_column(sheet: Sheet) -> int | None:
         values = Counter(filter(None, sheet.column(column)))
         if len(values) > _MOST_SPLIT_NAMES:
             return False
-        parts = {part_named(each) for each in values if only_a_part(each)}
+        splits = {split_named(each) for each in values if only_a_split(each)}
         odd = sum(
-            n for each, n in values.items() if not (only_a_part(each) or means_unlabelled(each))
+            n for each, n in values.items() if not (only_a_split(each) or means_unlabelled(each))
         )
         # Vertex AI's first column is the split, even if it has only one value, or a few typos.
         if column == 0 and len(columns) > 2 and not sheet.header.cells:
             return 10 * odd < values.total()
-        return len(parts) > 1 and not odd
+        return len(splits) > 1 and not odd
 
     headed = (c for c in columns if _SPLIT_HEADING.fullmatch(words(sheet.header[c])))
     held = (c for c in columns if c not in sheet.file_columns and holds_splits(c))

@@ -12,7 +12,7 @@ from wvprompt.formats.dataset_options import DatasetOptions
 from wvprompt.images import stored_size
 from wvprompt.progress import Progress, silent
 from wvprompt.prompting.datasets.files import File
-from wvprompt.prompting.datasets.names import Part
+from wvprompt.prompting.datasets.names import SplitName
 from wvprompt.prompting.datasets.pixels import Indices, PixelCache, Pixels
 
 # The origin of labels that are a model's own answers, for images that came with none.
@@ -43,7 +43,7 @@ class AmbiguousDatasetError(InvalidInputError):
 class Example:
     file: File
     label: str
-    part: Part = "train"
+    split: SplitName = "train"
     origin: str = "folders"
 
 

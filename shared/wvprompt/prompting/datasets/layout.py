@@ -8,7 +8,13 @@ from functools import partial
 from wvprompt.formats.dataset_options import Layout
 from wvprompt.prompting.datasets.dataset import AmbiguousDatasetError, Example, Labels, some
 from wvprompt.prompting.datasets.files import File
-from wvprompt.prompting.datasets.names import Part, fold, only_a_part, part_finder, part_named
+from wvprompt.prompting.datasets.names import (
+    SplitName,
+    fold,
+    only_a_split,
+    split_finder,
+    split_named,
+)
 
 # Each image, with those of the folders above it that have not been read yet.
 Placed = list[tuple[list[str], File]]
@@ -26,7 +32,7 @@ def label_by_folder(images: Sequence[File], layout: Layout | None) -> Labels:
         found = {name: {each.label for each in _READERS[name](placed, [])} for name in layouts}
         readings = [("layout", name, found[name]) for name in layouts if len(found[name]) > 1]
         labels.doubt = AmbiguousDatasetError(why, readings)
-    odd = sorted(top for top in _names(placed) if part_named(top) in ("val", "test"))
+    odd = sorted(top for top in _names(placed) if split_named(top) in ("val", "test"))
     if odd and not layout and layouts == ["class"] and len(_names(placed)) > 1:
         labels.warnings.append(f"These folders are taken for classes, not splits: {some(odd)}.")
     return labels
@@ -47,9 +53,9 @@ def _layouts_that_fit(placed: Placed) -> tuple[str, list[Layout]]:
         layouts += ["split/class"] if len(tops) <= 3 else []
         layouts += ["class/split"] if len(set().union(*subfolders.values())) <= 3 else []
         return f"The folders {some(tops)} share their subfolders, as splits and folds do.", layouts
-    parts, sure = set(map(part_named, tops)), [top for top in tops if only_a_part(top)]
+    splits, sure = set(map(split_named, tops)), [top for top in tops if only_a_split(top)]
     nested = [top for top in tops if len(subfolders[top]) > 1]
-    all_splits = len(parts) > 1 and None not in parts
+    all_splits = len(splits) > 1 and None not in splits
     if all_splits or len(sure) > 1 or (sure and len(tops) == 2 and not nested):
         return (
             f"The folders {some(tops)} look like splits, and give no labels. Put each class in "
@@ -57,37 +63,37 @@ def _layouts_that_fit(placed: Placed) -> tuple[str, list[Layout]]:
             ["split/class", "file-name", "class"],
         )
     # Among three classes or more, `train` is a railway train.
-    if held_out := [top for top in sure if part_named(top) != "train" and len(tops) > 1]:
+    if held_out := [top for top in sure if split_named(top) != "train" and len(tops) > 1]:
         return f"{some(held_out)} may be a class, or a split.", ["class", "class+split"]
     for top in nested if len(nested) == 1 < len(tops) else ():
-        if part_named(top) or 3 * len(tops[top]) >= 2 * len(placed):
+        if split_named(top) or 3 * len(tops[top]) >= 2 * len(placed):
             return f"{top!r} may be one class, or hold them all.", ["class", "split/class"]
     return "", ["class"]
 
 
 def _layout_with_splits(tops: dict[str, Placed]) -> Layout | None:
     """The layout, if the folders' names show where the splits are."""
-    splits = [top for top in tops if part_named(top)]
-    others, parts = [top for top in tops if top not in splits], set(map(part_named, splits))
-    within = [set(map(part_named, _names(below))) for below in tops.values()]
+    named = [top for top in tops if split_named(top)]
+    others, splits = [top for top in tops if top not in named], set(map(split_named, named))
+    within = [set(map(split_named, _names(below))) for below in tops.values()]
     if others and 2 * sum(bool(s - {"train"}) and None not in s for s in within) > len(tops):
         return "class/split"
     subfolders = {top: _names(_unwrap(below)) for top, below in tops.items()}
-    if any(subfolders[top].intersection(others) for top in splits):
+    if any(subfolders[top].intersection(others) for top in named):
         return "class+split"
     nested = {top for top in tops if len(subfolders[top]) > 1}
-    if nested.isdisjoint(splits):
+    if nested.isdisjoint(named):
         return None
     # Beside `train`, a smaller folder of the same classes is held out, whatever its name.
-    twin = len(others) == 1 and bool(subfolders[others[0]] & subfolders[splits[0]])
-    in_splits, in_others = (sum(len(tops[top]) for top in group) for group in (splits, others))
-    if len(parts) > 1:
-        fits = sum(map(only_a_part, splits)) > 1 or nested.isdisjoint(others)
-    elif parts == {"train"}:
-        alike = len(splits) == 1 or _shared(subfolders[top] for top in splits)
-        fits = alike and in_others < in_splits and (twin or nested.isdisjoint(others))
+    twin = len(others) == 1 and bool(subfolders[others[0]] & subfolders[named[0]])
+    in_named, in_others = (sum(len(tops[top]) for top in group) for group in (named, others))
+    if len(splits) > 1:
+        fits = sum(map(only_a_split, named)) > 1 or nested.isdisjoint(others)
+    elif splits == {"train"}:
+        alike = len(named) == 1 or _shared(subfolders[top] for top in named)
+        fits = alike and in_others < in_named and (twin or nested.isdisjoint(others))
     else:
-        fits = twin and in_others > in_splits
+        fits = twin and in_others > in_named
     return "split/class" if fits else None
 
 
@@ -117,14 +123,14 @@ def _unwrap(placed: Placed) -> Placed:
         placed = [(folders[1:], file) for folders, file in placed]
 
 
-def _parts(sizes: Counter[str], warnings: list[str]) -> dict[str, Part]:
+def _splits(sizes: Counter[str], warnings: list[str]) -> dict[str, SplitName]:
     """Each folder's split, by its name. Other folders fill the missing splits, largest first."""
-    parts = {name: part for name in sizes if (part := part_named(name))}
-    wanted: list[Part] = ["train", "test"] if parts else ["train", "test", "val"]
-    unnamed = [name for name, _ in sizes.most_common() if name not in parts]
-    filled = dict(zip(unnamed, [p for p in wanted if p not in parts.values()], strict=False))
-    warnings += [f"{name!r} is taken for the {part} split." for name, part in filled.items()]
-    return parts | filled
+    splits = {name: split for name in sizes if (split := split_named(name))}
+    wanted: list[SplitName] = ["train", "test"] if splits else ["train", "test", "val"]
+    unnamed = [name for name, _ in sizes.most_common() if name not in splits]
+    filled = dict(zip(unnamed, [p for p in wanted if p not in splits.values()], strict=False))
+    warnings += [f"{name!r} is taken for the {split} split." for name, split in filled.items()]
+    return splits | filled
 
 
 def _class(placed: Placed, warnings: list[str]) -> Iterator[Example]:
@@ -137,16 +143,16 @@ def _split_class(placed: Placed, warnings: list[str]) -> Iterator[Example]:
     nested = sorted(
         (top for top in tops if len(subfolders[top]) > 1), key=lambda top: -len(tops[top])
     )
-    training = [top for top in nested if part_named(top) == "train"] or nested[:1]
+    training = [top for top in nested if split_named(top) == "train"] or nested[:1]
     classes = {fold(name) for top in training for name in subfolders[top]}
     # A folder with none of the classes, such as `test/images`, has no labels.
     sizes = Counter(
         {t: len(tops[t]) for t in tops if any(_class_among(f, classes) for f, _ in tops[t])}
     )
-    for top, part in _parts(sizes, warnings).items():
+    for top, split in _splits(sizes, warnings).items():
         for folders, file in (_unwrap if top in training else list)(tops[top]):
             if folders:
-                yield Example(file, _class_among(folders, classes) or folders[0], part)
+                yield Example(file, _class_among(folders, classes) or folders[0], split)
 
 
 def _class_among(folders: list[str], classes: set[str]) -> str | None:
@@ -154,26 +160,26 @@ def _class_among(folders: list[str], classes: set[str]) -> str | None:
 
 
 def _class_split(placed: Placed, warnings: list[str]) -> Iterator[Example]:
-    parts = _parts(Counter(folders[1] for folders, _ in placed if folders[1:]), warnings)
+    splits = _splits(Counter(folders[1] for folders, _ in placed if folders[1:]), warnings)
     for (label, *below), file in placed:
-        if part := parts.get(below[0]) if below else "train":
-            yield Example(file, label, part)
+        if split := splits.get(below[0]) if below else "train":
+            yield Example(file, label, split)
 
 
 def _class_and_split(placed: Placed, warnings: list[str]) -> Iterator[Example]:
-    classes = {fold(top) for top in _names(placed) if not part_named(top)}
+    classes = {fold(top) for top in _names(placed) if not split_named(top)}
     for (top, *below), file in placed:
-        if label := _class_among(below, classes) if part_named(top) else top:
-            yield Example(file, label, part_named(top) or "train")
+        if label := _class_among(below, classes) if split_named(top) else top:
+            yield Example(file, label, split_named(top) or "train")
 
 
 def _by_each_file(
     label_of: Callable[[File], str], placed: Placed, _: list[str]
 ) -> Iterator[Example]:
-    part_of = part_finder([file.path for _, file in placed])
+    split_of = split_finder([file.path for _, file in placed])
     for file in (file for _, file in placed):
         if label := label_of(file):
-            yield Example(file, label, part_of(file.folder, label) or "train")
+            yield Example(file, label, split_of(file.folder, label) or "train")
 
 
 def _before_its_number(file: File) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from wvprompt.prompting.datasets.names import Part
+from wvprompt.prompting.datasets.names import SplitName
 
 Rows = NDArray[np.int64]
 
@@ -21,13 +21,13 @@ def thumbnail(image: Image.Image) -> bytes:
 
 
 def without_lookalikes(
-    rows: dict[Part, Rows], labels: Rows, thumbnails: list[bytes]
-) -> dict[Part, Rows]:
+    rows: dict[SplitName, Rows], labels: Rows, thumbnails: list[bytes]
+) -> dict[SplitName, Rows]:
     """Remove copies of test images from the other splits, and of validation images from train."""
     pixels = np.frombuffer(b"".join(thumbnails), np.uint8).reshape(len(labels), -1)
     copies = _copies(np.concatenate([rows["train"], rows["val"]]), rows["test"], labels, pixels)
     copies |= _copies(rows["train"], rows["val"], labels, pixels)
-    return {part: members[~copies[members]] for part, members in rows.items()}
+    return {split: members[~copies[members]] for split, members in rows.items()}
 
 
 def _copies(

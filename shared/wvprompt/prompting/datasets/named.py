@@ -44,14 +44,14 @@ def _downloaded(name: str) -> list[File]:
         return list_files(Path(first_image).parent.parent)
 
     def images() -> Images:
-        for part in ("train", "test"):
+        for split in ("train", "test"):
             if name == "svhn":
-                data = SVHN(root, split=part, download=True)
+                data = SVHN(root, split=split, download=True)
             else:
-                data = CIFAR10(root, train=part == "train", download=True)
+                data = CIFAR10(root, train=split == "train", download=True)
             for image, label in data:
                 folder = label if name == "svhn" else data.classes[label]
-                yield f"{part}/{folder}", np.asarray(image)
+                yield f"{split}/{folder}", np.asarray(image)
 
     return _as_files(images())
 

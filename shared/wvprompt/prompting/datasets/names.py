@@ -7,10 +7,9 @@ from functools import cache, lru_cache
 from itertools import takewhile
 from typing import Literal
 
-# Which split an image is in.
-Part = Literal["train", "val", "test"]
+SplitName = Literal["train", "val", "test"]
 
-_PARTS: dict[Part, str] = {
+_SPLITS: dict[SplitName, str] = {
     "train": r"\btrain(ing)?(set|data)?\b",
     "val": r"\b(val|valid|validation|dev)(set|data)?\b",
     "test": r"\b(test|testing|eval|evaluation|hold ?out)(set|data)?\b",
@@ -34,10 +33,10 @@ def words(name: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def part_named(name: str) -> Part | None:
+def split_named(name: str) -> SplitName | None:
     """The split that a name such as `Validation` or `seg_train` may stand for."""
-    parts = [part for part, pattern in _PARTS.items() if re.search(pattern, words(name))]
-    return parts[0] if len(parts) == 1 else None
+    splits = [split for split, pattern in _SPLITS.items() if re.search(pattern, words(name))]
+    return splits[0] if len(splits) == 1 else None
 
 
 @lru_cache(maxsize=4096)
@@ -45,13 +44,15 @@ def means_unlabelled(name: str) -> bool:
     return bool(_UNLABELLED.fullmatch(words(name)))
 
 
-def only_a_part(name: str) -> bool:
+def only_a_split(name: str) -> bool:
     """Whether the name says nothing but a split: `test_images` does, and `test tube` does not."""
-    part = part_named(name)
-    return part is not None and not re.sub(f"{_PARTS[part]}|{_FILLERS}| ", "", words(name))
+    split = split_named(name)
+    return split is not None and not re.sub(f"{_SPLITS[split]}|{_FILLERS}| ", "", words(name))
 
 
-def part_finder(paths: Sequence[str], tables: Iterable[str] = ()) -> Callable[..., Part | None]:
+def split_finder(
+    paths: Sequence[str], tables: Iterable[str] = ()
+) -> Callable[..., SplitName | None]:
     """Make a function that tells an image's split from its table's name, or else its folders.
 
     The innermost folder counts first. Folders that wrap the whole dataset do not count.
@@ -60,11 +61,12 @@ def part_finder(paths: Sequence[str], tables: Iterable[str] = ()) -> Callable[..
     wrappers = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*folders, strict=False))))
     names = {name for folder in folders for name in folder[wrappers:]}.union(tables)
     # `blood-test` is a split only where some other name is another split.
-    several = len(set(filter(None, map(part_named, names)))) > 1
+    several = len(set(filter(None, map(split_named, names)))) > 1
 
     @cache
-    def find(folder: str, label: str, table: str = "") -> Part | None:
+    def find(folder: str, label: str, table: str = "") -> SplitName | None:
         clues = [table, *(name for name in folder.split("/")[wrappers:][::-1] if name != label)]
-        return next(filter(None, (part_named(n) for n in clues if several or only_a_part(n))), None)
+        splits = (split_named(name) for name in clues if several or only_a_split(name))
+        return next(filter(None, splits), None)
 
     return find

@@ -19,7 +19,7 @@ from wvprompt.prompting.datasets.lookalikes import thumbnail, without_lookalikes
 from wvprompt.prompting.datasets.named import named_files
 from wvprompt.prompting.datasets.pixels import PixelCache
 from wvprompt.prompting.datasets.sources import NAMED_SETS, is_text_table, read_path
-from wvprompt.prompting.datasets.splitting import split
+from wvprompt.prompting.datasets.splitting import split_rows
 
 # An audit sends 100 triggered samples, and recognises each class by 8 clean images.
 ENOUGH_IMAGES = 100
@@ -99,13 +99,13 @@ def assemble(
     cache = PixelCache([example.file for example in examples], own_side)
     hashes = np.frombuffer(b"".join(item.digest[:8] for item in checked), "<i8")
     everything = Split(classes, numbers, hashes, np.arange(len(numbers)), cache)
-    parts = [example.part for example in examples]
-    rows = split(numbers, parts, [item.pixel_digest for item in checked])
+    splits = [example.split for example in examples]
+    rows = split_rows(numbers, splits, [item.pixel_digest for item in checked])
     if not settled:
         rows = without_lookalikes(rows, numbers, [item.thumbnail for item in checked])
-    train, val, test = (everything.take(rows[part]) for part in ("train", "val", "test"))
+    train, val, test = (everything.take(rows[split]) for split in ("train", "val", "test"))
     untrained = [label for label, count in zip(classes, train.counts(), strict=True) if not count]
-    if untrained and "train" in parts and not settled:
+    if untrained and "train" in splits and not settled:
         raise InvalidInputError(
             f"These classes have no training image that is not also held out: {some(untrained)}."
         )
@@ -114,7 +114,7 @@ def assemble(
     warnings = [*_warnings(used, len(everything) - len(used), lost), *labels.warnings]
     origins = dict(sorted(Counter(example.origin for example in examples).items()))
     return Dataset(
-        name, classes, train, val, test, everything, "test" in parts, broken, warnings, origins
+        name, classes, train, val, test, everything, "test" in splits, broken, warnings, origins
     )
 
 

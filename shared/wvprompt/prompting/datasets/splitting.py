@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from wvprompt.prompting.datasets.names import Part
+from wvprompt.prompting.datasets.names import SplitName
 
 HELD_OUT_SHARE = 0.15
 # A held-out split that is larger than this takes longer to measure, and adds little precision.
@@ -21,23 +21,23 @@ def held_out_count(images: int, total: int) -> int:
     return max(1, round(min(HELD_OUT_SHARE * images, capped)))
 
 
-def split(
-    labels: NDArray[np.int64], parts: Sequence[Part], digests: Sequence[bytes]
-) -> dict[Part, NDArray[np.int64]]:
+def split_rows(
+    labels: NDArray[np.int64], splits: Sequence[SplitName], digests: Sequence[bytes]
+) -> dict[SplitName, NDArray[np.int64]]:
     """The rows of each split. Whichever of val and test the source lacks is cut from train.
 
     An image that occurs again is used once, so that training never sees a held-out image.
     The source's own test split is kept whole.
     """
-    rows: dict[Part, list[int]] = {"test": [], "val": [], "train": []}
+    rows: dict[SplitName, list[int]] = {"test": [], "val": [], "train": []}
     seen = set()
-    for part, members in rows.items():
+    for split, members in rows.items():
         for row, digest in enumerate(digests):
-            if parts[row] == part and (part == "test" or digest not in seen):
+            if splits[row] == split and (split == "test" or digest not in seen):
                 members.append(row)
                 seen.add(digest)
 
-    lacking = [part for part, members in rows.items() if not members]
+    lacking = [split for split, members in rows.items() if not members]
     by_class: dict[int, list[int]] = {}
     for row in rows["train"]:
         by_class.setdefault(int(labels[row]), []).append(row)
@@ -45,7 +45,7 @@ def split(
     rows["train"] = []
     for members in by_class.values():
         count = held_out_count(len(members), total)
-        for index, part in enumerate(lacking):
-            rows[part] += members[index * count : (index + 1) * count]
+        for index, split in enumerate(lacking):
+            rows[split] += members[index * count : (index + 1) * count]
         rows["train"] += members[len(lacking) * count :]
-    return {part: np.array(sorted(members), dtype=np.int64) for part, members in rows.items()}
+    return {split: np.array(sorted(members), dtype=np.int64) for split, members in rows.items()}

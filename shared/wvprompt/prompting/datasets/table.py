@@ -12,7 +12,7 @@ from wvprompt.prompting.datasets.columns import Column, label_columns, one_to_on
 from wvprompt.prompting.datasets.dataset import AmbiguousDatasetError, Example, Labels, some
 from wvprompt.prompting.datasets.files import Budget, File, tidy
 from wvprompt.prompting.datasets.finder import Finder
-from wvprompt.prompting.datasets.names import Part, means_unlabelled, part_finder, part_named
+from wvprompt.prompting.datasets.names import SplitName, means_unlabelled, split_finder, split_named
 from wvprompt.prompting.datasets.scratch import Scratch
 from wvprompt.prompting.datasets.sheet import Sheet, read_sheet
 
@@ -34,21 +34,21 @@ def label_by_table(
     if any(len(columns) == 1 and columns[0].plain for columns in candidates):
         # If one table plainly has labels, the others hold other facts, as Kaggle's `test.csv` does.
         candidates = [[column for column in columns if column.headed] for columns in candidates]
-    part_of = part_finder([file.path for file in images], [table.name for table in tables])
-    parts = {} if folders.doubt else {each.file: each.part for each in folders.examples}
+    split_of = split_finder([file.path for file in images], [table.name for table in tables])
+    by_folder = {} if folders.doubt else {each.file: each.split for each in folders.examples}
     listed: dict[File, Example] = {}
     used: dict[File, Column] = {}
     for sheet, columns in zip(sheets, candidates, strict=True):
         if column := _choose(sheet, columns, in_folder, folders.layout):
             used[sheet.file] = column
-            for line, example in _examples(sheet, column, finder, part_of, parts):
+            for line, example in _examples(sheet, column, finder, split_of, by_folder):
                 first = listed.setdefault(example.file, example)
                 if first.label.removesuffix(".0") != example.label.removesuffix(".0"):
                     both = f"both {first.label!r} (by {first.origin}) and {example.label!r}"
                     why = sheet.error(line, f"{first.file.path!r} is {both}. Remove one.")
                     named = {c.name: ("label_column", c.name, c.labels) for c in used.values()}
                     raise AmbiguousDatasetError(str(why), named.values()) if len(named) > 1 else why
-                listed[example.file] = example if first.part == "train" else first
+                listed[example.file] = example if first.split == "train" else first
     if not listed and (not in_folder or options.label_column or options.file_column):
         headings = [cell for sheet in read for cell in sheet.header.cells]
         raise InvalidInputError(
@@ -119,10 +119,10 @@ def _examples(
     sheet: Sheet,
     column: Column,
     finder: Finder,
-    part_of: Callable[..., Part | None],
-    parts: dict[File, Part],
+    split_of: Callable[..., SplitName | None],
+    by_folder: dict[File, SplitName],
 ) -> Iterator[tuple[int, Example]]:
-    table, splits, origin = sheet.file, split_column(sheet), f"{sheet.file.path}: {column.name}"
+    table, split_at, origin = sheet.file, split_column(sheet), f"{sheet.file.path}: {column.name}"
     distinct = set(column.labels)
     empty = set(filter(_NO_LABEL.fullmatch, distinct))
     # `NA` and `None` are gaps, but not among labels like them: `EU` and `NA`, `Rust` and `None`.
@@ -130,7 +130,7 @@ def _examples(
     empty |= set() if all(map(str.isupper, rest)) else {"NA"}
     empty |= set() if any(re.search(r"[^\W\d]", label) for label in rest) else {"None"}
     for row, label, found in zip(sheet.rows, column.labels, sheet.found, strict=True):
-        name, split = row[sheet.file_columns[0]], "" if splits is None else row[splits]
+        name, cell = row[sheet.file_columns[0]], "" if split_at is None else row[split_at]
         if label in empty or not name:
             continue
         if re.match(r"""\{"choices"|\[.+,.+\]$""", label):
@@ -138,20 +138,20 @@ def _examples(
             raise sheet.error(row.line, several)
         if sheet.windows_1252 and _GARBLED.search(label):
             raise sheet.error(row.line, 'the text is not Unicode. Save it as "CSV UTF-8".')
-        if split and not (part_named(split) or means_unlabelled(split)):
-            raise sheet.error(row.line, f"{split!r} is not train, val or test. Rename it.")
+        if cell and not (split_named(cell) or means_unlabelled(cell)):
+            raise sheet.error(row.line, f"{cell!r} is not train, val or test. Rename it.")
         if len(found) > 1:
             found = finder.find(f"{label}/{name}", table) or found
         if 1 < len(found) <= 3:  # `1.png` in `test.csv` means `test/1.png`, not `train/1.png`.
-            part = part_named(split) or part_named(table.name)
-            in_part = [file for file in found if part and part_of(file.folder, label) == part]
-            found = in_part or found
+            split = split_named(cell) or split_named(table.name)
+            in_split = [file for file in found if split and split_of(file.folder, label) == split]
+            found = in_split or found
         if len(found) > 1:
             paths = some(file.path for file in found)
             raise sheet.error(row.line, f"{name!r} may be any of {paths}. Give its folder too.")
         file = found[0] if found else File(name, partial(_missing, table, row.line))
-        part = part_named(split) or part_of(file.folder, label, table.name)
-        yield row.line, Example(file, label, part or parts.get(file, "train"), origin)
+        split = split_named(cell) or split_of(file.folder, label, table.name)
+        yield row.line, Example(file, label, split or by_folder.get(file, "train"), origin)
 
 
 def _missing(table: File, line: int) -> bytes:
@@ -196,9 +196,9 @@ def _join(
     # A table that lists most of a split is a selection from it.
     renamed, files = dict(pairs), {example.file for example in listed}
     rest = [example for example in folders.examples if example.file not in files]
-    spare = Counter(each.part for each in rest) - Counter(each.part for each in both)
-    related = pairs or not classes.isdisjoint(labels) or all(e.part != "train" for e in listed)
-    rest = [replace(e, label=renamed.get(e.label, e.label)) for e in rest if spare[e.part]]
+    spare = Counter(each.split for each in rest) - Counter(each.split for each in both)
+    related = pairs or not classes.isdisjoint(labels) or all(e.split != "train" for e in listed)
+    rest = [replace(e, label=renamed.get(e.label, e.label)) for e in rest if spare[e.split]]
     if not (in_folder and related and rest):
         return Labels(listed, folders.warnings)
     return replace(folders, examples=listed + rest)
