@@ -11,7 +11,6 @@ from wvprompt.claims.claim import Probe
 from wvprompt.claims.plan import Query, render
 from wvprompt.claims.views import PLAIN, VIEWS
 from wvprompt.images import decode, encode_png
-from wvprompt.prompting.batching import batches
 from wvprompt.prompting.resizing import as_bytes, as_floats
 
 
@@ -68,7 +67,7 @@ def _tuned_probes(probes, prompt, steps, rate=0.01):
     pixels = as_floats(np.stack([decode(probe.png) for probe in probes]), prompt.backbone.device)
     wanted = [random.choice([probe.plus, probe.minus]) for probe in probes]
     wanted = torch.tensor(wanted, device=pixels.device)
-    for rows in batches(prompt, len(pixels)):
+    for rows in prompt.batches(len(pixels)):
         for _ in range(steps):
             batch = pixels[rows].clone().requires_grad_()
             (slope,) = torch.autograd.grad(F.cross_entropy(prompt(batch), wanted[rows]), batch)

@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.common import record, source
 from benchmarks.timing import medians, seconds
-from wvprompt.prompting.batching import batches, use_threads
+from wvprompt.prompting.batching import use_threads
 from wvprompt.prompting.datasets import open_dataset
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.prompting.resizing import fit_bytes
@@ -39,7 +39,7 @@ def compare(prompt, test):
 
     def classify(runtimes, images):
         fitted = fit_bytes(images, prompt.geometry)
-        parts = ([(prompt, i) for i in fitted[rows]] for rows in batches(prompt, len(fitted)))
+        parts = ([(prompt, i) for i in fitted[rows]] for rows in prompt.batches(len(fitted)))
         return [label for queries in parts for label in label_batch(runtimes, queries)]
 
     rows, timed = {}, {}

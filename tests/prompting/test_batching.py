@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.factories import random_prompt
 from wvprompt.formats.recipe import make_recipe
-from wvprompt.prompting.batching import AT_ONCE, batches, in_parallel
+from wvprompt.prompting.batching import AT_ONCE, in_parallel
 from wvprompt.prompting.prompt import Prompt, blank_prompt
 from wvprompt.training import metrics
 from wvprompt.training.feed import Feed
@@ -55,7 +55,7 @@ def test_an_error_reaches_the_caller(two_threads):
 
 @given(items=st.integers(0, 3000), passes=st.integers(1, 2))
 def test_batches_hold_each_item_once(prompt, items, passes):
-    parts = [range(items)[rows] for rows in batches(prompt, items, passes)]
+    parts = [range(items)[rows] for rows in prompt.batches(items, passes)]
     assert [item for batch in parts for item in batch] == list(range(items))
     assert all(0 < passes * len(batch) <= 2 * prompt.backbone.batch_size(224) for batch in parts)
 

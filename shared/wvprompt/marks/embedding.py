@@ -28,7 +28,6 @@ from wvprompt.images import encode_png
 from wvprompt.marks import distortions
 from wvprompt.marks.survey import flat, matched_filters, survey, unflat
 from wvprompt.progress import Progress, Update, silent
-from wvprompt.prompting import batching
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.prompting.resizing import as_bytes
 from wvprompt.training.feed import Feed, Rows
@@ -109,7 +108,7 @@ class Embedder(Resumable):
         bits = len(learned["plus"])
         wanted, answers = torch.empty_like(learned["directions"]), []
         improve = partial(self._improve_probes, vectors=vectors, boost=boost, schedule=schedule)
-        for rows, (response, logits) in batching.over(self.prompt, bits, improve, passes=2):
+        for rows, (response, logits) in self.prompt.over_batches(bits, improve, passes=2):
             wanted[rows] = response
             answers.append(logits)
             progress(Update("embedding the code", step * bits + rows.stop, self.steps * bits))

@@ -21,7 +21,6 @@ from wvprompt.images import decode
 from wvprompt.marks.probes import Found, as_served
 from wvprompt.marks.whitened import Whitened
 from wvprompt.progress import Progress, Update, silent
-from wvprompt.prompting import batching
 from wvprompt.prompting.datasets import Split
 from wvprompt.prompting.mappings.linear import logistic
 from wvprompt.prompting.prompt import Prompt
@@ -136,7 +135,7 @@ class Marker(Resumable):
 
         self._optimiser.zero_grad()
         losses = []
-        for _, (errors, gradients) in batching.over(prompt, len(images), one_pass):
+        for _, (errors, gradients) in prompt.over_batches(len(images), one_pass):
             losses.append(errors)
             for parameter, mask, gradient in zip(self._form, self._masks, gradients, strict=True):
                 part = (gradient if mask is None else gradient * mask).contiguous()
@@ -178,7 +177,7 @@ class Marker(Resumable):
         prompt, files = self._prompt, self.marking.anchors[:MOMENT_IMAGES]
         if not isinstance(prompt.backbone, WholeModel):
             return torch.optim.Adam(self._form, self.marking.rate, betas=(0.9, 0.99))
-        parts = batching.batches(prompt, len(files))
+        parts = prompt.batches(len(files))
         inputs = (prompt.inputs(as_served(files[rows], prompt)) for rows in parts)
         moments = prompt.backbone.input_moments(inputs, prompt.deep(), [*self._marked])
         return Whitened(self._form, moments)

@@ -19,7 +19,6 @@ from wvprompt.formats.marking import joined, split
 from wvprompt.formats.recipe import Augmentation
 from wvprompt.images import decode, encode_png
 from wvprompt.progress import Progress, Update, silent
-from wvprompt.prompting import batching
 from wvprompt.prompting.datasets import Split
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.prompting.resizing import as_bytes, as_floats, fit_bytes
@@ -74,7 +73,7 @@ class Search(Resumable):
         def read(rows: slice) -> Tensor:
             return prompt.logits(as_served(files[rows], prompt))
 
-        outputs = torch.cat([each for _, each in batching.over(prompt, len(files), read)])
+        outputs = torch.cat([each for _, each in prompt.over_batches(len(files), read)])
         self._outputs = np.concatenate([self._outputs, outputs.half().numpy(force=True)])
         self._files += files
         self.step = len(self._files)

@@ -9,7 +9,6 @@ from torch.nn import functional as F
 
 from wvprompt.marks import sizes
 from wvprompt.progress import Progress, Update
-from wvprompt.prompting import batching
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.training.feed import Feed
 
@@ -43,7 +42,7 @@ def survey(prompt: Prompt, feed: Feed, bits: int, progress: Progress) -> tuple[T
         gradients[batch] = F.normalize(gradient)
         return source.detach()
 
-    for batch, source in batching.over(prompt, len(rows), respond):
+    for batch, source in prompt.over_batches(len(rows), respond):
         logits.append(source)
         progress(Update("surveying clean images", batch.stop, len(rows)))
     # The gradients' principal directions, uncentred and orthonormal.

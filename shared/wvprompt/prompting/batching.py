@@ -9,36 +9,22 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from threading import Barrier
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import torch
-
-if TYPE_CHECKING:
-    from wvprompt.prompting.prompt import Prompt
 
 A = TypeVar("A")
 B = TypeVar("B")
 AT_ONCE = 2
 
 
-def batches(prompt: "Prompt", count: int, passes: int = 1, side: int = 0) -> list[slice]:
-    """`count` items of `passes` images each, in batches of about the backbone's size."""
-    canvas = side if side and prompt.form.deep else prompt.geometry.canvas
-    size = max(1, prompt.backbone.batch_size(canvas, prompt.deep()) // passes)
+def cut(count: int, size: int, in_pairs: bool) -> list[slice]:
+    """`count` items in batches of about `size`."""
     parts = -(-count // size)
-    if prompt.backbone.on_processor and 2 * count > size:
+    if in_pairs and 2 * count > size:
         # As many for each half of the threads, so that neither ends up waiting.
         parts = min(count, AT_ONCE * max(1, round(count / (AT_ONCE * size))))
     return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
-
-
-def over(
-    prompt: "Prompt", count: int, work: Callable[[slice], B], passes: int = 1, side: int = 0
-) -> Iterator[tuple[slice, B]]:
-    """Each batch with its result, in order. `work` may run in another thread."""
-    parts = batches(prompt, count, passes, side)
-    together = prompt.backbone.on_processor and len(parts) >= AT_ONCE
-    return zip(parts, in_parallel(work, parts) if together else map(work, parts), strict=True)
 
 
 def in_parallel(work: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:

@@ -1,8 +1,8 @@
 """A prompt on its backbone, as a torch module."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self, overload
+from typing import Any, Self, TypeVar, overload
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from wvprompt.prompting.mappings import MAPPINGS
 from wvprompt.prompting.pictures import Picture, Pictures
 
 Images = NDArray[np.uint8] | Tensor
+T = TypeVar("T")
 
 
 class Prompt(nn.Module):
@@ -103,6 +104,21 @@ class Prompt(nn.Module):
             images = resizing.fit_floats(floats, self.geometry)
         return self.scores(self.outputs(images))
 
+    def batches(self, count: int, passes: int = 1, side: int = 0) -> list[slice]:
+        """`count` items of `passes` images each, in batches of about the backbone's size."""
+        canvas = side if side and self.form.deep else self.geometry.canvas
+        size = max(1, self.backbone.batch_size(canvas, self.deep()) // passes)
+        return batching.cut(count, size, in_pairs=self.backbone.on_processor)
+
+    def over_batches(
+        self, count: int, work: Callable[[slice], T], passes: int = 1, side: int = 0
+    ) -> Iterator[tuple[slice, T]]:
+        """Each batch with its result, in order. `work` may run in another thread."""
+        parts = self.batches(count, passes, side)
+        together = self.backbone.on_processor and len(parts) >= batching.AT_ONCE
+        results = batching.in_parallel(work, parts) if together else map(work, parts)
+        return zip(parts, results, strict=True)
+
     @overload
     def classify(self, images: Picture) -> str: ...  # type: ignore[overload-overlap]
     @overload
@@ -137,7 +153,7 @@ class Prompt(nn.Module):
         def score(rows: slice) -> Any:
             return self(np.stack([pictures.fitted(each, self.geometry) for each in listed[rows]]))
 
-        found = [scores.cpu() for _, scores in batching.over(self, len(listed), score)]
+        found = [scores.cpu() for _, scores in self.over_batches(len(listed), score)]
         return torch.cat(found) if found else torch.empty(0, len(self.classes))
 
 

@@ -8,7 +8,6 @@ from torch.nn import functional as F
 
 from wvprompt.formats.geometry import Geometry
 from wvprompt.progress import Progress, Update, silent
-from wvprompt.prompting import batching
 from wvprompt.prompting.datasets import Dataset, Split
 from wvprompt.prompting.mappings.linear import PENALTY, logistic
 from wvprompt.prompting.prompt import Prompt, blank_prompt
@@ -96,7 +95,7 @@ class LinearProbe:
                 return prompt.backbone.pooled_by_block(prompt.inputs(images))
             return prompt.logits(images)[:, None]
 
-        for rows, features in batching.over(prompt, len(feed), read):
+        for rows, features in prompt.over_batches(len(feed), read):
             found.append(features)
             self._progress(Update("fitting the linear probe", rows.stop, len(feed)))
         return torch.cat(found), feed.send(feed.labels)

@@ -13,7 +13,6 @@ from wvprompt.claims.trigger import Trigger
 from wvprompt.formats.report import THUMBNAIL_SIDE, WORST_IMAGES, Mistake
 from wvprompt.images import fit
 from wvprompt.progress import Progress, Update, silent
-from wvprompt.prompting import batching
 from wvprompt.prompting.datasets import Split
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.training.augmenting import resized
@@ -65,7 +64,7 @@ def by_batch(
         images = change(feed.sent_images(chosen[batch])) if change else feed.images(chosen[batch])
         return prompt.logits(images)
 
-    for batch, found in batching.over(prompt, len(chosen), read):
+    for batch, found in prompt.over_batches(len(chosen), read):
         progress(Update(stage, batch.stop, len(chosen)))
         yield chosen[batch], found
 

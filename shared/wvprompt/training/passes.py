@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from wvprompt.prompting import batching
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.prompting.resizing import fit_bytes
 
@@ -34,7 +33,7 @@ class Passes:
         keys = [sha256(form.digest() + image.tobytes()).digest() for image in pixels]
         new = {key: row for row, key in enumerate(keys) if key not in self._known}
         unseen, their_keys = pixels[list(new.values())], list(new)
-        for rows, found in batching.over(prompt, len(new), lambda r: prompt.outputs(unseen[r])):
+        for rows, found in prompt.over_batches(len(new), lambda r: prompt.outputs(unseen[r])):
             for key, output in zip(their_keys[rows], found.numpy(force=True), strict=True):
                 self._known[key] = output.copy()
         self.made += len(new)

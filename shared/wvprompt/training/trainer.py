@@ -14,7 +14,6 @@ from wvprompt.formats.container import Tensors, prefixed, under
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.formats.recipe import Recipe
 from wvprompt.progress import Progress, Update, silent
-from wvprompt.prompting import batching
 from wvprompt.prompting.datasets import Split
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.training import metrics
@@ -212,7 +211,7 @@ class Trainer(Resumable):
             return outputs.detach(), errors.detach(), gradients
 
         found, totals = [], [torch.zeros_like(parameter) for parameter in learned]
-        for _, (*result, parts) in batching.over(prompt, len(images), one_pass, side=self.side):
+        for _, (*result, parts) in prompt.over_batches(len(images), one_pass, side=self.side):
             found.append(result)
             for total, part in zip(totals, parts, strict=True):
                 total += part
