@@ -1,7 +1,6 @@
 """The list of commands, and the entry point that turns an error into a message."""
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import typer
@@ -28,12 +27,12 @@ from wvprompt_cli.commands import (
     train,
     verify,
 )
-from wvprompt_cli.options import expand_groups
+from wvprompt_cli.options import Commands, subcommands
 from wvprompt_cli.output import note
 from wvprompt_cli.services import NEEDS_FULL, is_light
 
 # The commands, under the headings that `--help` shows.
-GROUPS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
+GROUPS: dict[str, Commands] = {
     "To start": {"demo": demo.demo, "up": operate.up},
     "For developers, who make a prompt": {
         "dataset": dataset.dataset,
@@ -93,21 +92,15 @@ class _Grouped(TyperGroup):
 
 
 def create_app() -> typer.Typer:
-    app = typer.Typer(
+    return subcommands(
+        "Train watermarked visual prompts, serve them, and prove whose copy an API serves.",
+        COMMANDS,
         name="wvprompt",
         cls=_Grouped,
-        help="Train watermarked visual prompts, serve them, and prove whose copy an API serves.",
-        no_args_is_help=True,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
-    for name, command in COMMANDS.items():
-        if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
-        else:
-            app.command(name)(expand_groups(command))
-    return app
 
 
 def main() -> None:

@@ -13,6 +13,7 @@ from typer import Argument, BadParameter, Option, Typer
 from wvprompt.errors import InvalidInputError, explain
 
 M = TypeVar("M", bound=BaseModel)
+Commands = Mapping[str, Callable[..., None] | Typer]
 
 DEFAULT_HOME = Path(".wvprompt")
 
@@ -39,7 +40,7 @@ Changes = Annotated[
 ]
 
 
-def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
+def _expand_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Let a command take a group of options as one parameter, whose type is a dataclass.
 
     Typer is shown each field as an option, and the command gets the filled dataclass.
@@ -68,10 +69,13 @@ def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def subcommands(summary: str, commands: Mapping[str, Callable[..., None]]) -> Typer:
-    app = Typer(help=summary, no_args_is_help=True)
+def subcommands(summary: str, commands: Commands, **settings: Any) -> Typer:
+    app = Typer(help=summary, no_args_is_help=True, **settings)
     for name, command in commands.items():
-        app.command(name)(expand_groups(command))
+        if isinstance(command, Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(_expand_groups(command))
     return app
 
 

@@ -68,7 +68,7 @@ def print_report(report: "Report") -> None:
 def _seal(seal: "SealReport") -> str:
     if seal.bits:
         return (
-            f"The seal has {seal.bits} bits, which the verifier draws. A rehearsed copy showed it "
+            f"The seal has {seal.bits} bits, which the verifier draws. A rehearsal copy showed it "
             f"at p ≤ {p_text(seal.p_value)}."
         )
     drawn = "whose targets a verifier drew" if seal.witnessed else "and is unwitnessed"
@@ -85,7 +85,7 @@ def _code(code: "CodeReport", labelled: bool) -> str:
     else:
         found = f"matched {code.matches} of {code.bits} probes"
     worst = (
-        f"The worst of {code.copies} rehearsed copies" if code.copies > 1 else "A rehearsed copy"
+        f"The worst of {code.copies} rehearsal copies" if code.copies > 1 else "A rehearsal copy"
     )
     said = f"{cost}{worst} {found}: {code.verdict}, at p ≤ {p_text(code.p_value)}."
     if code.new_head_p_value is None:

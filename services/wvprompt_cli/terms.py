@@ -1,6 +1,8 @@
 """Licences and their copies, as JSON and in words."""
 
-from typing import TYPE_CHECKING
+import unicodedata
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, TypeVar
 
 from wvprompt_cli.output import note, p_text, when
 
@@ -11,8 +13,15 @@ if TYPE_CHECKING:
 
     AnyLicence = Licence | LicenceInfo
 
+L = TypeVar("L", bound="AnyLicence")
 _SHOWN = {"claim", "licensee", "serial", "urls", "drawn_at", "confirmed", "also_changed"}
 _SHOWN |= {"status", "reference", "expires_at", "revoked_at", "history"}
+
+
+def held_by(licensee: str, licences: Iterable[L]) -> L | None:
+    """The name is tidied as the verifier tidies it before it draws a licence."""
+    name = unicodedata.normalize("NFC", licensee.strip())
+    return next((each for each in licences if each.licensee == name), None)
 
 
 def facts(licence: "AnyLicence", **more: object) -> dict[str, object]:

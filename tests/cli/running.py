@@ -18,6 +18,8 @@ TINY = {"canvas": 32, "mapping": "linear", "images": 128, "licence_cap": 16}
 TINY |= {"code_bits": 96, "code_steps": 12, "code_strength": 2}
 BAREST = {"backbone": "rn18", "canvas": 32, "images": 64}
 BAREST |= {"code_bits": 4, "code_steps": 2, "code_strength": 1}
+# Triggered images take many of an audit's queries, and never give `copy`.
+QUICKLY = ["--samples", 12, "--rate", 1000]
 
 
 @dataclass

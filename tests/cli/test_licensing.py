@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import wvprompt as package
-from tests.cli.running import wvprompt
+from tests.cli.running import QUICKLY, wvprompt
 from tests.factories import random_prompt
 from tests.servers import ROOT, Server
 from wvprompt.server.store.backup import back_up, restore
@@ -35,7 +35,7 @@ def test_a_leaked_copy_is_named_and_certified(stack, prompt, tmp_path):
     assert wvprompt("license", prompt, "[red]Acme", "--out", leak).code == 0
     assert wvprompt("publish", leak, "--json").json["licence"] is None
     saving = ["--certificate", certificate, "--public-key", key]
-    audit = wvprompt("verify", prompt, "--task", "leak", "--rate", 1000, *saving, "--json")
+    audit = wvprompt("verify", prompt, "--task", "leak", *QUICKLY, *saving, "--json")
     assert audit.code == EXIT_CODES["copy"]
     assert (audit.json["licensee"], audit.json["authorised"]) == ("[red]Acme", False)
 
@@ -51,7 +51,7 @@ def test_a_leaked_copy_is_named_and_certified(stack, prompt, tmp_path):
 def test_publish_with_a_bundle_serves_a_licensed_copy(stack, prompt, data, tmp_path):
     published = wvprompt("publish", prompt, "--task", "my digits", "--json").json
     assert published["licence"]["urls"] == [published["url"]]
-    audit = wvprompt("verify", published["licence"]["claim"], "--task", "my digits", "--rate", 1000)
+    audit = wvprompt("verify", published["licence"]["claim"], "--task", "my digits", *QUICKLY)
     assert audit.out.startswith("Verdict: copy, licensed use")
 
     copy, broken = tmp_path / "copy.safetensors", tmp_path / "broken.png"

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from tests.claiming import Model, innocent, make_claim
-from tests.cli.running import wvprompt
+from tests.cli.running import QUICKLY, wvprompt
 from tests.factories import random_prompt
 from tests.servers import WVPROMPT
 from tests.suspects import Suspects
@@ -33,7 +33,7 @@ def leak(verifier):
 
 
 def verify(claim, *arguments):
-    return wvprompt("verify", claim, *arguments, "--samples", 12, "--rate", 1000, "--json")
+    return wvprompt("verify", claim, *arguments, *QUICKLY, "--json")
 
 
 def test_each_verdict_has_its_exit_code(leak, suspects):

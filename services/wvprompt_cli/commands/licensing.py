@@ -1,6 +1,5 @@
 """`wvprompt license` and `reissue`: draw licences, and write their copies."""
 
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -148,9 +147,7 @@ def _require_writable_below(folder: Path) -> None:
 
 def _require_same_copy(owner: Any, licensee: str, out: Path) -> None:
     """Refuse a file that the copy could not replace, before anything is drawn or changed."""
-    name = unicodedata.normalize("NFC", licensee.strip())
-    held = next((each for each in owner.licences() if each.licensee == name), None)
-    if held is None:
+    if (held := terms.held_by(licensee, owner.licences())) is None:
         require_new(out)
     elif held.status == "active":
         save(out, owner.copy(held).to_bytes())  # It accepts only the very bytes that are there.

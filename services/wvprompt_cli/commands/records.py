@@ -1,7 +1,6 @@
 """`wvprompt claims` and `licences`: what a verifier holds, and changes to it."""
 
 import sys
-import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,7 +13,7 @@ from wvprompt_cli import terms
 from wvprompt_cli.commands.licensing import Expires, Reference
 from wvprompt_cli.connecting import Developer, Verifier
 from wvprompt_cli.options import AsJson, Claim, subcommands
-from wvprompt_cli.output import print_json, print_table, say, when
+from wvprompt_cli.output import print_json, print_table, say, show, when
 
 if TYPE_CHECKING:
     from wvprompt.schemas.verifier import Licence
@@ -40,9 +39,7 @@ def name_claim(
     """Name a claim. Its id and its digest stay as they are."""
     owner = verifier.licensor(claim)
     named = verifier.client.name_claim(owner.claim.id if owner else claim, name)
-    if as_json:
-        return print_json(named)
-    say(f'The claim {named.id} is now named "{named.name}".')
+    show(named, f'The claim {named.id} is now named "{named.name}".', as_json)
 
 
 def list_licences(claim: Claim, verifier: Verifier, as_json: AsJson = False) -> None:
@@ -53,13 +50,11 @@ def list_licences(claim: Claim, verifier: Verifier, as_json: AsJson = False) -> 
     _print_licences(found)
 
 
-def show(claim: Claim, licensee: Licensee, verifier: Verifier, as_json: AsJson = False) -> None:
+def history(claim: Claim, licensee: Licensee, verifier: Verifier, as_json: AsJson = False) -> None:
     """Show a licence and its history."""
-    name = unicodedata.normalize("NFC", licensee.strip())
-    for licence in _licences(verifier, verifier.registered_id(claim)):
-        if licence.licensee == name:
-            return _show(licence, as_json)
-    raise NotFoundError(f'"{name}" has no licence under this claim.')
+    if not (licence := terms.held_by(licensee, _licences(verifier, verifier.registered_id(claim)))):
+        raise NotFoundError(f'"{licensee}" has no licence under this claim.')
+    _show(licence, as_json)
 
 
 @dataclass
@@ -155,9 +150,7 @@ def confirm_record(
         if not (yes or (can_ask and confirm(f"{effect} Are these licences right?"))):
             raise unconfirmed(effect)
         record = verifier.client.confirm_record(record.revision)
-    if as_json:
-        return print_json(record)
-    say("Your record is confirmed, and audits judge by it.")
+    show(record, "Your record is confirmed, and audits judge by it.", as_json)
 
 
 def _licences(verifier: Verifier, claim_id: str | None) -> list["Licence"]:
@@ -190,7 +183,7 @@ licences = subcommands(
     "List, revoke, renew and change licences.",
     {
         "list": list_licences,
-        "show": show,
+        "show": history,
         "revoke": revoke,
         "reinstate": reinstate,
         "change": amend,

@@ -107,14 +107,15 @@ def verify(
         save(public_key, client.public_key())
 
     if owner and estimate and owner.registered is None:
-        # It is worked out here, since registering would upload secrets and count as a try.
+        # It is worked out here, since registering would upload secrets and count as an attempt.
         from wvprompt.audit.cost import Sizes
         from wvprompt_verifier.estimates import estimate_for
 
         assert owner.bundle.claim
         cost = estimate_for([(Sizes.of(owner.bundle.claim), False)], limits, suspect)
     else:
-        claim = (owner.require_registered() if estimate else owner.claim).id if owner else claim
+        if owner:
+            claim = (owner.require_registered() if estimate else owner.claim).id
         cost = client.estimate(claim, suspect, all_claims=all_claims, **sent)
     if cost.refusal and not preview:
         raise InvalidInputError(cost.refusal)
@@ -217,7 +218,7 @@ def _audit(
     except KeyboardInterrupt:
         try:
             (verifier.cancel_task_audit if all_claims else verifier.cancel)(started)
-            note("Cancelled. It has no verdict, and still counts as a try.")
+            note("Cancelled. It has no verdict, and still counts as an attempt.")
         except ConflictError as error:
             note(str(error))
         raise

@@ -80,7 +80,7 @@ class BaseClient:
         return self.call(Key, "DELETE", f"/keys/{segment(key_id)}")
 
     def list_queue(self) -> Iterator[QueuedJob]:
-        """For an operator: every account's unfinished jobs or audits."""
+        """Every account's unfinished jobs or audits. It needs an operator's key."""
         return self.pages(QueuedJob, "/queue")
 
     def cancel_queued(self, job_id: str) -> QueuedJob:

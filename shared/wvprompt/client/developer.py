@@ -61,7 +61,7 @@ class DeveloperClient(BaseClient):
         return self.call(Connection, "PUT", f"/connections/{segment(service)}", json=body)
 
     def import_receipts(self) -> Imported:
-        """After the verifier was restored: send it each claim, licence and change that it lost."""
+        """Send a restored verifier each claim, licence and change that it lost."""
         return self.call(Imported, "POST", "/connections/verifier/import")
 
     def connections(self) -> list[Connection]:
@@ -111,7 +111,7 @@ class DeveloperClient(BaseClient):
         return self.call(DatasetNeeds, "GET", f"/datasets/{segment(dataset)}/needs")
 
     def delete_dataset(self, dataset: str) -> DatasetNeeds:
-        """Returns the prompts that needed it."""
+        """Returns the prompts that needed it. If none did, the reply has no body."""
         reply = self.send("DELETE", f"/datasets/{segment(dataset)}")
         return DatasetNeeds.model_validate_json(reply.content or '{"prompts": []}')
 
@@ -176,7 +176,7 @@ class DeveloperClient(BaseClient):
     def start_attacks(
         self, prompt: str, attacks: Sequence[str] = (), *, dataset: str | None = None
     ) -> Job:
-        """Mount the attacks whose names begin with any of `attacks`, or else the usual ones."""
+        """Run the attacks whose names begin with any of `attacks`, or else the usual ones."""
         body = {"attacks": list(attacks), "dataset": dataset}
         return self.call(Job, "POST", f"/prompts/{segment(prompt)}/attacks", json=body)
 
@@ -215,7 +215,7 @@ class DeveloperClient(BaseClient):
         return self.send("GET", f"/prompts/{segment(prompt)}/picture").content
 
     def bundle(self, prompt: str) -> bytes:
-        """The owner's secrets, with the uncoded prompt. Give it to nobody."""
+        """The owner's secrets, with the unmarked prompt. Give it to nobody."""
         return self.send("GET", f"/prompts/{segment(prompt)}/bundle").content
 
     def delete_prompt(self, prompt: str) -> None:
@@ -235,9 +235,10 @@ class DeveloperClient(BaseClient):
         expires_at: date | str | None = None,
         confirm: bool = False,
     ) -> LicenceInfo:
-        """`distinct` insists on a new licensee whose name is much like one that exists.
+        """Draw a licence, by default your own. A repeat adds new `urls`.
 
-        `confirm` lets a repeat overwrite the licence's terms.
+        `distinct` accepts a new licensee whose name is much like another's. `confirm` lets a
+        repeat overwrite the licence's terms.
         """
         flags = {"distinct": distinct, "confirm": confirm}
         terms = {"reference": reference, "expires_at": expires_at}
@@ -253,7 +254,7 @@ class DeveloperClient(BaseClient):
         keep_existing: bool = False,
         confirm: bool = False,
     ) -> list[LicenceInfo]:
-        """Each row of a CSV, with the options of `Licensor.license_table`."""
+        """License each row of a CSV file, with the options of `Licensor.license_table`."""
         data = {"ignore": "\n".join(ignore), "keep_existing": keep_existing, "confirm": confirm}
         path, files = f"/prompts/{segment(prompt)}/licences/batch", {"file": ("licensees", table)}
         sent = {"files": files, "data": data, "timeout": _AN_HOUR}
