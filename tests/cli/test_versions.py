@@ -107,13 +107,19 @@ def test_a_whole_model_gains_a_class_in_steps_that_suit_its_weights(data, tmp_pa
         model, tmp_path, {"label_names": ["zero", "two"]}, {"img_size": 32}, safe_serialization=True
     )
     old = read_model(tmp_path, Answers(None, []))
-    given = {"images": 8, "augmentation": "none", "code_bits": 0, "seal": False}
-    recipe = next_recipe(None, given, old)
-    new = package.train(data, tmp_path / "new.safetensors", recipe, continue_from=old)
-    assert [*new.report.per_class] == ["zero", "two", "one"] and new.report.dacc > 0.9
+
+    def trained_on(images):
+        given = {"images": images, "augmentation": "none", "code_bits": 0, "seal": False}
+        out, recipe = tmp_path / f"after-{images}.safetensors", next_recipe(None, given, old)
+        return package.train(data, out, recipe, continue_from=old)
+
+    # Accuracy needs a job whose rate has time to fall. After one step, it depends on the split.
+    report = trained_on(200).report
+    assert [*report.per_class] == ["zero", "two", "one"] and report.dacc > 0.9
     # Adam's first step moves a weight by the rate itself.
+    moved = trained_on(8).prompt.tensors
     steps = [
-        np.abs(new.prompt.tensors[name] - old.tensors[name]).max() / old.tensors[name].std()
+        np.abs(moved[name] - old.tensors[name]).max() / old.tensors[name].std()
         for name in old.form.trained()
     ]
     assert 0 < max(steps) < 1.1 * min(steps)
