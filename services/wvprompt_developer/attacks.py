@@ -71,7 +71,7 @@ def run_attacks(run: Run) -> Generator[None]:
 
 
 def _keep(run: Run, measured: Row) -> None:
-    """The last row and the job's end are one transaction."""
+    """Add a row to the job's table. The last row ends the job, in the same transaction."""
     with run.context.db.write() as session:
         row = session.get_one(JobRow, run.job.id, with_for_update=True)
         if row.status not in UNFINISHED:

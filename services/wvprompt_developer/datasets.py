@@ -50,7 +50,7 @@ def add_upload(
 def add_dataset(
     account: Account, dataset_id: str, name: str, options: DatasetOptions, archive: Path | None
 ) -> DatasetInfo:
-    """With no archive, it is the public dataset of that name."""
+    """Check and store the archive or, if there is none, add the public dataset of that name."""
     context = account.context
     with suppress(NotFoundError):  # A repeated request finds what it made before.
         return dataset_view(account.get(DatasetRow, dataset_id))
@@ -75,7 +75,7 @@ def add_dataset(
 
 @contextmanager
 def opened(account: Account, dataset_id: str, progress: Progress) -> Iterator[Dataset]:
-    """For a job, which has already settled whether broken images may be skipped."""
+    """Open it for a job. Broken images are skipped, since queueing the job allowed that."""
     row = account.get(DatasetRow, dataset_id)
     if row.named:
         yield open_dataset(row.name, progress=progress)
@@ -85,7 +85,7 @@ def opened(account: Account, dataset_id: str, progress: Progress) -> Iterator[Da
 
 
 def reopen(archive: Path, contents: dict[str, Any], progress: Progress) -> Dataset:
-    """With the labels that it had when it was stored."""
+    """Open a stored archive by the rules of its version, so that its labels never change."""
     files = list_files(archive)
     if version := contents.get("version"):
         if version == 2:

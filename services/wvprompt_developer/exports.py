@@ -13,7 +13,7 @@ from wvprompt.errors import UnavailableError
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.prompting.exporting import Format, export_bytes
 
-# The process stays so long, as its next copy of the same prompt is far quicker than its first.
+# An idle process is kept for this long, because its next export is far quicker than its first.
 IDLE_SECONDS = 120
 
 

@@ -38,7 +38,7 @@ def reissue(prompt: StoredPrompt, previous: StoredPrompt) -> Reissued:
 
 
 def make_copies(prompt: StoredPrompt, licensees: list[str] | None) -> list[Job]:
-    """Several copies can wait behind the account's other jobs, such as one for a download."""
+    """Copies that are asked for in bulk wait behind the account's other jobs."""
     known = known_licences(prompt)
     for name in licensees or ():
         licence_of(known, name).require_active()
@@ -50,7 +50,7 @@ def make_copies(prompt: StoredPrompt, licensees: list[str] | None) -> list[Job]:
 
 
 def licensed_copy(prompt: StoredPrompt, licensee: str | None) -> tuple[PromptFile, list[str]]:
-    """With the parts of its name. It needs the verifier only for a licence that is not kept."""
+    """The copy, and the parts of its file's name. The verifier is needed only for a new draw."""
     name, known = licensee or prompt.account.name, known_licences(prompt)
     licence = known.get(name) if name == prompt.account.name else licence_of(known, name)
     if licence is None or licence.claim != prompt.row.claim_id:

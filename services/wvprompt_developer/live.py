@@ -60,7 +60,10 @@ def find_live(
 
 
 def remember_digests(prompt: StoredPrompt) -> None:
-    """So that its live copies are recognised beside other versions', and once it is deleted."""
+    """Store each published copy's digest, which cannot be computed once the prompt is deleted.
+
+    The digests also tell its live copies from those of the prompt's other versions.
+    """
     with suppress(NotFoundError):  # A prompt whose file is lost can be deleted too.
         for row, licence in _published(prompt)[1]:
             digest_of(prompt, row, licence)

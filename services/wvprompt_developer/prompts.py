@@ -121,7 +121,7 @@ def store(
 
 
 def delete_prompt(prompt: StoredPrompt) -> None:
-    """If it has licences, they and its claim stay, so that they can be changed and restored."""
+    """Erase its files. Any licences stay, with the claim, so that they can still be changed."""
     context, key = prompt.context, ""
     with context.db.read() as session:
         licensed = prompt.count_licences(session)
@@ -168,6 +168,6 @@ def prompt_view(row: PromptRow) -> PromptInfo:
 
 
 def _is_bundle(data: bytes) -> bool:
-    """By its tensors' names. Whichever reader gets the file then checks all of it."""
+    """Judged by its tensors' names alone. The reader that then gets the file checks all of it."""
     header = data[8 : 8 + int.from_bytes(data[:8], "little")]
     return bool(re.search(rb'[{,]"prompt\.\w+":', header))

@@ -52,7 +52,7 @@ def publish(
 
 
 def move_tasks(prompt: StoredPrompt, previous: StoredPrompt, reply: Reissued) -> None:
-    """After a reissue. Each task keeps its licensee and its users, so there is nothing to ask."""
+    """Serve the new version at the old one's tasks, which keep their licensees and users."""
     if "provider" not in connected_urls(prompt.account):
         return
     refresh(previous)

@@ -98,7 +98,7 @@ def refresh(prompt: StoredPrompt) -> ClaimInfo | None:
 
 
 def known_licences(prompt: StoredPrompt) -> dict[str, Licence]:
-    """Each licensee's licence, refreshed: the present verifier's if any, and its first draw."""
+    """Each licensee's licence, refreshed. The present verifier's first draw for them counts."""
     refresh(prompt)
     kept = DatabaseStore(prompt).kept()
     kept.sort(key=lambda each: (each.claim == prompt.row.claim_id, -each.serial))
@@ -116,7 +116,7 @@ def other_versions(prompt: StoredPrompt) -> list[StoredPrompt]:
 
 
 def refresh_all(account: Account) -> None:
-    """After a change that may have reached other prompts, so that its receipts are kept at once."""
+    """Fetch every prompt's receipts, after a change that may have reached more than one."""
     for row in account.rows(PromptRow, PromptRow.claim_id.is_not(None)):
         refresh(StoredPrompt(account, row))
 

@@ -48,7 +48,7 @@ class Reporter:
         self._due, self._stage, self._unwritten = time.monotonic() + WRITE_SECONDS, update.stage, []
 
     def _left(self, fraction: float) -> float | None:
-        """At the pace of this worker, which may not be the one that began the job."""
+        """The seconds left at this worker's pace. Another worker may have begun the job."""
         self._first = self._first or (time.monotonic(), fraction)
         started, initial = self._first
         if fraction - initial < 0.001:

@@ -34,6 +34,7 @@ class Turn(NamedTuple):
 
 
 def due(context: Context[Settings]) -> list[str]:
+    """The ids of the turns that are running, and of the next one."""
     running = select(JobRow.id, JobRow.turn).filter_by(status="running").order_by(JobRow.id)
     with context.db.read() as session:
         turns = [Turn(*row) for row in session.execute(running)]
@@ -56,9 +57,9 @@ def begin(context: Context[Settings], turn: Turn) -> bool:
 
 
 def give_way(context: Context[Settings], turn: Turn, *, early: bool = False) -> bool:
-    """Queues the job again, if an account waits that has fewer running. Call it at a checkpoint.
+    """Queue the job again, if a waiting account has fewer jobs running. Call it at a checkpoint.
 
-    A turn ends `early` only for a job that has had none, since that one may be short.
+    A turn ends `early` only for a job that has never run, since that job may be short.
     """
     with context.db.write(_LOCK) as session:
         row = session.get_one(JobRow, turn.job_id, with_for_update=True)
@@ -74,22 +75,17 @@ def give_way(context: Context[Settings], turn: Turn, *, early: bool = False) -> 
 
 
 def _first_in_line(session: Session) -> JobRow | None:
-    """The oldest job of the account that has the fewest running, and has waited longest."""
-    by_account = select(JobRow.account_id).group_by(JobRow.account_id)
-    oldest = by_account.add_columns(func.min(JobRow.id)).where(JobRow.status == "queued")
-    # An account's oldest job that cannot wait comes last here, and so is the one that counts.
-    oldest = oldest.group_by(JobRow.can_wait).order_by(JobRow.can_wait.desc())
-    waiting: dict[str, str] = {row[0]: row[1] for row in session.execute(oldest)}
-    if not waiting:
+    """The next job of the account that has the fewest running, and has waited longest."""
+    queues = JobRow.account_id, JobRow.can_wait
+    oldest = select(*queues, func.min(JobRow.id)).filter_by(status="queued").group_by(*queues)
+    if not (waiting := session.execute(oldest).all()):
         return None
-    lately = by_account.add_columns(func.max(JobRow.served_at))
-    served = {
-        account: moment.timestamp() if moment else 0
-        for account, moment in session.execute(lately.where(JobRow.account_id.in_(waiting)))
-    }
+    latest = select(JobRow.account_id, func.max(JobRow.served_at)).group_by(JobRow.account_id)
+    latest = latest.where(JobRow.account_id.in_({account for account, _, _ in waiting}))
+    served = {account: at.timestamp() if at else 0 for account, at in session.execute(latest)}
     running = _running(session)
-    first = min(waiting, key=lambda account: (running[account], served[account], waiting[account]))
-    return session.get_one(JobRow, waiting[first])
+    *_, job_id = min((running[who], served[who], can_wait, id_) for who, can_wait, id_ in waiting)
+    return session.get_one(JobRow, job_id)
 
 
 def _running(session: Session) -> Counter[str]:

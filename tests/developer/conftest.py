@@ -2,7 +2,7 @@ import pytest
 import timm
 
 from tests.archives import write_folder
-from tests.developer.tiny import TINY, digit_files
+from tests.developer.tiny import TINY, checkpoint_often, digit_files
 from tests.factories import TINY_VIT
 from tests.servers import Server
 from wvprompt.client.developer import DeveloperClient
@@ -38,7 +38,9 @@ def small_vit(home):
 @pytest.fixture(scope="package")
 def server(home, small_vit):
     settings = {"backbones": f"rn18,{TINY_VIT},{small_vit}", "turn_seconds": 4}
-    with Server("developer", home, allow_outgoing="127.0.0.0/8", **settings) as server:
+    server = Server("developer", home, allow_outgoing="127.0.0.0/8", **settings)
+    server.prepare = checkpoint_often
+    with server:
         yield server
 
 

@@ -18,6 +18,13 @@ TINY |= {"code_bits": 8, "code_steps": 4, "code_strength": 1}
 ENDLESS = TINY | {"images": 10**7}
 
 
+def checkpoint_often():
+    """Run in a forked service. A job gives way only at a checkpoint, which a test must wait for."""
+    from wvprompt.pipeline import stages
+
+    stages.STEP_SECONDS = 2
+
+
 def digit_files(per_class=50):
     digits = load_digits()
     return {

@@ -42,7 +42,7 @@ from wvprompt_developer.routes.waiting import once_made
 
 router = APIRouter(prefix="/prompts/{prompt_id}", tags=["licences"])
 
-Whose = Annotated[verifier.Licensee | None, Query(description="Unset: your own account.")]
+ChosenLicensee = Annotated[verifier.Licensee | None, Query(description="Unset: your own account.")]
 
 
 @router.post("/claim")
@@ -102,7 +102,7 @@ def change_licence(prompt: PromptOrDeleted, body: LicenceChange) -> ChangedLicen
 def list_licences(
     prompt: PromptOrDeleted,
     paging: PagingQuery,
-    licensee: Annotated[verifier.Licensee | None, Query(description="Only this one's.")] = None,
+    licensee: Annotated[verifier.Licensee | None, Query(description="Filter by name.")] = None,
 ) -> Page[LicenceInfo]:
     return licences.list_licences(prompt, paging, licensee)
 
@@ -133,7 +133,9 @@ def make_copies(prompt: PromptWithCode, body: CopiesRequest) -> Page[Job]:
 
 
 @router.get("/download", response_class=Response, responses=gives(BINARY))
-async def download(prompt: PromptWithCode, request: Request, licensee: Whose = None) -> Response:
+async def download(
+    prompt: PromptWithCode, request: Request, licensee: ChosenLicensee = None
+) -> Response:
     """The licensee's copy, as a prompt file. No licence gets 404, and one that has ended 409.
 
     It waits for a copy that is not made yet. Every download gives the same bytes.
@@ -150,12 +152,12 @@ async def download(prompt: PromptWithCode, request: Request, licensee: Whose = N
 async def export(
     prompt: PromptWithCode,
     request: Request,
-    licensee: Whose = None,
+    licensee: ChosenLicensee = None,
     kind: Annotated[Format, Query(alias="format")] = "onnx",
 ) -> Response:
     """The same copy as one ONNX file, or as a zip of a `peft` adapter or of a whole `model`.
 
-    While four of yours wait, it gets 429.
+    An account may have four exports under way. A fifth gets 429.
     """
     prompt.context.settings.check_backbone(prompt.facts.backbone)
     find = partial(licences.licensed_copy, licensee=licensee)
