@@ -52,6 +52,19 @@ def test_a_download_is_the_copy_that_the_verifier_drew(client, prompt, drawn):
     assert client.download(prompt.id, "Acme") == copies["Acme"]
 
 
+def test_a_master_file_of_release_2_is_ignored_and_erased_with_its_prompt(
+    server, newcomer, verifier
+):
+    other, prompt = newcomer
+    other.connect("verifier", verifier.url, verifier.new_key("master", "developer"))
+    copy, storage = other.download(prompt.id), server.context.storage
+    [bundle_key] = (key for key in storage.keys(f"prompts/{prompt.id}") if key.endswith("/file"))
+    storage.put(bundle_key.replace("/file", "/master"), b"never read")
+    assert other.download(prompt.id) == copy
+    other.delete_prompt(prompt.id)
+    assert not storage.keys(f"prompts/{prompt.id}")
+
+
 def test_a_repeat_reuses_the_licence_and_adds_its_urls(client, prompt, drawn):
     urls = [f"https://{name}.example/classify" for name in "abcdef"]
     with ThreadPoolExecutor(6) as pool:
