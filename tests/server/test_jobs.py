@@ -7,7 +7,9 @@ import pytest
 
 from tests.server.toy import Settings, Toy
 from tests.servers import wait_until
+from wvprompt.errors import OutageError
 from wvprompt.server.jobs.heartbeat import Heartbeat
+from wvprompt.server.jobs.recovery import Recovery
 from wvprompt.server.store.context import Context
 
 
@@ -94,18 +96,30 @@ def test_a_worker_takes_over_from_one_that_never_returns(tmp_path):
 
 def test_an_outage_makes_no_peer_look_dead(tmp_path, monkeypatch):
     db = Context(Settings(home=tmp_path)).db
-    clock = [0]
-    monkeypatch.setattr("wvprompt.server.jobs.heartbeat.time", Mock(monotonic=lambda: clock[0]))
     for name in "ab":
         (tmp_path / name).write_text(name)
     a, b = (Heartbeat(db, tmp_path / name, takeover_seconds=3) for name in "ab")
-
-    def beat_after(seconds):
-        clock[0] += seconds
-        return a.beat(busy=["never beat"])
-
     b.beat()
-    assert [beat_after(seconds) for seconds in (1, 3600, 1, 1)] == [[], [], [], ["never beat", "b"]]
+    assert a.beat(busy=["never beat"]) == []
+    with monkeypatch.context() as outage:
+        outage.setattr(db, "write", Mock(side_effect=OutageError))
+        for _ in range(10):
+            with pytest.raises(OutageError):
+                a.beat()
+    assert [a.beat(busy=["never beat"]) for _ in range(3)] == [[], [], ["never beat", "b"]]
+
+
+def test_a_job_that_dbos_dropped_is_queued_again_and_a_running_one_is_not(monkeypatch):
+    pending = [Mock(workflow_id=job, executor_id="me") for job in ("dropped", "running")]
+    dbos = Mock(list_workflows=lambda **_: pending)
+    monkeypatch.setattr("wvprompt.server.jobs.recovery.DBOS", dbos)
+    recovery, requeued = Recovery(Mock(id="me", beat=lambda _: [])), []
+    with recovery.running("running"):
+        for _ in range(11):
+            recovery.beat()
+            requeued.append(dbos.resume_workflow.call_count)
+    assert requeued == [0] * 10 + [1]
+    dbos.resume_workflow.assert_called_with("dropped", queue_name="jobs")
 
 
 @pytest.mark.skipif("WVPROMPT_TEST_POSTGRES" not in os.environ, reason="needs PostgreSQL")

@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 import time
+from datetime import timedelta
 from pathlib import Path
 from typing import ClassVar
 
@@ -16,12 +17,10 @@ from wvprompt.server.http.access import AnyContext, Developer
 from wvprompt.server.http.app import build_app
 from wvprompt.server.http.idempotency import Idempotency
 from wvprompt.server.http.threads import in_thread
-from wvprompt.server.jobs.runner import Jobs, working
-from wvprompt.server.jobs.supervisor import prune
-from wvprompt.server.process import run_server, run_worker
+from wvprompt.server.jobs.runner import Jobs, prune, working
 from wvprompt.server.settings import ServiceSettings
 from wvprompt.server.store.context import Context
-from wvprompt.server.store.tables import new_id, now
+from wvprompt.server.store.tables import new_id
 
 router = APIRouter()
 released = threading.Event()
@@ -80,7 +79,7 @@ def give_up(worker: str, _: Developer) -> int:
 @router.post("/prune")
 def prune_all(_: Developer) -> list[str]:
     """Returns the jobs that DBOS still knows."""
-    prune(now())
+    prune(timedelta(0))
     return [item.workflow_id for item in DBOS.list_workflows()]
 
 
@@ -131,15 +130,14 @@ def create_app(settings):
     )
 
 
+def install():
+    """Let `serve` and `worker` find this module as they find a real service's."""
+    for part in ("settings", "app"):
+        sys.modules[f"wvprompt_toy.{part}"] = sys.modules[__name__]
+
+
 class Toy(Server):
+    prepare = staticmethod(install)
+
     def load_settings(self):
         return Settings(**self.settings)
-
-    def command(self, verb):
-        return [sys.executable, "-m", "tests.server.toy", verb]
-
-
-if __name__ == "__main__":
-    if sys.argv[1] == "serve":
-        run_server(Settings(), create_app)
-    run_worker(Settings(), lambda context: working(context, JOBS))

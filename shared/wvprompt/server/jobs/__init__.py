@@ -1,5 +1,7 @@
 """Long work that survives a crash.
 
-`runner` runs each job as a DBOS workflow. `supervisor` queues new jobs and takes over those of dead
-workers, which it finds by their `heartbeat`. `queue` is the operator's view of unfinished jobs.
+`runner` runs each job as a DBOS workflow. DBOS queues it, hands it to one worker, resumes it after
+a restart, stops a worker that has lost it, and gives up on one that keeps crashing. Noticing a dead
+worker and deleting old records are features of DBOS's separate Conductor service, so `heartbeat`,
+`recovery` and `runner.prune` do those. `queue` is the operator's view of unfinished jobs.
 """

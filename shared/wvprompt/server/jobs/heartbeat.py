@@ -3,7 +3,6 @@
 import itertools
 import secrets
 import socket
-import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -52,21 +51,18 @@ class Heartbeat:
         # A worker has no port, so a container's health check reads this file's time.
         self._alive = id_file.with_name(f"{socket.gethostname()}.alive")
         self._most_missed = takeover_seconds / BEAT_SECONDS
-        self._due = 0.0
         self._missed: dict[tuple[str, str], int] = {}
 
     def beat(self, busy: Iterable[str] = ()) -> list[str]:
         """Say that this worker lives, and return the peers that have been silent for too long.
 
-        `busy` names the workers that hold a job. They are watched even if they have never beaten.
+        Call it every `BEAT_SECONDS`. `busy` names the workers that hold a job, which are watched
+        even if they have never beaten.
         """
-        if time.monotonic() < self._due:
-            return []
         with self._db.write() as session:
             session.merge(Worker(id=self.id, beat=secrets.token_hex(8)))
             beats = dict(session.execute(select(Worker.id, Worker.beat)).all())
         peers = (dict.fromkeys(busy, "") | beats).items()
-        self._due = time.monotonic() + BEAT_SECONDS
         self._alive.touch()
         self._missed = {peer: self._missed.get(peer, -1) + 1 for peer in peers}
         return [peer for (peer, _), missed in self._missed.items() if missed >= self._most_missed]

@@ -10,26 +10,37 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from typing import Generic, TypeVar
 
 import sqlalchemy as sa
-from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
+from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer, SetWorkflowID
 
 from wvprompt.errors import DiskFullError, OutageError, WvpromptError
 from wvprompt.files import is_disk_full
 from wvprompt.server.background import repeating
 from wvprompt.server.jobs.heartbeat import BEAT_SECONDS, Heartbeat, identity
-from wvprompt.server.jobs.supervisor import QUEUE, Supervisor
+from wvprompt.server.jobs.recovery import QUEUE, Recovery
 from wvprompt.server.settings import ServiceSettings
 from wvprompt.server.store.context import Context
 from wvprompt.server.store.database import JOBS_FILE, POSTGRES_OPTIONS, is_full
+from wvprompt.server.store.tables import now
 
 S = TypeVar("S", bound=ServiceSettings)
 
 # By default DBOS takes a hash of the source, so it would not resume jobs after an upgrade.
 _WORKFLOW_VERSION = "1"
 _LONGEST_WAIT = 30
+# What a job's owner is told, by the status with which DBOS gave up.
+_GAVE_UP = {
+    "ERROR": "A fault in the service stopped this. Its log has the cause.",
+    "MAX_RECOVERY_ATTEMPTS_EXCEEDED": "This lost its worker too often. It may need more memory.",
+}
+# How long DBOS's record of an ended job is kept. A process that still took the job for unfinished
+# would start it again once the record is gone.
+_HISTORY = timedelta(hours=1)
+_PRUNE_SECONDS = 60
 
 log = logging.getLogger(__name__)
 
@@ -53,19 +64,14 @@ def working(context: Context[S], jobs: Jobs[S]) -> Iterator[None]:
     settings = context.settings
     with identity(settings.folder / "workers") as id_file:
         heartbeat = Heartbeat(context.db, id_file, settings.takeover_seconds)
-        supervisor = Supervisor(
-            heartbeat,
-            partial(jobs.unfinished, context),
-            partial(jobs.fail, context),
-            partial(jobs.tick, context),
-        )
+        recovery = Recovery(heartbeat)
         DBOS(config=_config(context, heartbeat.id))
 
         @DBOS.workflow(name="job", max_recovery_attempts=settings.max_recoveries)
         def job(job_id: str) -> None:
             # A recovered workflow skips its recorded steps, and the generator starts afresh.
             steps = _steps(context, jobs, job_id)
-            with supervisor.running(job_id):
+            with recovery.running(job_id):
                 while _advance(steps):
                     pass
 
@@ -77,12 +83,42 @@ def working(context: Context[S], jobs: Jobs[S]) -> Iterator[None]:
             polling_interval_sec=0.2,
             on_conflict="always_update" if settings.job_slots else "never_update",
         )
+        start = partial(_start_due, context, jobs, job)
         try:
-            supervise = partial(supervisor.supervise, job)
-            with repeating("supervise jobs", supervise, BEAT_SECONDS, context.job_added):
+            with (
+                repeating("watch the workers", recovery.beat, BEAT_SECONDS),
+                repeating("start jobs", start, BEAT_SECONDS, context.job_added),
+                repeating("prune the jobs' history", prune, _PRUNE_SECONDS),
+            ):
                 yield
         finally:
             DBOS.destroy(destroy_registry=True)
+
+
+def prune(keep: timedelta = _HISTORY) -> None:
+    """Delete DBOS's records of ended jobs, a few at a time so that no transaction is long."""
+    while old := DBOS.list_workflows(
+        status=["SUCCESS", "CANCELLED", *_GAVE_UP],
+        completed_before=(now() - keep).isoformat(),
+        limit=100,
+        load_input=False,
+        load_output=False,
+    ):
+        DBOS.delete_workflows([item.workflow_id for item in old])
+
+
+def _start_due(context: Context[S], jobs: Jobs[S], workflow: Callable[[str], None]) -> None:
+    """Queue each unfinished job that DBOS does not know, and fail each that it has given up on."""
+    if ids := list(jobs.unfinished(context)):
+        known = DBOS.list_workflows(workflow_ids=ids, load_input=False, load_output=False)
+        statuses = {item.workflow_id: item.status for item in known}
+        for job_id in ids:
+            if job_id not in statuses:
+                with SetWorkflowID(job_id):
+                    DBOS.enqueue_workflow(QUEUE, workflow, job_id)
+            elif statuses[job_id] in _GAVE_UP:
+                jobs.fail(context, job_id, _GAVE_UP[statuses[job_id]])
+    jobs.tick(context)
 
 
 def _advance(steps: Iterator[bool]) -> bool:
