@@ -58,7 +58,7 @@ def test_a_full_database_says_so(tmp_path):
     db = Context(Settings(home=tmp_path)).db
     with pytest.raises(DiskFullError), db.write() as session:
         session.execute(text("PRAGMA max_page_count = 1"))
-        session.add(Secret(name="large", sealed=bytes(1 << 20)))
+        session.add(Secret(name="large", encrypted=bytes(1 << 20)))
 
 
 @given(st.binary(), st.integers(0))

@@ -1,17 +1,14 @@
 """Threads for slow work, which no account can keep to itself."""
 
 import math
-from collections.abc import Awaitable, Callable
-from functools import partial, wraps
-from typing import ParamSpec, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 import anyio
 
 from wvprompt.errors import RateLimitedError
-from wvprompt.server.store.keys import Caller
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -41,14 +38,3 @@ class FairPool:
             )
         async with limit:
             return await anyio.to_thread.run_sync(work, limiter=self._threads)
-
-    def runs(self, route: Callable[P, T]) -> Callable[P, Awaitable[T]]:
-        """Decorate a route, which must take a `caller`, so that it runs in this pool."""
-
-        @wraps(route)
-        async def pooled(*args: P.args, **kwargs: P.kwargs) -> T:
-            caller = kwargs["caller"]
-            assert isinstance(caller, Caller)
-            return await self.run(caller.account_id, partial(route, *args, **kwargs))
-
-        return pooled

@@ -47,7 +47,7 @@ class Context(Generic[S]):
         self._check_secret_key()
         with self.db.read() as session:
             if retired := session.get(Secret, _RETIRED_KEYS):
-                old_keys = json.loads(self.vault.decrypt(retired.sealed))
+                old_keys = json.loads(self.vault.decrypt(retired.encrypted))
                 self.vault = Vault(self.vault.keys[0], old_keys)
         sweep(settings.scratch_folder)
 
@@ -60,9 +60,11 @@ class Context(Generic[S]):
     def secret(self, name: str, make: Callable[[], bytes]) -> bytes:
         """A secret of the service itself: made once, encrypted, and the same in every process."""
         with self.db.write("secrets") as session:
-            row = session.get(Secret, name) or Secret(name=name, sealed=self.vault.encrypt(make()))
+            row = session.get(Secret, name) or Secret(
+                name=name, encrypted=self.vault.encrypt(make())
+            )
             session.add(row)
-        return self.vault.decrypt(row.sealed)
+        return self.vault.decrypt(row.encrypted)
 
     def change_key(self, key: str) -> None:
         """Make `key` the only key that starts the service.
@@ -74,9 +76,9 @@ class Context(Generic[S]):
         with self.db.write("secrets") as session:
             check = session.get_one(Secret, _KEY_CHECK)
             # This raises if another rotation has come first, whose key would otherwise be lost.
-            check.sealed = vault.encrypt(self.vault.decrypt(check.sealed))
+            check.encrypted = vault.encrypt(self.vault.decrypt(check.encrypted))
             listed = vault.encrypt(json.dumps(retired).encode())
-            session.merge(Secret(name=_RETIRED_KEYS, sealed=listed))
+            session.merge(Secret(name=_RETIRED_KEYS, encrypted=listed))
         self.vault = vault
 
     def _create(self) -> None:

@@ -94,7 +94,7 @@ class Secret(Table):
     __tablename__ = "secrets"
 
     name: Mapped[str] = mapped_column(primary_key=True)
-    sealed: Mapped[bytes]  # In every service, a column whose name starts so is encrypted.
+    encrypted: Mapped[bytes] = mapped_column("sealed")
 
 
 class Restore(Table):
