@@ -1,6 +1,7 @@
 """From image files to labels: admit, decode, batch. Nothing heavy runs on the event loop."""
 
 import asyncio
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -24,6 +25,8 @@ from wvprompt_provider.settings import Settings
 
 # Each account's decoding threads. With two, one huge photo does not delay its other requests.
 _DECODERS = max(2, THREADS)
+# The most images in one call to a thread, since the call can cost as much as a small image.
+_DECODED_AT_ONCE = 8
 _THUMBNAIL = Geometry(canvas=192, crop=True)
 
 
@@ -69,15 +72,26 @@ class Classifier:
     async def _decode_all(
         self, caller: Caller, geometry: Geometry, files: Sequence[bytes]
     ) -> list[NDArray[np.uint8]]:
-        decode = partial(self._decode, caller, geometry)
-        decodings = (self.decoders.run(caller.account_id, partial(decode, file)) for file in files)
+        def decode(start: int) -> list[NDArray[np.uint8]]:
+            fitted = []
+            for place, file in enumerate(files[start : start + size], start + 1):
+                try:
+                    fitted.append(self._decode(caller, geometry, file))
+                except WvpromptError as error:
+                    which = f"Image {place} of {len(files)}: " if len(files) > 1 else ""
+                    raise type(error)(f"{which}{error}") from error
+            return fitted
+
+        size = min(_DECODED_AT_ONCE, math.ceil(len(files) / _DECODERS))
+        run = partial(self.decoders.run, caller.account_id)
+        parts = [run(partial(decode, start)) for start in range(0, len(files), size)]
+        if len(parts) == 1:  # The usual request is spared the cost of a task.
+            return await parts[0]
         fitted = []
-        for place, image in enumerate(await asyncio.gather(*decodings, return_exceptions=True), 1):
-            if isinstance(image, WvpromptError) and len(files) > 1:
-                raise type(image)(f"Image {place} of {len(files)}: {image}") from image
-            if isinstance(image, BaseException):
-                raise image
-            fitted.append(image)
+        for part in await asyncio.gather(*parts, return_exceptions=True):
+            if isinstance(part, BaseException):
+                raise part
+            fitted += part
         return fitted
 
     def _decode(self, caller: Caller, geometry: Geometry, file: bytes) -> NDArray[np.uint8]:
