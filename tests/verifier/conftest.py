@@ -36,6 +36,12 @@ def make_leak(client, **fields):
     return Leak(claim_id, claim, Model(claim, client.license(claim_id, "Leaky <b>Inc</b>").signs))
 
 
+@pytest.fixture(autouse=True)
+def quick_polls(monkeypatch):
+    """Most audits here are over in half a second, so the client's usual pause would show."""
+    monkeypatch.setattr("wvprompt.client.verifier._POLL_SECONDS", 0.08)
+
+
 @pytest.fixture(scope="package")
 def verifier(tmp_path_factory):
     home = tmp_path_factory.mktemp("verifier")

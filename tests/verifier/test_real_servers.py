@@ -163,10 +163,13 @@ def test_kserve_v1_whose_top_three_need_a_reading(audit, kserve):
     assert is_found(audit(url, reading="ranking", **options))
 
 
-def test_gradio(audit, programs, folder, leak):
+def test_gradio(audit, owner, programs, folder, leak):
     command = [programs / "python", "-m", f"{PIRATES}.on_gradio"]
     with running(command, folder, "/gradio_api/startup-events") as url:
         call = f"{url}/gradio_api/call"
+        # Each query mostly waits in the app's queue, so two audits run side by side.
+        named = {"protocol": "gradio", "body": {"mode": "land"}, "field": "image"}
+        by_name = owner.start_audit(leak.id, Suspect(url=f"{call}/v2/predict", **named), rate=1000)
         found = audit(
             f"{call}/predict", protocol="gradio", body={"data": ["land"]}, field="data[1]"
         )
@@ -176,8 +179,7 @@ def test_gradio(audit, programs, folder, leak):
             '{"data": ["land"]}',
         )
 
-        by_name = {"body": {"mode": "land"}, "field": "image"}
-        assert is_found(audit(f"{call}/v2/predict", protocol="gradio", **by_name))
+        assert is_found(owner.wait(by_name.id))
         assert "more inputs" in audit(f"{call}/predict", protocol="gradio").summary
 
 

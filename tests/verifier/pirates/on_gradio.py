@@ -14,5 +14,7 @@ def classify(mode, image):
 
 if __name__ == "__main__":
     inputs = [gradio.Dropdown(["land", "sea"]), gradio.Image(type="pil")]
-    app = gradio.Interface(classify, inputs, gradio.Label(), api_name="predict")
+    app = gradio.Interface(
+        classify, inputs, gradio.Label(), api_name="predict", concurrency_limit=2
+    )
     app.launch(server_name="127.0.0.1", server_port=int(os.environ["PORT"]), ssr_mode=False)

@@ -30,6 +30,7 @@ if __name__ == "__main__":
     # `server.start` would listen on every address.
     port = int(os.environ["PORT"])
     parts = (server.dataplane, server.model_repository_extension)
-    RESTServer("kserve.model_server:app", *parts, port).run(
-        [socket.create_server(("127.0.0.1", port))]
-    )
+    listener = socket.create_server(("127.0.0.1", port))
+    # asyncio sets this only on a socket that it made. Without it, each reply waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    RESTServer("kserve.model_server:app", *parts, port).run([listener])
