@@ -58,8 +58,7 @@ class Terms:
             return "revoked"
         return "expired" if self.expires_at and self.expires_at <= time else None
 
-    def has(self, entry: HistoryEntry) -> bool:
-        """Whether the entry would change nothing."""
+    def is_unchanged_by(self, entry: HistoryEntry) -> bool:
         return {
             "listed": self.urls.get(entry.url or "") is True,
             "withdrawn": self.urls.get(entry.url or "") is False,
@@ -76,7 +75,7 @@ def changed(entries: Sequence[HistoryEntry], change: Amendment, at: datetime) ->
     for fields in _entries_for(change, terms):
         at = max(at, history[-1].at + TICK) if history else at
         entry = HistoryEntry(id=secrets.token_hex(8), at=at, note=change.note, **fields)
-        if terms.has(entry):
+        if terms.is_unchanged_by(entry):
             continue
         require_future(entry.expires_at, at)
         if len(history) >= MAX_ENTRIES and (_may_narrow(entry) or entry.kind == "reference"):

@@ -25,7 +25,10 @@ def of_registration(session: Session, account_id: str, had: int | None = None) -
 
 
 def of_audit(session: Session, claim: ClaimRow, host: str) -> dict[str, int]:
-    """The next numbers among this host's audits with the claim, and with its seal in any claim."""
+    """A new audit's number among this host's audits with the claim, and among those with its seal.
+
+    The two differ for a seal of triggers, which several of an owner's claims may hold.
+    """
 
     def following(same: ColumnElement[bool]) -> int:
         audits = select(func.count()).select_from(AuditRow).join(ClaimRow)

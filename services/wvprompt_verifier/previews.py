@@ -1,4 +1,4 @@
-"""Previews: a few clean images, sent while the caller waits. They hold no mark, so use no try."""
+"""Previews: a few ordinary images, sent while the caller waits. They do not count as an audit."""
 
 import threading
 

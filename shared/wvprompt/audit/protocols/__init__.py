@@ -1,4 +1,4 @@
-"""How each kind of API takes an image and gives a label. Each file here adds its `ADAPTER`."""
+"""How each kind of API takes an image and gives a label. A file here may add an `ADAPTER`."""
 
 from typing import TYPE_CHECKING, Literal
 
