@@ -21,7 +21,8 @@ def verifier(home):
 
 @pytest.fixture(scope="package")
 def provider(home):
-    with Server("provider", home, backbones=f"rn18,{TINY_VIT}") as server:
+    """Any other runtime takes seconds to compile each backbone, and gives the same labels."""
+    with Server("provider", home, backbones=f"rn18,{TINY_VIT}", runtime="torch") as server:
         yield server
 
 
