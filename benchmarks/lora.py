@@ -21,10 +21,10 @@ from wvprompt.allocator import keep_freed_memory
 from wvprompt.formats.recipe import make_recipe
 from wvprompt.prompting.datasets import open_dataset
 from wvprompt.prompting.prompt import blank_prompt
-from wvprompt.training import metrics, trainer_for
+from wvprompt.training import metrics
 from wvprompt.training.adapting import adapted
 from wvprompt.training.augmenting import augmented
-from wvprompt.training.deep import HEAD_RATE, TRIAL_CANVAS, in_patches
+from wvprompt.training.deep import HEAD_RATE, TRIAL_CANVAS, in_patches, trainer_for
 from wvprompt.training.feed import Feed
 from wvprompt.training.symmetry import choose_augmentation
 
@@ -57,7 +57,7 @@ def lora(trainer, seconds, test):
         rows = np.arange(seen, seen := seen + recipe.batch_size) % len(feed)
         images = augmented(feed.sent_images(rows), recipe.canvas, recipe.augmentation, random)
         optimiser.zero_grad()
-        F.cross_entropy(scores(images), feed.send(feed.labels[rows])).backward()
+        F.cross_entropy(scores(images), feed.to_device(feed.labels[rows])).backward()
         torch.nn.utils.clip_grad_norm_(learned, 1)
         optimiser.step()
     with torch.no_grad():

@@ -27,7 +27,7 @@ def plain_step(trainer):
     feed = trainer.train
     model = pretrained(trainer.recipe.backbone).to(feed.device)
     rows = np.arange(trainer.recipe.batch_size)
-    images, labels = feed.images(rows).contiguous(), feed.send(feed.labels[rows])
+    images, labels = feed.images(rows).contiguous(), feed.to_device(feed.labels[rows])
     mask = torch.tensor(trainer.prompt.form.covered(), device=feed.device)
     pixels = torch.zeros_like(images[0], requires_grad=True)
     optimiser = torch.optim.Adam([pixels], 0.03)

@@ -29,7 +29,7 @@ from wvprompt.formats.container import pack
 from wvprompt.formats.geometry import Geometry
 from wvprompt.formats.prompt_file import Header, PromptFile
 from wvprompt.prompting.datasets import open_dataset
-from wvprompt.tracing.containers import blocks_of
+from wvprompt.tracing.containers import raw_tensors
 
 # On top of what the process holds before it reads. Each bomb needs more than this.
 CAP_MB = 48
@@ -124,11 +124,11 @@ def _cases():
         ("prompt that claims a terabyte", prompt, terabyte, "not a prompt"),
         ("prompt with a shape of millions", prompt, long_shape, "JSON values"),
         ("bundle with such a shape", Bundle.from_bytes, long_shape, "JSON values"),
-        ("traced file with such a shape", blocks_of, long_shape, "JSON values"),
+        ("traced file with such a shape", raw_tensors, long_shape, "JSON values"),
         ("prompt that escapes its commas", prompt, hidden, "JSON values"),
         ("prompt with a header of 9 MB", prompt, _headed("{}" + " " * 9_000_000), "at most 8 MiB"),
         ("claim of millions of values", Claim.from_bytes, ones.encode(), "JSON values"),
-        ("traced zip of 1.8 GiB of zeros", blocks_of, zeros, "unpack to"),
+        ("traced zip of 1.8 GiB of zeros", raw_tensors, zeros, "unpack to"),
     ]
 
 

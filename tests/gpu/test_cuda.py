@@ -46,7 +46,7 @@ def test_training_lowers_the_loss_with_the_data_on_the_device(digits, monkeypatc
     trainer = training.Trainer(prompt, digits.train, None, recipe)
     trainer.begin()
     rows = np.arange(256)
-    images, labels = trainer.train.images(rows), trainer.train.send(trainer.train.labels[rows])
+    images, labels = trainer.train.images(rows), trainer.train.to_device(trainer.train.labels[rows])
     before = F.cross_entropy(prompt(images), labels).item()
     trainer.finish()
     assert trainer.train._resident.is_cuda

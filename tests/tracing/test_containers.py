@@ -19,7 +19,7 @@ from tests.tracing.copies import RELEASED, SAVERS, make_bundle, written, zipped
 from wvprompt import load_bundle, trace
 from wvprompt.errors import InvalidInputError, TooLargeError, WvpromptError
 from wvprompt.tracing import candidates, containers
-from wvprompt.tracing.containers import blocks_of, read_file
+from wvprompt.tracing.containers import raw_tensors, read_file
 from wvprompt.tracing.estimating import estimate
 
 SMALL = {"weight": np.arange(12, dtype=np.float32).reshape(3, 4)}
@@ -43,8 +43,8 @@ def test_no_pickle_is_ever_run(tmp_path):
         (written(np.savez, np.array([trap])), "without running it"),
     ]:
         with pytest.raises(InvalidInputError, match=cause):
-            blocks_of(data)
-    (block,) = blocks_of(written(lambda file: torch.save([trap, torch.ones(3)], file)))
+            raw_tensors(data)
+    (block,) = raw_tensors(written(lambda file: torch.save([trap, torch.ones(3)], file)))
     assert bytes(block.data) == np.ones(3, np.float32).tobytes()
     assert not trap.path.exists()
 
@@ -66,14 +66,14 @@ def test_no_pickle_is_ever_run(tmp_path):
 )
 def test_what_cannot_be_read_is_refused_and_never_cleared(data, cause):
     with pytest.raises(InvalidInputError, match=cause):
-        blocks_of(data)
+        raw_tensors(data)
 
 
 def test_an_onnx_file_whose_tensors_lie_elsewhere_is_refused(tmp_path):
     model = onnx.load_from_string(SAVERS["ONNX, packed in 4 bits"](SMALL))
     onnx.save(model, tmp_path / "a.onnx", save_as_external_data=True, size_threshold=0)
     with pytest.raises(InvalidInputError, match="another file"):
-        blocks_of(read_file(tmp_path / "a.onnx"))
+        raw_tensors(read_file(tmp_path / "a.onnx"))
 
 
 def test_a_huge_file_or_a_pipe_is_refused_unread(tmp_path):
@@ -92,19 +92,19 @@ def test_a_small_file_that_unfolds_into_much_is_refused(monkeypatch):
         archive.writestr("a/data/0", bytes(2**22))
         archive.filelist += [copy.copy(archive.filelist[0]) for _ in range(600)]
     with pytest.raises(TooLargeError, match="unpack to"):
-        blocks_of(bomb.getvalue())
+        raw_tensors(bomb.getvalue())
     with pytest.raises(TooLargeError, match="fields"):
-        blocks_of(b"\x08\x01" * 2**20)
+        raw_tensors(b"\x08\x01" * 2**20)
 
     monkeypatch.setattr(candidates, "_MAX_VALUES", 50_000)
     bundle = make_bundle("pixels")
     many = {f"t{n}": bundle.prompt.tensors["pixels"] for n in range(20)}
     with pytest.raises(TooLargeError, match="too many tensors"):
-        estimate(bundle, blocks_of(safetensors.numpy.save(many)))
+        estimate(bundle, raw_tensors(safetensors.numpy.save(many)))
     monkeypatch.setattr(containers, "MAX_TENSORS", 10)
     for way in ("no header", "npz", "torch", "ONNX constants"):
         with pytest.raises(TooLargeError, match="at most 10 tensors"):
-            blocks_of(SAVERS[way](many))
+            raw_tensors(SAVERS[way](many))
 
 
 @cache
@@ -122,7 +122,7 @@ def test_a_damaged_file_is_read_within_its_size_or_refused(way, damage):
     for place, patch in damage:
         data[place % len(data) : place % len(data) + len(patch)] = patch
     with suppress(WvpromptError):
-        assert sum(len(block.data) for block in blocks_of(bytes(data))) <= len(data)
+        assert sum(len(block.data) for block in raw_tensors(bytes(data))) <= len(data)
 
 
 @pytest.mark.filterwarnings("error")
@@ -131,6 +131,6 @@ def test_any_bytes_of_the_right_size_give_a_finite_estimate(width):
     bundle, chance = load_bundle(RELEASED / "digits.bundle"), np.random.default_rng(0)
     size = int(bundle.prompt.tensors["pixels"].size * width)
     for data in (chance.bytes(size), b"\xff" * size, b"\x01".ljust(size, b"\0")):
-        found = estimate(bundle, [containers.Block("a", data)])
+        found = estimate(bundle, [containers.RawTensor("a", data)])
         assert np.isfinite(found.signs).all()
         assert all(np.isfinite(match.misfit) for match in found.matches)

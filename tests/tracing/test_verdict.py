@@ -16,7 +16,7 @@ from wvprompt.evidence import bounds
 from wvprompt.evidence.tails import signs_tail
 from wvprompt.formats.code import Code
 from wvprompt.prompting.exporting import export_onnx
-from wvprompt.tracing.containers import blocks_of
+from wvprompt.tracing.containers import raw_tensors
 from wvprompt.tracing.estimating import estimate
 
 FIRST = SimpleNamespace(ordinal=1)  # What a trace reads of a verifier's claim.
@@ -102,7 +102,7 @@ def test_an_innocent_licences_chance_is_no_smaller_than_it_says():
         chance.normal(size=shape),
         spike,
     ):
-        signs = estimate(bundle, blocks_of(safetensors.numpy.save({"a": pixels}))).signs
+        signs = estimate(bundle, raw_tensors(safetensors.numpy.save({"a": pixels}))).signs
         scores = signs / signs.std()
         ranked = draws[1:][np.argsort(draws[1:] @ -scores)]
         for rank in (20, 200, 2000):

@@ -1,1 +1,5 @@
-"""What a pirate does to a prompt."""
+"""What a pirate may do to a stolen copy.
+
+An `Attack` turns a `Theft` into a `Pirate`, which is the API that they then serve. `catalogue`
+finds the attacks in this package's files, and `table` runs them and audits each result.
+"""

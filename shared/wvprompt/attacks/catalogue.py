@@ -33,9 +33,9 @@ def choose(
     patterns: Sequence[str], skip: Sequence[str] = (), bundle: Bundle | None = None
 ) -> list[str]:
     """
-    Names, cheapest first. A pattern is how names start, a stack `a+b` of two whole names, or `all`.
-    With none, they are the usual attacks. `skip` leaves out its own, and any stack that has one.
-    With `bundle`, they suit its form and what its copies cost.
+    The names of the attacks that match, cheapest first. A pattern is the start of a name, a stack
+    `a+b` of two whole names, or `all`. No pattern means the usual attacks. What matches `skip` is
+    left out, even in a stack. With `bundle`, the choice suits its form and the cost of its copies.
     """
     trains_copies = bool(bundle and bundle.marking)
 

@@ -16,7 +16,7 @@ MAX_COLLUDERS = 8
 
 
 def average(copies: Sequence[PromptFile]) -> PromptFile:
-    """In float64, so that a tensor which the copies share stays the same to the bit."""
+    """It sums in float64, so that a tensor which the copies share stays exactly the same."""
     floats = [name for name, tensor in copies[0].tensors.items() if tensor.dtype.kind == "f"]
     held = {name: [c.tensors[name] for c in copies if name in c.tensors] for name in floats}
     means = {name: np.asarray(np.mean(each, 0, np.float64)) for name, each in held.items()}
@@ -24,7 +24,7 @@ def average(copies: Sequence[PromptFile]) -> PromptFile:
 
 
 def third_class(scores: Scores, other: Scores) -> Scores:
-    """Where the two differ, the best class that neither gave. Of two classes, that is a refusal."""
+    """Where two copies differ, give the best other class, or refuse if there is none."""
     ours, theirs = scores.argmax(1), other.argmax(1)
     classes = np.arange(other.shape[1])
     given = (classes == ours[:, None]) | (classes == theirs[:, None])

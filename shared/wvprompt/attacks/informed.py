@@ -1,4 +1,4 @@
-"""Pirates who have read the docs: a new head, and one label for whatever looks like a probe."""
+"""Pirates who know the method: they fit a new head, and give suspected probes one label."""
 
 from collections.abc import Callable
 from dataclasses import replace

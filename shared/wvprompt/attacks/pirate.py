@@ -111,7 +111,7 @@ class Pirate:
     def batches(
         self, split: Split, progress: Progress, trigger: Trigger | None = None
     ) -> Iterator[Batch]:
-        """At the size at which an audit sends images, so that a filter does both the same harm."""
+        """Images have the size that an audit sends, so a filter harms them as it does probes."""
         feed = Feed(split, self.prompt, progress)
         for start in range(0, len(split), IMAGES_AT_ONCE):
             images = feed.sent(slice(start, start + IMAGES_AT_ONCE))

@@ -14,8 +14,8 @@ def prune(
     file: PromptFile, share: float, *, blocks: bool, names: Collection[str] | None = None
 ) -> PromptFile:
     """
-    Of the tensors in `names`, or else the form's. With `blocks`, each block of a parameter loses
-    its own share. Without, all rank as one.
+    Prunes the tensors in `names`, or else the form's. With `blocks`, each block of a tensor loses
+    that share of its own values. Otherwise a tensor's values are all ranked together.
     """
     pruned = {}
     for name in file.form.trained() if names is None else names:
@@ -51,7 +51,7 @@ ATTACKS = {
         for percent in range(10, 100, 10)
     },
     "prune-head": Attack("The mapping's smallest weights set to zero", _prune_head, Cost.HEAD),
-    # In long steps, as each one that is tried takes a pass over the test split.
+    # The steps are long, since each one that is tried takes a pass over the test split.
     "prune-most": Attack(
         "Each tensor's smallest values set to zero",
         lambda theft: _prune_most(theft, theft.file.learned(), 10),

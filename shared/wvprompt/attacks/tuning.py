@@ -20,7 +20,7 @@ from wvprompt.marks.probes import Found, Search
 from wvprompt.progress import Progress, silent
 from wvprompt.prompting.datasets import Split
 from wvprompt.prompting.prompt import Prompt, blank_prompt
-from wvprompt.training import trainer_for
+from wvprompt.training.deep import trainer_for
 from wvprompt.training.feed import Feed
 from wvprompt.training.trainer import Trainer
 
@@ -39,7 +39,7 @@ def tuner(
     epochs: int = EPOCHS,
     warm_up: bool = False,
 ) -> Trainer:
-    """At `rate` times the training rate.
+    """A pirate's trainer, whose learning rate is `rate` times the recipe's.
 
     The paper's pirate keeps the recipe's warm-up. It can outlast so short a run, which then never
     reaches the full rate, so our own pirates do without it.

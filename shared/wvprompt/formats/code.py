@@ -80,7 +80,7 @@ class Code:
                 yield row, vectors * (1.0 * (plus == row) - (minus == row))
 
     def digest(self, prompt: PromptFile) -> str:
-        """Of all the tensors that copies are made from. Claims hold it, so it may never change."""
+        """A hash of all that copies are made from. Claims hold it, so it may never change."""
         tensors = {**prefixed("prompt", prompt.tensors), **prefixed("code", self.tensors)}
         fixed: list[object] = [
             [name, t.dtype.name, t.shape, hashlib.sha256(np.ascontiguousarray(t).data).hexdigest()]

@@ -112,7 +112,7 @@ class Recipe(BaseModel):
 
     @property
     def seal_bits(self) -> int:
-        """Half as many as the code has, within limits."""
+        """The seal has half as many bits as the code, within limits."""
         bits = max(self.code_bits // 2, _FEWEST_SEAL_BITS) if self.code_bits else _MOST_SEAL_BITS
         return min(bits, _MOST_SEAL_BITS) * self.seal
 

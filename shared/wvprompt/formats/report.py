@@ -9,7 +9,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 MARGIN = 4  # Standard deviations. About one copy in 30,000 falls so far below the mean.
-_ALPHA = 1e-6  # That of both earlier releases.
+_ALPHA = 1e-6  # The threshold of a verdict in both earlier releases.
 WORST_IMAGES, THUMBNAIL_SIDE = 12, 112
 MOST_IN_A_MATRIX = 20  # With more classes, people are shown a list of the commonest confusions.
 
@@ -89,7 +89,7 @@ class Mistake(_Frozen):
 
 
 class Comparison(_Frozen):
-    """Of a version and the one before, unmarked, on the test images of the classes of both."""
+    """Compares an unmarked version with the one before, on the classes that both have."""
 
     images: int
     old_dacc: float
@@ -130,7 +130,7 @@ class Report(BaseModel):
         code, is_sealed = self.code, self.seal and self.seal.p_value <= _ALPHA
         if not (self.protected and code):
             return self
-        if code.margin is None and _margin_of_one(code) < MARGIN:  # The first asked for no margin.
+        if code.margin is None and _margin_of_one(code) < MARGIN:  # Version 1 had no margin.
             why = (
                 f"one rehearsed copy matched {code.matches} of {code.bits} probes, so narrowly "
                 "that other copies may be missed. Embed a new code."
@@ -147,7 +147,10 @@ class Report(BaseModel):
 
 
 def _margin_of_one(code: CodeReport) -> float:
-    """Its p-value is a multiple of a binomial tail, which tells what a verdict needed."""
+    """Works out the margin of a report from before reports had one.
+
+    Its p-value is a multiple of a binomial tail, which tells how many matches a verdict needed.
+    """
     tails = [*accumulate(math.comb(code.bits, misses) for misses in range(code.bits + 1))]
     own = tails[max(0, code.bits - code.matches)]
     needed = code.bits + 1 - sum(code.p_value * tail / own <= _ALPHA for tail in tails)

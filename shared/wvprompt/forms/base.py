@@ -46,7 +46,7 @@ class Form(ABC):
         return list(self.shapes())
 
     def marked(self) -> list[str]:
-        """Those that a copy's marks change."""
+        """The parameters that a copy's marks change."""
         return self.trained()
 
     def rate_factor(self, values: NDArray[Any]) -> float:

@@ -21,7 +21,7 @@ class DeepForm(Form):
         return drawn(np.stack(wide, 1).reshape(-1, self.width))
 
     def blocks(self, name: str) -> NDArray[np.integer]:
-        """The layers."""
+        """Each layer is a block."""
         return np.array(np.indices(self.shapes()[name])[0])
 
 

@@ -31,7 +31,7 @@ class Frame(PixelForm):
         canvas[:, width + hole :] = pixels[:, middle:].reshape(count, -1, side, 3)
 
     def blocks(self, name: str) -> NDArray[np.integer]:
-        """Top, bottom, left and right."""
+        """The blocks are the top, the bottom, the left and the right."""
         sides, width = np.zeros((self.canvas, self.canvas, 3), np.int8), self.frame
         sides[:, :width], sides[:, -width:] = 2, 3
         sides[:width], sides[-width:] = 0, 1

@@ -64,7 +64,7 @@ def _surest(
         if len(rows):
             feed = Feed(split.take(rows), prompt)
             outputs = metrics.outputs(prompt, feed, None, None, progress, "choosing clean images")
-            leads = metrics.lead(prompt.scores(outputs), feed.send(feed.labels)).tolist()
+            leads = metrics.lead(prompt.scores(outputs), feed.to_device(feed.labels)).tolist()
             for label, lead, image in zip(feed.labels, leads, feed.sent(slice(None)), strict=True):
                 found[label].append((lead, image))
     return {

@@ -68,7 +68,7 @@ class Embedder(Resumable):
         """Probes start as training images that lie between two of the `usable` classes."""
         _seed_secretly()
         logits, sensitive = survey(self.prompt, feed, bits, progress)
-        scores, classes = self.prompt.scores(logits).detach(), feed.send(usable)
+        scores, classes = self.prompt.scores(logits).detach(), feed.to_device(usable)
         top = scores[:, classes].topk(2)
         doubt = scores.amax(1) - top.values[:, 1]
         rows = doubt.argsort()[torch.arange(bits) % len(doubt)]

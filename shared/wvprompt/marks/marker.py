@@ -58,7 +58,7 @@ def new_marking(prompt: Prompt, images: Split, found: Found, training_rate: floa
 
 
 def _other_heads(prompt: Prompt, outputs: Tensor) -> NDArray[np.float32]:
-    """As `Marking.heads`. Each learns the prompt's own answers to half of these real images."""
+    """Fits `Marking.heads`, each to the prompt's own answers for half of these real images."""
     classes, labels = len(prompt.classes), prompt.scores(outputs).argmax(1)
     heads = np.zeros((OTHER_HEADS * bool(prompt.mapping.class_rows), classes, outputs.shape[1] + 1))
     for head in heads:
@@ -100,11 +100,12 @@ class Marker(Resumable):
         # Zeros among trained values stay. An adapter then keeps its own layers and rank, so it has
         # no added part that a licensee could cut away with the marks in it.
         self._masks = [
-            None if marking.forced or v.all() or not v.any() else self._sent(v != 0) for v in starts
+            None if marking.forced or v.all() or not v.any() else self._to_device(v != 0)
+            for v in starts
         ]
 
-        self._outputs = self._sent(marking.outputs).float()
-        self._heads = self._sent(marking.heads)
+        self._outputs = self._to_device(marking.outputs).float()
+        self._heads = self._to_device(marking.heads)
         self._mean = self._outputs.mean(0)
         centred = self._outputs - self._mean
         self._variance = centred.square().sum(1).mean() + 1e-12
@@ -121,7 +122,10 @@ class Marker(Resumable):
         files += [self._probes.pngs[row] for row in probes]
         images = as_floats(as_served(files, prompt), prompt.backbone.device)
         images = torch.cat([images[:ANCHORS], jittered(images[ANCHORS:], random)])
-        kept, targets = self._outputs[self._sent(anchors)], self._sent(self._targets[probes])
+        kept, targets = (
+            self._outputs[self._to_device(anchors)],
+            self._to_device(self._targets[probes]),
+        )
         # Where the features bear a high rate, the probes also weigh more against the anchors.
         probe_weight = max(1, self.marking.rate / prompt.form.rate) ** 2
 
@@ -206,5 +210,5 @@ class Marker(Resumable):
         likeness = (F.normalize(outputs - self._mean) * self._centres[targets]).sum(1)
         return errors, CLASS_WEIGHT * errors + CENTRE_WEIGHT * (1 - likeness)
 
-    def _sent(self, array: NDArray[np.generic]) -> Tensor:
+    def _to_device(self, array: NDArray[np.generic]) -> Tensor:
         return torch.tensor(array, device=self._prompt.backbone.device)

@@ -98,7 +98,7 @@ class Search(Resumable):
         return Found(probes, [self._files[place] for place in rest], self._outputs[rest])
 
     def _most_doubtful(self, doubt: NDArray[np.float32]) -> Rows:
-        """In random order, so that every block of an audit has each kind and degree of doubt."""
+        """They are shuffled, so that every block of an audit has each kind and degree of doubt."""
         # Candidates from one image are hard to teach different answers, so each image gives few.
         room = np.full(len(self._sources), math.ceil(1.5 * self._count / len(self._sources)))
         wanted = {True: self._count // CROP_EVERY}

@@ -42,7 +42,7 @@ def asked_clean(labels: Sequence[int]) -> int:
 
 
 def checkpoint(images: int, bits: int, side: int, parameters: int) -> int:
-    """At most, in bytes: the clean images, each probe and its momentum, and the code's vectors."""
+    """A checkpoint's most bytes: the clean images, each probe and its momentum, and the code."""
     directions = min(DIRECTIONS_PER_BIT * bits * parameters, MAX_GRADIENT_VALUES)
     pictures = images * png_in_json(side) + 9 * bits * side**2
     return pictures + 4 * (bits * parameters + directions) + _FOR_LOGITS

@@ -13,7 +13,7 @@ from wvprompt.evidence.outcome import Outcome
 from wvprompt.evidence.statistics import ALPHA, UNTIL, rounded_up
 from wvprompt.formats.recipe import Recipe
 from wvprompt.formats.report import MARGIN, CodeReport, Comparison, Report, SealReport
-from wvprompt.pipeline.rehearsal import Rehearsal, audit_copy, margin_of, matches_needed
+from wvprompt.pipeline.rehearsal import Rehearsal, audit_copy, margin_of
 from wvprompt.pipeline.strength import LOST_SHARE
 from wvprompt.progress import Progress, Update
 from wvprompt.prompting.datasets import Dataset, Split
@@ -96,7 +96,7 @@ def _audits(
     if not (outcomes[0].licensee and copy.mapping.class_rows):
         return outcomes, None
     feed = Feed(val.take(slice(TUNING_IMAGES)), copy)
-    outputs, labels = metrics.outputs(copy, feed), feed.send(feed.labels)
+    outputs, labels = metrics.outputs(copy, feed), feed.to_device(feed.labels)
     copy.assign(logistic(outputs, labels, outputs.new_ones(len(feed)), len(copy.classes)))
     return outcomes, audit_copy(claim, signs, partial(passes.classify, copy), until).code_p_value
 
@@ -119,7 +119,7 @@ def _code_report(
         **worst.model_dump(include={"matches", "score", "verdict", "queries"}),
         p_value=1 if worst.code_p_value is None else worst.code_p_value,
         copies=len(outcomes),
-        needed=None if claim.trained else matches_needed(worst),
+        needed=None if claim.trained else worst.counts("licence_code")["needed"],
         margin=margin_of(outcomes, claim),
         new_head_p_value=new_head,
     )
@@ -178,7 +178,7 @@ def _shortfalls(recipe: Recipe, images: int, code: CodeReport | None, labelled: 
 
 
 def is_clearly_worse(ours: NDArray[np.bool_], theirs: NDArray[np.bool_]) -> bool:
-    """By a sign test, on the images that only one of the two gets right."""
+    """A sign test on the images that only one of the two prompts gets right."""
     lost, won = int(np.sum(theirs & ~ours)), int(np.sum(ours & ~theirs))
     return lost - won > CLEARLY_WORSE * math.sqrt(lost + won)
 

@@ -67,9 +67,5 @@ def read(data: bytes) -> tuple[State, PromptFile, Tensors, Tensors] | None:
     else:
         pictures = _Pictures.model_validate_json(tensors["pictures"].tobytes())
         state = state.model_copy(update=dict(pictures))
-    return (
-        state,
-        PromptFile(state.prompt, under("prompt", tensors)),
-        learned,
-        under("kept", tensors),
-    )
+    prompt = PromptFile(state.prompt, under("prompt", tensors))
+    return state, prompt, learned, under("kept", tensors)

@@ -14,7 +14,7 @@ from wvprompt.files import replacing, require_new, save
 from wvprompt.formats.bundle import Bundle, bundle_path, load_source
 from wvprompt.formats.dataset_options import Layout
 from wvprompt.formats.recipe import Recipe
-from wvprompt.pipeline.planning import Start, describing, next_recipe, plan_classes, plan_recipe
+from wvprompt.pipeline.planning import Start, next_recipe, plan_classes, plan_recipe, recipe_for
 from wvprompt.progress import Progress, Update, silent
 from wvprompt.prompting.datasets import NAMED_SETS, Dataset, open_dataset
 
@@ -60,11 +60,11 @@ def train(
     if continue_from:
         start, recipe = continue_from, recipe or next_recipe(None, {}, continue_from)
     out, recipe = Path(out), recipe or plan_recipe(None, {}, start)
-    require_room(out)
+    require_unused(out)
     options = {"layout": layout, "label_column": label_column, "file_column": file_column}
     options = start.options_for(data, **options) if isinstance(start, Bundle) else options
     dataset = opener(data, **{name: value for name, value in options.items() if value})
-    plan_classes(describing(recipe, start), dataset, start, continues := continue_from is not None)
+    plan_classes(recipe_for(recipe, start), dataset, start, continues := continue_from is not None)
 
     from wvprompt.pipeline.stages import TrainingJob  # torch, which a refusal should not wait for
 
@@ -91,7 +91,7 @@ def train(
     return bundle
 
 
-def require_room(out: Path) -> None:
+def require_unused(out: Path) -> None:
     if out.suffix == ".bundle" or out.is_dir():
         raise InvalidInputError("Name the prompt file to write, such as prompt.safetensors.")
     if (bundle := bundle_path(out)).exists():

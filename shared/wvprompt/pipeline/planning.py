@@ -48,16 +48,16 @@ def plan_recipe(name: str | None, given: Mapping[str, Any], start: Start = None)
         raise InvalidInputError(
             f"New marks do not train the prompt, so leave out: {', '.join(unused)}."
         )
-    facts = facts_of(unmarked(start))
+    fixed = _fixed_settings(unmarked(start))
     kept: dict[str, Any] = {}
     if isinstance(start, Bundle):
         # How the prompt was trained stays on record.
         old = start.recipe.model_dump(exclude={"seal"})
-        trains = named_recipe("default", facts | given).trains_marks
+        trains = named_recipe("default", fixed | given).trains_marks
         same_kind = start.marking if trains else start.claim and start.claim.probes
         inherit = name is None and same_kind
         kept = {key: value for key, value in old.items() if inherit or not key.startswith("code")}
-    recipe = named_recipe(name or "default", kept | facts | given)
+    recipe = named_recipe(name or "default", kept | fixed | given)
     if not recipe.code_bits:
         raise InvalidInputError("With `code_bits` at 0 there is nothing to embed.")
     return recipe
@@ -67,7 +67,7 @@ def next_recipe(name: str | None, given: Mapping[str, Any], old: Bundle | Prompt
     """For a new version. Settings come from `given`, then the named recipe or else the old job."""
     unmarked(old)
     given = {setting: value for setting, value in given.items() if value is not None}
-    fixed, kept = facts_of(old) | {"trigger": "none", "target": None}, {}
+    fixed, kept = _fixed_settings(old) | {"trigger": "none", "target": None}, {}
     if isinstance(old, Bundle):
         if old.claim and old.claim.trigger:
             target = old.claim.classes[old.claim.trigger.target]
@@ -98,23 +98,23 @@ def next_classes(old: Sequence[str], dataset: Sequence[str]) -> list[str]:
     return [*old, *(name for name in dataset if name not in old)]
 
 
-def describing(recipe: Recipe, start: Start) -> Recipe:
+def recipe_for(recipe: Recipe, start: Start) -> Recipe:
     """`recipe`, with the backbone, form and mapping that `start` really has.
 
     One that was written for another kind of prompt gives only the settings that still make sense.
     """
     if start is None:
         return recipe
-    facts = facts_of(start)
-    if all(getattr(recipe, name) == facts[name] for name in ("form", "mapping")):
-        return recipe.model_copy(update=facts)
-    usual = named_recipe("default", facts)
+    fixed = _fixed_settings(start)
+    if all(getattr(recipe, name) == fixed[name] for name in ("form", "mapping")):
+        return recipe.model_copy(update=fixed)
+    usual = named_recipe("default", fixed)
     kept = {"licence_cap", "code_strength", "code_steps", "epochs", "images", "seed"}
     kept |= {"code_bits", "seal"} if usual.trains_marks == recipe.trains_marks else set()
     return usual.model_copy(update=recipe.model_dump(include=kept))
 
 
-def facts_of(start: Bundle | PromptFile) -> dict[str, Any]:
+def _fixed_settings(start: Bundle | PromptFile) -> dict[str, Any]:
     """The settings that a prompt's own values fix."""
     header = (start.prompt if isinstance(start, Bundle) else start).header
     geometry = header.geometry

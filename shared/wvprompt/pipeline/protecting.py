@@ -51,7 +51,7 @@ def protect(
     `images` is a folder or an archive. `marks` are a recipe's `code_bits`, `code_strength`, `seal`
     and `licence_cap`. The other arguments give, or overrule, what the model's files say.
     """
-    local.require_room(Path(out))
+    local.require_unused(Path(out))
     files = image_files(images)
 
     # These load torch, which the refusals above should not wait for.
@@ -74,7 +74,7 @@ def protect(
 
 
 def image_files(source: str | Path) -> list[File]:
-    """At any depth. Of very many, it gives a sample that is the same each time."""
+    """The images at any depth in `source`, or a repeatable sample if there are very many."""
     if not Path(source).expanduser().exists():
         raise InvalidInputError(f"There is no folder or archive of images at {str(source)!r}.")
     files = [file for file in read_path(source)[1] if may_be_image(file) and not is_hidden(file)]

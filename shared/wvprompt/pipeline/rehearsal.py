@@ -30,17 +30,14 @@ def rehearsals(prompt: PromptFile, code: Code, count: int) -> list[Rehearsal]:
 def audit_copy(
     claim: Claim, signs: Sequence[int], classify: Classify, until: float = ALPHA
 ) -> Outcome:
-    """With only the queries of the plain view, where an exact copy must be found."""
+    """Allows only the queries of the plain view, which must be enough for an exact copy."""
     budget = len(claim.asked_clean) + claim.bits
     return audit_function(claim, {"copy": signs}, classify, m=0, max_queries=budget, until=until)
-
-
-def matches_needed(outcome: Outcome) -> int:
-    return outcome.counts("licence_code")["needed"]
 
 
 def margin_of(outcomes: Sequence[Outcome], claim: Claim) -> float:
     """How many standard deviations these copies lie above what a verdict needs."""
     if claim.trained:  # A score is in standard deviations already.
         return float(np.mean([each.score for each in outcomes])) - score_needed(claim)
-    return margin([each.matches for each in outcomes], claim.bits, matches_needed(outcomes[0]))
+    needed = outcomes[0].counts("licence_code")["needed"]
+    return margin([each.matches for each in outcomes], claim.bits, needed)

@@ -61,7 +61,7 @@ _WIDENED = (
 
 
 class TrainingJob:
-    """Each stage is one method, which ends by naming the next.
+    """Each of `checkpoints.Stage` is a method of that name, which ends by naming the next stage.
 
     With `start`, that prompt is only given new marks. If the job `continues`, it is first trained
     on, into a new version. To resume a job, give the same arguments and its `checkpoint`. That
@@ -80,7 +80,7 @@ class TrainingJob:
         given = planning.unmarked(start) if start else None
         self._old, self._trains = (given if continues else None), continues or not start
         self._trained_on = start.trained_on if isinstance(start, Bundle) else None
-        self.recipe = planning.describing(recipe, start)
+        self.recipe = planning.recipe_for(recipe, start)
         classes = planning.plan_classes(self.recipe, dataset, start, continues)
         unseen = dataset.unseen(self._trained_on)
         train, val, test = (s.relabel(classes) for s in (unseen.train, unseen.val, unseen.test))
@@ -258,8 +258,8 @@ class TrainingJob:
         if self._trains:
             hashes = data.train.hashes
             trained_on = hashes if trained_on is None else np.union1d(trained_on, hashes)
-        bundle = Bundle(file, code, claim, self.recipe, report, marking=marking)
-        bundle = replace(bundle, trained_on=trained_on, thumbnails=thumbnails)
+        made = file, code, claim, self.recipe, report
+        bundle = Bundle(*made, marking=marking, trained_on=trained_on, thumbnails=thumbnails)
         state.clean, state.probes = [], None  # The bundle has them now.
         self._move_to("assess", {"bundle": np.frombuffer(bundle.to_bytes(), np.uint8)})
 
@@ -324,7 +324,7 @@ class TrainingJob:
         self._state.stage, self._worker, self._learned, self._kept = stage, None, {}, kept
 
     def _start_again(self, changes: dict[str, object]) -> None:
-        """With a blank prompt and a changed recipe, which is the one that the bundle records."""
+        """Take a blank prompt and a changed recipe, which is the one that the bundle records."""
         self._state.adapted |= changes
         self.recipe = self.recipe.model_copy(update=changes)
         self.prompt = self._blank()

@@ -65,7 +65,9 @@ def _cost_meter(unmarked: Prompt, val: Feed) -> Callable[[PromptFile], float]:
         return prompt.scores(metrics.outputs(prompt, val))
 
     def accuracy(found: Tensor) -> float:
-        return 100 * float((metrics.lead(found, val.send(val.labels)) / width).sigmoid().mean())
+        return 100 * float(
+            (metrics.lead(found, val.to_device(val.labels)) / width).sigmoid().mean()
+        )
 
     before = scores(unmarked)
     width = 0.1 * float(before.std(1).mean()) + 1e-9

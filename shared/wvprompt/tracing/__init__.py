@@ -18,7 +18,7 @@ from wvprompt.errors import ConflictError, WvpromptError
 from wvprompt.formats.backbone_names import HUB, LOCAL
 from wvprompt.formats.bundle import Bundle, load_bundle
 from wvprompt.licensing.local import kept_licences
-from wvprompt.tracing.containers import blocks_of, read_file
+from wvprompt.tracing.containers import raw_tensors, read_file
 from wvprompt.tracing.estimating import Estimate, estimate
 from wvprompt.tracing.verdict import Draws, Trace, judge
 
@@ -60,9 +60,9 @@ def trace(
 
 
 def read_signs(bundle: Bundle, data: bytes) -> Estimate:
-    blocks = blocks_of(data)
+    raws = raw_tensors(data)
     if bundle.marking is None:
-        return estimate(bundle, blocks)
+        return estimate(bundle, raws)
     if find_spec("torch") is None:
         raise WvpromptError(
             "This prompt's marks are read from a file's answers, which needs the full install, and "
@@ -70,4 +70,4 @@ def read_signs(bundle: Bundle, data: bytes) -> Estimate:
         )
     from wvprompt.tracing.answering import estimate_by_answers
 
-    return estimate_by_answers(bundle, blocks)
+    return estimate_by_answers(bundle, raws)

@@ -12,7 +12,7 @@ from wvprompt.errors import TooLargeError
 from wvprompt.evidence.scoring import Floats
 from wvprompt.formats.container import Tensors
 from wvprompt.tracing.candidates import Candidate, candidates, nearest_layers, possible_sizes
-from wvprompt.tracing.containers import Block
+from wvprompt.tracing.containers import RawTensor
 from wvprompt.tracing.values import FoundForm, at_scale_of
 
 ALIKE = 0.3  # The cosine of two products above which no other reading is looked for.
@@ -33,7 +33,9 @@ class Adapters:
         self._cuts = {"down": np.cumsum(reads)[:-1], "up": np.cumsum(gives)[:-1]}
         self._power = self._dot(own, own)
 
-    def readings(self, blocks: Sequence[Block], named: Sequence[FoundForm] = ()) -> list[FoundForm]:
+    def readings(
+        self, raws: Sequence[RawTensor], named: Sequence[FoundForm] = ()
+    ) -> list[FoundForm]:
         """The likeliest ways to read the file: as thin matrices of any rank, or else as merged.
 
         `named` are the readings that a library's names for its tensors suggest.
@@ -44,14 +46,14 @@ class Adapters:
                 measured = [match.model_copy(update=misfit) for match in matches]
                 return self._with_rescaled(FoundForm(tensors, measured))
         own_rank, guesses = self._own["down"].shape[1], list[FoundForm]()
-        sizes, ranks = possible_sizes(blocks), range(1, MOST_RANK * own_rank + 1)
+        sizes, ranks = possible_sizes(raws), range(1, MOST_RANK * own_rank + 1)
         for rank in sorted(ranks, key=lambda rank: abs(rank - own_rank)):
             if all(self._own[name].size // own_rank * rank in sizes for name in _NAMES):
-                pairs = self._pairs(blocks, rank)
+                pairs = self._pairs(raws, rank)
                 if self.cosine(pairs[0].tensors) >= ALIKE:
                     return self._with_rescaled(pairs[0])
                 guesses = guesses or pairs
-        return [*named, *self._merged(blocks), *guesses]
+        return [*named, *self._merged(raws), *guesses]
 
     def cosine(self, form: Tensors) -> float:
         lengths = (self._dot(form, form) * self._power) ** 0.5
@@ -61,9 +63,9 @@ class Adapters:
         """The share of the products' length that no multiple of the owner's explains."""
         return float(max(0, 1 - max(0, self.cosine(form)) ** 2) ** 0.5)
 
-    def _pairs(self, blocks: Sequence[Block], rank: int) -> list[FoundForm]:
+    def _pairs(self, raws: Sequence[RawTensor], rank: int) -> list[FoundForm]:
         """Of every candidate for `down` with every one for `up`: the best, or else some guesses."""
-        downs, ups = found = [self._candidates(name, blocks, rank) for name in _NAMES]
+        downs, ups = found = [self._candidates(name, raws, rank) for name in _NAMES]
 
         def dots(other: Tensors) -> Floats:
             """`_dot` of each pair with `other`, or with itself if `other` is empty."""
@@ -90,10 +92,10 @@ class Adapters:
             readings.append(FoundForm(tensors, [each.match(n, misfit) for n, each in pair.items()]))
         return readings
 
-    def _candidates(self, name: str, blocks: Sequence[Block], rank: int) -> list[Candidate]:
+    def _candidates(self, name: str, raws: Sequence[RawTensor], rank: int) -> list[Candidate]:
         """Floats are taken as they are, since only the product of a pair has a scale."""
         own = self._own[name]
-        if len(found := candidates(blocks, (len(own), rank, own.shape[2]))) > _MAX_CANDIDATES:
+        if len(found := candidates(raws, (len(own), rank, own.shape[2]))) > _MAX_CANDIDATES:
             raise TooLargeError("This file has too many tensors of the prompt's size.")
         return [
             c._replace(values=at_scale_of(own, c)) if c.scaled and rank == own.shape[1] else c
@@ -108,16 +110,16 @@ class Adapters:
         scaled = {name: gain**0.5 * values for name, values in reading.tensors.items()}
         return [reading, FoundForm(scaled, reading.matches)]
 
-    def _merged(self, blocks: Sequence[Block]) -> Iterator[FoundForm]:
+    def _merged(self, raws: Sequence[RawTensor]) -> Iterator[FoundForm]:
         """What the file's layers add to the backbone's, as thin matrices of twice the rank."""
         layers = {
             (block, site, -1): layer
-            for block, four in enumerate(self._weights)
-            for site, layer in enumerate(four)
+            for block, linear in enumerate(self._weights)
+            for site, layer in enumerate(linear)
         }
-        for block, four in enumerate(self._weights):  # Transformers keeps these three apart.
-            layers |= {(block, 0, part): rows for part, rows in enumerate(np.split(four[0], 3))}
-        if not (found := nearest_layers(blocks, layers)):
+        for block, linear in enumerate(self._weights):  # Transformers keeps these three apart.
+            layers |= {(block, 0, part): rows for part, rows in enumerate(np.split(linear[0], 3))}
+        if not (found := nearest_layers(raws, layers)):
             return
 
         def change(key: tuple[int, int, int]) -> NDArray[np.floating]:

@@ -20,7 +20,7 @@ from wvprompt.prompting.importing.adapters import pairs_in, place_of, stacked
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.tracing.adapters import Adapters
 from wvprompt.tracing.candidates import candidates
-from wvprompt.tracing.containers import Block
+from wvprompt.tracing.containers import RawTensor
 from wvprompt.tracing.estimating import Estimate
 from wvprompt.tracing.values import SAME, FoundForm, nearest_values, whole_model
 from wvprompt.training.optimising import arrays
@@ -29,11 +29,11 @@ PROBES_TO_CHOOSE = 48  # Where a file can be read in several ways.
 MOST_RANK = 256  # Of one of PEFT's layers. A block's first holds up to four of them.
 
 
-def estimate_by_answers(bundle: Bundle, blocks: Sequence[Block]) -> Estimate:
+def estimate_by_answers(bundle: Bundle, raws: Sequence[RawTensor]) -> Estimate:
     assert bundle.claim and bundle.claim.trained and bundle.marking
     owners, probes, rehearsal = bundle.prompt, bundle.claim.trained, bundle.marking.rehearsal
     if owners.header.geometry.architecture:
-        readings, is_rehearsal = whole_model(owners, rehearsal, blocks)
+        readings, is_rehearsal = whole_model(owners, rehearsal, raws)
     elif owners.form.rank:
         transformer = Prompt(owners).backbone.transformer
         assert transformer
@@ -41,11 +41,11 @@ def estimate_by_answers(bundle: Bundle, blocks: Sequence[Block]) -> Estimate:
             [layer.weight.numpy(force=True) for layer in linear_layers(block)]
             for block in transformer.model.blocks[: owners.form.layers]
         ]
-        readings = Adapters(owners.tensors, weights).readings(blocks, _as_peft(transformer, blocks))
+        readings = Adapters(owners.tensors, weights).readings(raws, _as_peft(transformer, raws))
         rehearsed = Adapters(rehearsal, weights)
         is_rehearsal = any(rehearsed.misfit(each.tensors) <= SAME for each in readings)
     else:
-        found, rehearsals = (nearest_values(bundle, t, blocks) for t in (owners.tensors, rehearsal))
+        found, rehearsals = (nearest_values(bundle, t, raws) for t in (owners.tensors, rehearsal))
         readings = [found] if found else []
         is_rehearsal = bool(rehearsals and rehearsals.is_the_same)
     if not readings:
@@ -61,9 +61,9 @@ def estimate_by_answers(bundle: Bundle, blocks: Sequence[Block]) -> Estimate:
     return Estimate(scores, best.matches, best.is_the_same, is_rehearsal)
 
 
-def _as_peft(transformer: Transformer, blocks: Sequence[Block]) -> list[FoundForm]:
+def _as_peft(transformer: Transformer, raws: Sequence[RawTensor]) -> list[FoundForm]:
     """The file as PEFT's two matrices for each layer, in each format of floats that fits."""
-    named, readings = {block.name: block for block in blocks}, []
+    named, readings = {raw.name: raw for raw in raws}, []
     places = ((place_of(transformer, layer), names) for layer, names in pairs_in(named).items())
     # One pair for each layer, however many names a file has for it.
     layers = {(at.block, at.gives.start): (at, names) for at, names in places if at}
@@ -87,7 +87,7 @@ def _as_peft(transformer: Transformer, blocks: Sequence[Block]) -> list[FoundFor
 
 
 def _scores(owners: PromptFile, form: Tensors, probes: TrainedProbes, count: int) -> Floats:
-    """As in an audit: +1 or -1 for each of a probe's two classes, and 0 for any other."""
+    """Scores answers as an audit does: +1 or -1 for a probe's two classes, and 0 otherwise."""
     header = owners.header
     if header.geometry.rank:
         geometry = header.geometry.model_copy(update={"rank": form["down"].shape[1]})

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from wvprompt.errors import TooLargeError
 from wvprompt.formats.prompt_file import MAX_MAGNITUDE
-from wvprompt.tracing.containers import Block
+from wvprompt.tracing.containers import RawTensor
 
 _MAX_VALUES = 2**26  # Of all the candidates for one parameter.
 _SAMPLE = 997  # How many of a layer's weights tell which layer it is.
@@ -89,36 +89,36 @@ class Candidate(NamedTuple):
         )
 
 
-def possible_sizes(blocks: Sequence[Block]) -> set[int]:
-    """How many values each block would hold, in each format."""
-    lengths = {8 * len(block.data) for block in blocks}
+def possible_sizes(raws: Sequence[RawTensor]) -> set[int]:
+    """How many values each tensor would hold, in each format."""
+    lengths = {8 * len(raw.data) for raw in raws}
     return {n // kind.bits for n in lengths for kind in _FORMATS.values() if not n % kind.bits}
 
 
 def candidates(
-    blocks: Sequence[Block], shape: tuple[int, ...], floats: bool = False
+    raws: Sequence[RawTensor], shape: tuple[int, ...], floats: bool = False
 ) -> list[Candidate]:
     """With `floats`, only in the formats that need no scale."""
     size, found = math.prod(shape), list[Candidate]()
     for name, kind in _FORMATS.items():
-        for block in blocks:
-            if len(block.data) != math.ceil(size * kind.bits / 8) or (floats and kind.scaled):
+        for raw in raws:
+            if len(raw.data) != math.ceil(size * kind.bits / 8) or (floats and kind.scaled):
                 continue
             if len(found) * size > _MAX_VALUES:
                 raise TooLargeError("This file has too many tensors of the prompt's size to trace.")
             with np.errstate(all="ignore"):  # The wrong format gives any number at all.
-                values = kind.decode(np.frombuffer(block.data, np.uint8))[:size].astype(np.float32)
+                values = kind.decode(np.frombuffer(raw.data, np.uint8))[:size].astype(np.float32)
                 values[~(np.abs(values) <= MAX_MAGNITUDE)] = 0
             orders = [values.reshape(shape), values.reshape(shape, order="F")]
             if len(shape) == 3:  # Each layer's matrix may be transposed alone.
                 orders.append(values.reshape(shape[0], shape[2], shape[1]).mT)
             for place, shaped in enumerate(orders):
-                found.append(Candidate(block.name, name, place > 0, kind.scaled, shaped))
+                found.append(Candidate(raw.name, name, place > 0, kind.scaled, shaped))
     return found
 
 
 def nearest_layers(
-    blocks: Sequence[Block], layers: Mapping[K, NDArray[np.floating]]
+    raws: Sequence[RawTensor], layers: Mapping[K, NDArray[np.floating]]
 ) -> dict[K, Candidate]:
     """For each of a model's layers, the file's tensor of floats that is nearest, if one is near."""
     shapes, found = defaultdict[tuple[int, ...], list[K]](list), dict[K, Candidate]()
@@ -128,7 +128,7 @@ def nearest_layers(
         at = tuple(np.random.default_rng(0).integers(shape, size=(_SAMPLE, len(shape))).T)
         samples = np.stack([layers[key][at] for key in keys])
         gaps = _FURTHEST * np.linalg.norm(samples, axis=1) + 1e-12
-        for each in (c for block in blocks for c in candidates([block], shape, floats=True)):
+        for each in (c for raw in raws for c in candidates([raw], shape, floats=True)):
             apart = np.linalg.norm(samples - each.values[at], axis=1)
             found |= {keys[place]: each for place in np.flatnonzero(apart < gaps)}
             gaps = np.minimum(gaps, apart)

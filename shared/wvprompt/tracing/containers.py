@@ -44,7 +44,9 @@ _GRAPH, _ROUTES = 7, ((5,), (1, 5, 5))
 _NAME, _VALUES, _EXTERNAL = 8, (4, 9, 10), 13
 
 
-class Block(NamedTuple):
+class RawTensor(NamedTuple):
+    """A tensor's name and bytes. Its shape and number format are found by trying."""
+
     name: str
     data: bytes | memoryview
 
@@ -60,7 +62,7 @@ def read_file(path: Path) -> bytes:
         return file.read(length)
 
 
-def blocks_of(data: bytes) -> list[Block]:
+def raw_tensors(data: bytes) -> list[RawTensor]:
     if data.startswith(b"\x80") and data[8:9] != b"{":
         raise InvalidInputError(
             "This file is a pickle, which could run code, so it is not opened. Convert it to "
@@ -73,7 +75,7 @@ def blocks_of(data: bytes) -> list[Block]:
     else:
         found = _safetensors(data) if data[8:9] == b"{" else _onnx(memoryview(data))
     try:
-        blocks = [Block(name[:200], values) for name, values in islice(found, MAX_TENSORS + 1)]
+        raws = [RawTensor(name[:200], values) for name, values in islice(found, MAX_TENSORS + 1)]
     except (
         safetensors.SafetensorError,
         zipfile.BadZipFile,
@@ -83,13 +85,13 @@ def blocks_of(data: bytes) -> list[Block]:
         ValueError,
     ) as error:
         raise InvalidInputError(_UNKNOWN) from error
-    _require_few(len(blocks))
-    if not blocks:
+    _require_few(len(raws))
+    if not raws:
         raise InvalidInputError(
             "This file holds no tensor that can be read without running it. If it is an archive, "
             "unpack it first."
         )
-    return blocks
+    return raws
 
 
 def _require_few(tensors: int) -> None:
@@ -97,14 +99,14 @@ def _require_few(tensors: int) -> None:
         raise TooLargeError(f"A file to trace can hold at most {MAX_TENSORS:,} tensors.")
 
 
-def _safetensors(data: bytes) -> Iterator[Block]:
+def _safetensors(data: bytes) -> Iterator[RawTensor]:
     checked_header(io.BytesIO(data), most_values=_VALUES_PER_TENSOR * MAX_TENSORS)
     # The library's order changes from run to run.
     for name, tensor in sorted(safetensors.deserialize(data), key=lambda named: named[0]):
-        yield Block(name, memoryview(tensor["data"]))
+        yield RawTensor(name, memoryview(tensor["data"]))
 
 
-def _zip(data: bytes) -> Iterator[Block]:
+def _zip(data: bytes) -> Iterator[RawTensor]:
     _require_few(data.count(b"PK\x01\x02"))  # Before zipfile makes an object of each entry.
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         entries = archive.infolist()
@@ -127,19 +129,19 @@ def _zip(data: bytes) -> Iterator[Block]:
             if is_array:
                 yield from _npy(entry.filename.removesuffix(".npy"), values)
             else:
-                yield Block(entry.filename, values)
+                yield RawTensor(entry.filename, values)
 
 
-def _npy(name: str, data: bytes) -> Iterator[Block]:
+def _npy(name: str, data: bytes) -> Iterator[RawTensor]:
     header = 10 if data[6:7] == b"\x01" else 12
     start = header + int.from_bytes(data[8:header], "little")
     if not data.startswith(_NPY) or start > len(data):
         raise InvalidInputError(_UNKNOWN)
     if b"|O" not in data[header:start]:  # An array of objects is a pickle.
-        yield Block(name, memoryview(data)[start:])
+        yield RawTensor(name, memoryview(data)[start:])
 
 
-def _onnx(model: memoryview) -> Iterator[Block]:
+def _onnx(model: memoryview) -> Iterator[RawTensor]:
     """The onnx package would make an object of every two bytes that a hostile file holds."""
     seen = count()
 
@@ -158,7 +160,7 @@ def _onnx(model: memoryview) -> Iterator[Block]:
                 "and `onnx.save`."
             )
         name = bytes(fields.get(_NAME, b"")[:1000]).decode(errors="replace")
-        yield from (Block(name, fields[number]) for number in _VALUES if number in fields)
+        yield from (RawTensor(name, fields[number]) for number in _VALUES if number in fields)
 
 
 def _fields(message: memoryview, seen: Iterator[int]) -> Iterator[tuple[int, memoryview]]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from wvprompt.evidence.scoring import Floats
 from wvprompt.formats.bundle import Bundle
 from wvprompt.tracing.candidates import Candidate, Match, candidates
-from wvprompt.tracing.containers import Block
+from wvprompt.tracing.containers import RawTensor
 from wvprompt.tracing.heads import realigned
 from wvprompt.tracing.values import nearest_values
 
@@ -43,22 +43,24 @@ class _Sums(NamedTuple):
     freedom: int  # Degrees of freedom.
 
 
-def estimate(bundle: Bundle, blocks: Sequence[Block]) -> Estimate:
+def estimate(bundle: Bundle, raws: Sequence[RawTensor]) -> Estimate:
     """Each parameter counts by how little noise it has, so one that was replaced does no harm."""
-    fits = [fit for name in sorted(bundle.code.vectors) if (fit := _fit(bundle, name, blocks))]
-    precision, pull = np.eye(bundle.code.bits), np.zeros(bundle.code.bits)
-    for _, own_precision, own_pull in fits:
-        precision, pull = precision + own_precision, pull + own_pull
-    signs = np.linalg.solve(precision, pull).astype(np.float64)
-    form = nearest_values(bundle, bundle.prompt.tensors, blocks)
+    fits = [fit for name in sorted(bundle.code.vectors) if (fit := _fit(bundle, name, raws))]
+    precision, right_side = np.eye(bundle.code.bits), np.zeros(bundle.code.bits)
+    for _, own_precision, own_right_side in fits:
+        precision, right_side = precision + own_precision, right_side + own_right_side
+    signs = np.linalg.solve(precision, right_side).astype(np.float64)
+    form = nearest_values(bundle, bundle.prompt.tensors, raws)
     return Estimate(signs, [match for match, _, _ in fits], bool(form and form.is_the_same))
 
 
-def _fit(bundle: Bundle, name: str, blocks: Sequence[Block]) -> tuple[Match, Floats, Floats] | None:
+def _fit(
+    bundle: Bundle, name: str, raws: Sequence[RawTensor]
+) -> tuple[Match, Floats, Floats] | None:
     """The candidate that is likeliest to be a copy, and both sides of its normal equations."""
-    found = candidates(blocks, bundle.prompt.tensors[name].shape)
+    found = candidates(raws, bundle.prompt.tensors[name].shape)
     if name not in bundle.prompt.form.shapes():
-        found += realigned(bundle.prompt.tensors[name], blocks)
+        found += realigned(bundle.prompt.tensors[name], raws)
     if not found or (sums := _sums(bundle, name, found)) is None:
         return None
     energy, axes = np.linalg.eigh(sums.gram)

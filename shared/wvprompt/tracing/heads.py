@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wvprompt.tracing.candidates import Candidate, candidates
-from wvprompt.tracing.containers import Block
+from wvprompt.tracing.containers import RawTensor
 
 MOST_CLASSES_APART = 3  # That a pirate may have dropped or added.
 _ALIKE = 0.5  # The cosine above which a file's row is taken for a class's.
 
 
-def realigned(uncoded: NDArray[np.float32], blocks: Sequence[Block]) -> Iterator[Candidate]:
+def realigned(uncoded: NDArray[np.float32], raws: Sequence[RawTensor]) -> Iterator[Candidate]:
     """Heads of floats with their classes in the owner's order, and any shared vector taken off.
 
     A class that the file lacks gets the uncoded row, which favours no sign.
@@ -20,7 +20,7 @@ def realigned(uncoded: NDArray[np.float32], blocks: Sequence[Block]) -> Iterator
     classes, width = uncoded.shape
     ours = _directions(uncoded)
     for count in range(max(2, classes - MOST_CLASSES_APART), classes + MOST_CLASSES_APART + 1):
-        for each in (c for c in candidates(blocks, (count, width)) if not c.scaled):
+        for each in (c for c in candidates(raws, (count, width)) if not c.scaled):
             cosines = ours @ _directions(each.values).T
             if len(kept := np.flatnonzero(cosines.max(1) > _ALIKE)) < max(2, classes / 2):
                 continue

@@ -10,7 +10,7 @@ from wvprompt.formats.bundle import Bundle
 from wvprompt.formats.container import Tensors
 from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.tracing.candidates import Candidate, Match, candidates, nearest_layers
-from wvprompt.tracing.containers import Block
+from wvprompt.tracing.containers import RawTensor
 
 # The largest misfit of values that are the owner's but for rounding, down to about 8 bits. Prompts
 # that were trained apart with one seed and dataset are alike, so mere likeness shows nothing.
@@ -29,7 +29,7 @@ class FoundForm(NamedTuple):
         return all(match.misfit <= SAME for match in self.matches)
 
 
-def nearest_values(bundle: Bundle, form: Tensors, blocks: Sequence[Block]) -> FoundForm | None:
+def nearest_values(bundle: Bundle, form: Tensors, raws: Sequence[RawTensor]) -> FoundForm | None:
     """For each of `form`'s parameters, the file's tensor that is most like it.
 
     A misfit is a share of what training changed, since prompts of one seed have the same start.
@@ -37,7 +37,7 @@ def nearest_values(bundle: Bundle, form: Tensors, blocks: Sequence[Block]) -> Fo
     tensors, matches, starts = {}, [], _starts(bundle)
     for name in bundle.prompt.form.shapes():
         own = form[name]
-        if not (found := candidates(blocks, own.shape)):
+        if not (found := candidates(raws, own.shape)):
             return None
         learned = np.linalg.norm(_centred(own - starts.get(name, 0))) if own.any() else 0
         fits = [at_scale_of(own, each) for each in found]
@@ -50,7 +50,7 @@ def nearest_values(bundle: Bundle, form: Tensors, blocks: Sequence[Block]) -> Fo
 
 
 def whole_model(
-    owners: PromptFile, rehearsal: Tensors, blocks: Sequence[Block]
+    owners: PromptFile, rehearsal: Tensors, raws: Sequence[RawTensor]
 ) -> tuple[list[FoundForm], bool]:
     """The file as the form `model`, if most layers are there, and whether it is the rehearsal copy.
 
@@ -58,7 +58,7 @@ def whole_model(
     head counts too, because an owner may have trained nothing else.
     """
     names = [*owners.form.trained(), "weight"]
-    found = nearest_layers(blocks, owners.tensors)
+    found = nearest_layers(raws, owners.tensors)
     if 2 * sum(name in found for name in names) < len(names):
         return [], False
     read = {name: each.values for name, each in found.items()}

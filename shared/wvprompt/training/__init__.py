@@ -1,3 +1,4 @@
-"""Trains a prompt, and measures it."""
+"""Trains a prompt (`trainer`, and `deep` for a deep form), and measures it (`metrics`).
 
-from wvprompt.training.deep import trainer_for as trainer_for
+Before a job trains, `symmetry` chooses its augmentation and `adapting` its canvas, blocks and rate.
+"""

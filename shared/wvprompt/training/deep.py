@@ -35,7 +35,7 @@ def in_patches(prompt: Prompt, share: float) -> int:
     return min(canvas, patches * transformer.patch)
 
 
-def canvas_at(prompt: Prompt, share_of_steps: float) -> int:
+def _canvas_at(prompt: Prompt, share_of_steps: float) -> int:
     return in_patches(prompt, max(side for at, side in GROWTH.items() if share_of_steps >= at))
 
 
@@ -53,7 +53,7 @@ class DeepTrainer(Trainer):
 
     @property
     def side(self) -> int:
-        return canvas_at(self.prompt, self.step / self.steps)
+        return _canvas_at(self.prompt, self.step / self.steps)
 
     def begin(self, progress: Progress = silent) -> None:
         prompt, train = self.prompt, self.train
@@ -64,7 +64,7 @@ class DeepTrainer(Trainer):
         rows = np.arange(min(len(train), max(FIRST_FIT_IMAGES, 10 * len(prompt.classes))))
         shrink = partial(resized, side=self.side)
         features = metrics.outputs(prompt, train, rows, shrink, progress, fitting.STAGE)
-        labels, weights = train.send(train.labels[rows]), torch.ones_like(features[:, 0])
+        labels, weights = train.to_device(train.labels[rows]), torch.ones_like(features[:, 0])
         prompt.assign(logistic(features, labels, weights, len(prompt.classes)))
 
     def state(self) -> Tensors:
@@ -90,7 +90,7 @@ class DeepTrainer(Trainer):
         bias.sub_(weight @ self.centre - before)
 
     def _review(self, progress: Progress) -> dict[str, float]:
-        before = canvas_at(self.prompt, (self.step - 1) / self.steps)
+        before = _canvas_at(self.prompt, (self.step - 1) / self.steps)
         if self.val is None or not (self.done or before != self.side):
             return {}
         rows = np.arange(min(len(self.val), CHECKED_IMAGES))
@@ -99,5 +99,5 @@ class DeepTrainer(Trainer):
 
 
 def trainer_for(prompt: Prompt, *args: Any, **options: Any) -> Trainer:
-    """Takes what `Trainer` does."""
+    """The trainer that suits the prompt's form. It takes the arguments of `Trainer`."""
     return (DeepTrainer if prompt.form.deep else Trainer)(prompt, *args, **options)

@@ -40,29 +40,30 @@ class Feed:
     def images(self, rows: Rows) -> Tensor:
         """Floats in 0..1, [n, 3, side, side]."""
         if self._resident is None:
-            return as_floats(self.send(self.fitted(rows)), self.device)
-        return as_floats(self._resident[self.send(rows)], self.device)
+            return as_floats(self.to_device(self.fitted(rows)), self.device)
+        return as_floats(self._resident[self.to_device(rows)], self.device)
 
     def sent(self, rows: Rows | slice) -> NDArray[np.uint8]:
-        """At the size at which an audit sends images, and so at which marks are put on them."""
-        size = {"canvas": self.sent_side}
-        deep = self.sent_side != self._geometry.image_side
-        return fit_bytes(self._pixels[rows], self._geometry.model_copy(update=size if deep else {}))
+        """The images at the size that an audit sends, which is the size that marks are made at."""
+        geometry = self._geometry
+        if self.sent_side != geometry.image_side:
+            geometry = geometry.model_copy(update={"canvas": self.sent_side})
+        return fit_bytes(self._pixels[rows], geometry)
 
     def sent_images(self, rows: Rows) -> Tensor:
         if self.sent_side == self._geometry.image_side:
             return self.images(rows)
-        return as_floats(self.send(self.sent(rows)), self.device)
+        return as_floats(self.to_device(self.sent(rows)), self.device)
 
-    def send(self, array: NDArray[np.generic]) -> Tensor:
-        """A copy to the device that does not make the processor wait for it."""
+    def to_device(self, array: NDArray[np.generic]) -> Tensor:
+        """Copies an array to the device, and does not make the processor wait for it."""
         tensor = torch.from_numpy(array)
         if self.device.type == "cuda":
             return tensor.pin_memory().to(self.device, non_blocking=True)
         return tensor
 
     def _upload(self) -> Tensor | None:
-        """The whole split, if it takes no more than a quarter of the free memory."""
+        """Puts the whole split on the GPU, if it takes at most a quarter of the free memory."""
         side = self._geometry.image_side
         shape = (len(self), side, side, 3)
         if np.prod(shape) > free_memory(self.device) / 4:
@@ -70,7 +71,7 @@ class Feed:
         resident = torch.empty(shape, dtype=torch.uint8, device=self.device)
         for start in range(0, len(self), 1024):
             rows = slice(start, start + 1024)
-            resident[rows] = self.send(self.fitted(rows))
+            resident[rows] = self.to_device(self.fitted(rows))
         return resident
 
 

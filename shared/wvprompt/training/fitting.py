@@ -31,7 +31,7 @@ def fit_by_counts(
     """For a mapping that needs only the top source class of each image, or no image at all."""
     seen, rows = nothing_seen(prompt), np.arange(len(train) if prompt.mapping.reads_data else 0)
     for batch, outputs in metrics.by_batch(prompt, train, rows, None, progress, STAGE):
-        seen.count(outputs, train.send(train.labels[batch]))
+        seen.count(outputs, train.to_device(train.labels[batch]))
     return prompt.mapping.fit(seen, recipe)
 
 
@@ -61,7 +61,7 @@ def fit_by_outputs(
     def fit(*views: Tensor) -> dict[str, Tensor]:
         seen = nothing_seen(prompt)
         for outputs in views:
-            seen.keep(outputs, train.send(train.labels[clean]))
+            seen.keep(outputs, train.to_device(train.labels[clean]))
         if trigger and stamped is not None:
             # As in the loss, the triggered samples together weigh beta times the clean ones.
             targets = torch.full_like(stamped[:, 0], trigger.target, dtype=torch.int64)
@@ -73,5 +73,5 @@ def fit_by_outputs(
     mirror = metrics.then_fitted(SYMMETRIES["mirror"], prompt)
     fits = fit(plain), fit(plain, metrics.outputs(prompt, train, clean, mirror, progress, STAGE))
     # The loss tells two close fits apart on fewer images than accuracy does.
-    held_out, labels = metrics.outputs(prompt, val), val.send(val.labels)
+    held_out, labels = metrics.outputs(prompt, val), val.to_device(val.labels)
     return min(fits, key=lambda each: F.cross_entropy(prompt.scores(held_out, each), labels).item())

@@ -71,11 +71,11 @@ class LinearProbe:
         return self._heads[blocks]
 
     def right_in_validation(self) -> NDArray[np.bool_]:
-        """For each of the first validation images, with all the blocks."""
+        """Which of the first validation images the probe gets right, with all the blocks."""
         return self._right(*self._val)
 
     def dacc(self) -> float:
-        """On the first test images, with all the blocks."""
+        """The probe's accuracy on the first test images, with all the blocks."""
         test = self._features(self._dataset.test.take(slice(TEST_IMAGES)))
         return float(self._right(*test).mean())
 
@@ -98,4 +98,4 @@ class LinearProbe:
         for rows, features in prompt.over_batches(len(feed), read):
             found.append(features)
             self._progress(Update("fitting the linear probe", rows.stop, len(feed)))
-        return torch.cat(found), feed.send(feed.labels)
+        return torch.cat(found), feed.to_device(feed.labels)

@@ -48,7 +48,7 @@ def cosine(step: int, steps: int, warmup: int = 0) -> float:
 
 
 def trapezoid(step: int, steps: int, warmup: int = 0) -> float:
-    """The same, for a rate that warms up, holds, and falls to nothing over the last 60%."""
+    """Like `cosine`, for a rate that warms up, holds, and falls to zero over the last 60%."""
     return min((step + 1) / (warmup or 0.05 * steps), 1, (steps - step) / (0.6 * steps))
 
 

@@ -1,7 +1,8 @@
 """Finds from the validation split whether a task's images may be mirrored, or turned.
 
-They may, if nothing that the training images teach tells a class's images from their changed
-twins. A frozen backbone's accuracy would not show it: it hardly sees whether an arrow points left.
+They may, if nothing that the training images teach tells a class's images from their twins,
+which are the same images mirrored or turned. A frozen backbone's accuracy would not show this,
+since it hardly sees whether an arrow points left.
 """
 
 import math
@@ -29,7 +30,7 @@ _EDGE_SIDE = 32
 def choose_augmentation(
     prompt: Prompt, train: Feed, val: Feed, side: int, progress: Progress = silent
 ) -> Augmentation:
-    """The most that the task allows. The backbone sees the images at `side`."""
+    """The strongest augmentation that the task allows. The backbone sees images at `side`."""
 
     def features(feed: Feed, change: metrics.Change) -> Tensor:
         rows = np.arange(min(len(feed), IMAGES))
@@ -47,7 +48,7 @@ def choose_augmentation(
             if describe not in plain:
                 plain[describe] = [describe(feed, lambda images: images) for feed in (train, val)]
             taught, tested = (
-                (own - describe(feed, change), feed.send(feed.labels[: len(own)]))
+                (own - describe(feed, change), feed.to_device(feed.labels[: len(own)]))
                 for feed, own in zip((train, val), plain[describe], strict=True)
             )
             share = _told_apart(*taught, *tested, len(prompt.classes))

@@ -192,7 +192,7 @@ class Trainer(Resumable):
         images, labels = self._examples(clean, poisoned)
         weights = np.full(len(images), 1 / len(clean), np.float32)
         weights[len(clean) :] = self.recipe.beta / max(1, len(poisoned))
-        targets, shares = self.train.send(labels), self.train.send(weights)
+        targets, shares = self.train.to_device(labels), self.train.to_device(weights)
         prompt, form = self.prompt, self.prompt.form_tensors()
         learned = [*form.values(), *map(prompt.get_parameter, self.mapping.trained)]
 
@@ -253,7 +253,7 @@ class Trainer(Resumable):
         """A prompt that learns under noise loses little to a licence code later."""
         if not self.recipe.noise:
             return tensor
-        noise = self.train.send(random.standard_normal(tensor.shape, np.float32))
+        noise = self.train.to_device(random.standard_normal(tensor.shape, np.float32))
         return tensor + self.recipe.noise * noise
 
     def _check(self, tolerance: float = 0) -> dict[str, float]:
