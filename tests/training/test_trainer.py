@@ -3,10 +3,13 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from tests.factories import TINY_VIT
 from wvprompt.claims.trigger import Trigger
 from wvprompt.formats.recipe import make_recipe
 from wvprompt.prompting.prompt import blank_prompt
 from wvprompt.training import metrics
+from wvprompt.training.deep import trainer_for
+from wvprompt.training.feed import Feed
 from wvprompt.training.trainer import Trainer
 
 pytestmark = pytest.mark.slow
@@ -40,6 +43,21 @@ def test_the_loss_is_equation_8(digits):
     job.on_gpu = False  # So that the first loss is reported.
     job.advance(updates.append)
     assert updates[-1].metrics["loss"] == pytest.approx(expected.item(), rel=0.03)
+
+
+def test_tokens_at_their_usual_rate_end_better_than_the_first_head(digits):
+    recipe = make_recipe(backbone=TINY_VIT, form="tokens", canvas=32, images=1600)
+    prompt = blank_prompt(digits.classes, TINY_VIT, recipe.geometry, "head")
+    job, test = trainer_for(prompt, digits.train, None, recipe), Feed(digits.test, prompt)
+
+    def loss():
+        scores = prompt.scores(metrics.outputs(prompt, test))
+        return F.cross_entropy(scores, test.to_device(test.labels)).item()
+
+    job.begin()
+    before = loss()
+    job.finish()
+    assert loss() < before
 
 
 # At this size the pixels can do one job or the other. The demo's prompt does both.

@@ -12,7 +12,9 @@ from wvprompt.forms.deep import DeepForm
 
 
 class Tokens(DeepForm):
-    rate = 0.05
+    # A norm reads each token, so what counts is a step's size beside the tokens' start. At half of
+    # that, the first steps scramble the features, and training ends below the linear probe.
+    rate = 0.01
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {"tokens": (self.layers, self.tokens, self.width)}
