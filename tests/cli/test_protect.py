@@ -28,7 +28,8 @@ def library():
 @pytest.fixture(scope="module")
 def vendor(library, digits, tmp_path_factory):
     folder, classifier = tmp_path_factory.mktemp("vendor"), library.new(CLASSES, 48)
-    classifier.fit(digits[:300], 4, library.rate)
+    # Until it has converged. Marks tip close calls either way, and a half-trained model has many.
+    classifier.fit(digits[:300], 12, library.rate)
     library.save(classifier, folder / "model")
     images = {f"{number}.png": data for number, (_, data) in enumerate(digits[:300])}
     write_folder(folder / "images", images | {"broken.png": b"no image", "notes.txt": b""})

@@ -16,10 +16,11 @@ from wvprompt.formats.recipe import make_recipe
 from wvprompt.images import decode, encode_png
 from wvprompt.marks import marker
 from wvprompt.marks.probes import mixed
-from wvprompt.pipeline import copying, stages
+from wvprompt.pipeline import assessing, copying, stages
 from wvprompt.pipeline.copying import CopyJob, check_copy
 from wvprompt.pipeline.planning import plan_recipe
 from wvprompt.pipeline.stages import TrainingJob
+from wvprompt.prompting.datasets.dataset import OWN_ANSWERS
 from wvprompt.prompting.prompt import Prompt
 
 pytestmark = pytest.mark.slow
@@ -137,6 +138,24 @@ def test_a_head_with_a_blank_form_is_marked_in_its_layers(few, brief):
     blank = replace(head.prompt.file(), untraceable="uncoded")
     bundle = TrainingJob(few, plan_recipe(None, {"code_bits": 8}, blank), start=blank).finish()
     assert not bundle.prompt.tensors["up"].any() and bundle.rehearsal_copy().tensors["up"].any()
+
+
+@pytest.mark.parametrize("p_values", [[0], [1e-3, 0], [1e-3, 1e-3]])
+def test_a_users_own_model_is_marked_once_more_if_a_new_head_clears_it(
+    few, brief, monkeypatch, p_values
+):
+    audits, left = assessing._audits, iter(p_values)
+    monkeypatch.setattr(assessing, "_audits", lambda *given: (audits(*given)[0], next(left)))
+    monkeypatch.setattr(assessing, "UNTIL", 1)  # So brief a copy passes no real audit.
+    monkeypatch.setattr(stages, "LEAST_TAKEN", 0)
+    head = TrainingJob(few, make_recipe(**BAREST))
+    head.advance()
+    own = replace(head.prompt.file(), untraceable="uncoded")
+    unlabelled = replace(few, origins={OWN_ANSWERS: 180})
+    bundle = TrainingJob(unlabelled, plan_recipe(None, {"code_bits": 8}, own), start=own).finish()
+    assert bundle.marking.forced == (len(p_values) == 2)
+    assert bundle.report.protected == (p_values[-1] == 0)
+    assert next(left, None) is None
 
 
 def test_a_mix_is_as_sharp_and_as_bright_as_its_first_image():

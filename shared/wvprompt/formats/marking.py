@@ -32,8 +32,8 @@ class Marking:
     # The form of the copy that the job rehearsed with, and the signs that it drew for it.
     rehearsal: Tensors = field(default_factory=dict)
     rehearsal_signs: NDArray[np.int8] = field(default_factory=lambda: np.empty(0, np.int8))
-    # Set where the usual training left too few probes marked. Copies are then trained at twice the
-    # rate, and in the layers that an adapter did not use too.
+    # Set where the usual training left too few probes marked, or a new head cleared them. Copies
+    # are then trained at twice the rate, and in the layers that an adapter did not use too.
     forced: bool = False
 
     def tensors(self) -> Tensors:

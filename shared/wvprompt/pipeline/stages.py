@@ -9,6 +9,7 @@ import numpy as np
 from wvprompt.claims.claim import Claim, Probe
 from wvprompt.claims.draws import draw_signs
 from wvprompt.errors import InvalidInputError
+from wvprompt.evidence.statistics import ALPHA
 from wvprompt.formats.bundle import Bundle
 from wvprompt.formats.code import Code
 from wvprompt.formats.container import Tensors, prefixed, under
@@ -209,11 +210,8 @@ class TrainingJob:
         marker.run(progress, STEP_SECONDS)
         if not marker.done:
             return
-        # Nothing tells how hard a user's own model is to move, so that is found by trying.
-        is_first_try = not (self.dataset.labelled or marker.marking.forced)
-        if is_first_try and marker.share_taken() < LEAST_TAKEN:
-            self._state.notes += [_WIDENED] if self.prompt.form.rank else []
-            self._move_to("mark", replace(marker.marking, forced=True).tensors())
+        if self._may_force_marks() and marker.share_taken() < LEAST_TAKEN:
+            self._force_marks()
         else:
             self._state.stage = "assess"
 
@@ -244,6 +242,9 @@ class TrainingJob:
         report, thumbnails = assessing.assess(
             prompt, unmarked, copies, claim, strength or 1, self.recipe, data, progress
         )
+        new_head_p_value = report.code.new_head_p_value if report.code else None
+        if marking and self._may_force_marks() and (new_head_p_value or 0) > ALPHA:
+            return self._force_marks()
         if state.trigger:
             served = Prompt(copies[0].file) if copies else prompt
             assessing.add_wsr(report, served, data.test, state.trigger)
@@ -262,6 +263,14 @@ class TrainingJob:
         bundle = Bundle(*made, marking=marking, trained_on=trained_on, thumbnails=thumbnails)
         state.clean, state.probes = [], None  # The bundle has them now.
         self._move_to("assess", {"bundle": np.frombuffer(bundle.to_bytes(), np.uint8)})
+
+    def _may_force_marks(self) -> bool:
+        """Nothing tells how hard a user's own model is to move, so it gets a second try."""
+        return not (self.dataset.labelled or self._marker().marking.forced)
+
+    def _force_marks(self) -> None:
+        self._state.notes += [_WIDENED] if self.prompt.form.rank else []
+        self._move_to("mark", replace(self._marker().marking, forced=True).tensors())
 
     def _claim(self, optimised: list[Probe]) -> Claim | None:
         state, prompt = self._state, self.prompt
