@@ -169,7 +169,7 @@ class AnyRelease:
         assert restore(again, tmp_path / "new.zip").files == restored.files
 
         storage = Context(settings).storage
-        # A prompt's `master` is made again from its bundle, so a backup can do without it.
+        # The second release's `master` files are no longer read, so a backup can do without them.
         needed = sum(not key.endswith("/master") for key in storage.keys(""))
         for key in storage.keys(""):
             storage.delete(key)
@@ -245,7 +245,8 @@ class TestSecondRelease(AnyRelease):
             return found.task_audit != before["latest"]["task_audit"] and found
 
         run = now.verifier.task_audit(wait_until(latest, 600).task_audit)
-        assert (run.verdict, run.licensee, run.authorised) == ("copy", "Cedar GmbH", False)
+        found = run.verdict, run.licensee, run.authorised
+        assert found == ("copy", "Cedar GmbH", False), run.summary
 
     def test_a_new_licence_of_its_prompt_is_traced(self, was, now, tmp_path):
         now.developer.license(was.prompt, "Gemini BV")
