@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from wvprompt.tracing import trace as trace
     from wvprompt.training.metrics import evaluate as evaluate
 else:
-    # Out of a type checker's sight, or it would accept any misspelt name.
+    # Hidden from type checkers, because a module's `__getattr__` makes them accept any name.
     _MODULES = {
         "audit_function": "audit.local",
         "Suspect": "audit.suspect",

@@ -1,4 +1,4 @@
-"""Finds the kinds of a thing, so that a new one is one new file in its package."""
+"""Finds the plug-ins in a package, so that adding one takes only a new file."""
 
 from importlib import import_module
 from pkgutil import iter_modules

@@ -4,7 +4,10 @@ from pydantic import ValidationError
 
 
 class WvpromptError(Exception):
-    """If a request only lacks the user's confirmation, `go_ahead` has the fields to add to it."""
+    """The base of all errors that a user can act on.
+
+    If a request only lacks the user's confirmation, `go_ahead` has the fields to add to it.
+    """
 
     status = 400
 
@@ -42,7 +45,7 @@ class InvalidInputError(WvpromptError):
 
 
 class UnrecordedError(InvalidInputError):
-    """`questions` maps each argument that an import still needs to what it means."""
+    """Importing a checkpoint needs more arguments. `questions` maps each to its explanation."""
 
     def __init__(self, questions: dict[str, str]) -> None:
         lines = "".join(f"\n{name}: {question}" for name, question in questions.items())
@@ -74,7 +77,7 @@ class DiskFullError(WvpromptError):
 
 
 def unconfirmed(consequences: str) -> ConflictError:
-    """Refuse an action, and say what it would do. The same request with `confirm` then does it."""
+    """An error that says what an action would do. The same request with `confirm` then does it."""
     return ConflictError(
         f"{consequences}\nNothing was changed. To go ahead, set confirm "
         '(--yes, or "Go ahead" on a page).',
@@ -83,7 +86,7 @@ def unconfirmed(consequences: str) -> ConflictError:
 
 
 def explain(error: ValidationError) -> str:
-    """One line that names each wrong field, and never repeats its value, which may be secret."""
+    """Name the wrong fields in one line, without their values, which may be secret."""
     return "; ".join(
         f"{'.'.join(map(str, item['loc']))}: {item['msg']}".removeprefix(": ")
         for item in error.errors()[:5]

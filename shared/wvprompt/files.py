@@ -19,7 +19,7 @@ from wvprompt.errors import ConflictError, DiskFullError, InvalidInputError
 
 PARTIAL = ".partial-"
 _LOCK = ".lock"
-# A user's own folders are swept too, so only the very names that `scratch` gives may match.
+# A user's own folders are swept too, so this must match only the names that `scratch` gives.
 _OURS = re.compile(rf"{re.escape(PARTIAL)}[0-9a-f]{{16}}({re.escape(_LOCK)})?")
 
 
@@ -39,7 +39,7 @@ def reporting_full_disk(disk: str) -> Iterator[None]:
 
 
 def size(count: int) -> str:
-    """A number of bytes, as people say it and as the docs state limits."""
+    """Format a number of bytes in the binary units that the docs use, such as `1.5 MiB`."""
     for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
         if count >= scale:
             return f"{count / scale:,.1f}".removesuffix(".0") + f" {unit}"
@@ -48,7 +48,7 @@ def size(count: int) -> str:
 
 @contextmanager
 def scratch(folder: Path) -> Iterator[tuple[io.BufferedRandom, Path]]:
-    """A file of mode 600 for the length of the block.
+    """Yield a temporary file of mode 600 and its path. The file is removed when the block ends.
 
     If this process is killed, the next one that writes in `folder` removes the file.
     """
@@ -56,7 +56,7 @@ def scratch(folder: Path) -> Iterator[tuple[io.BufferedRandom, Path]]:
     _sweep_once(folder.absolute())
     path = folder / f"{PARTIAL}{secrets.token_hex(8)}"
     lock = _lock_of(path)
-    with suppress(OSError):  # Where there are no locks, nothing is swept either.
+    with suppress(OSError):  # A file system without locks is never swept, so none is needed.
         lock.acquire()
     try:
         with open(path, "x+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -66,13 +66,13 @@ def scratch(folder: Path) -> Iterator[tuple[io.BufferedRandom, Path]]:
 
 
 def sweep(folder: Path) -> None:
-    """Remove what killed writers left, in this folder and all below it."""
+    """Remove the scratch files of killed processes, in this folder and all below it."""
     _remove_abandoned(folder.rglob(f"{PARTIAL}*"))
 
 
 @lru_cache(maxsize=1024)
 def _sweep_once(folder: Path) -> None:
-    """Listing a folder before every write would make filling a large one quadratic."""
+    """Sweep a folder once per process. Doing so at every write would take quadratic time."""
     _remove_abandoned(folder.glob(f"{PARTIAL}*"))
 
 
@@ -80,7 +80,7 @@ def _remove_abandoned(paths: Iterable[Path]) -> None:
     """Remove the files whose lock is free. A live writer takes its lock before making its file."""
     for path in [path for path in paths if _OURS.fullmatch(path.name)]:
         with suppress(OSError):
-            # A new lock file may be about to be locked.
+            # Skip a recent lock file, because its writer may be about to lock it.
             if path.suffix != _LOCK or path.stat().st_mtime < time.time() - 60:
                 lock = _lock_of(path)
                 lock.acquire()
@@ -88,14 +88,14 @@ def _remove_abandoned(paths: Iterable[Path]) -> None:
 
 
 def is_in_use(folder: Path) -> bool:
-    """Whether a live process has a `scratch` file there."""
+    """Whether a live process has a `scratch` file in `folder`."""
     sweep(folder)
     return any(path.suffix != _LOCK for path in folder.glob(f"{PARTIAL}*"))
 
 
 @contextmanager
 def replacing(path: Path, disk: str | None = None) -> Iterator[IO[bytes]]:
-    """A file of mode 600 that takes the place of `path` when the block ends with no error.
+    """Yield a file of mode 600, which atomically replaces `path` if the block raises no error.
 
     If the disk is full, the error calls it `disk`, or by default names the folder.
     """
@@ -126,7 +126,7 @@ def require_writable(path: Path) -> None:
 
 
 def require_new(path: Path) -> None:
-    """Call it before long work, so that the work is not lost for want of a place to put it."""
+    """Refuse a path that exists or is unwritable. Call it before long work, or the work is lost."""
     if path.exists():
         raise ConflictError(f"{path} already exists. Choose another name, or move that file.")
     require_writable(path)

@@ -10,7 +10,7 @@ MAX_VALUES = 500_000
 
 
 def count_values(text: bytes) -> int:
-    """An upper bound: each value but the first follows a comma or an opening bracket."""
+    """An upper bound on the JSON values: each but the first follows a comma, `[` or `{`."""
     return sum(map(text.count, (b",", b"[", b"{")))
 
 

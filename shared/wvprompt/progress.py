@@ -1,4 +1,4 @@
-"""How long work tells its caller where it is."""
+"""The callback through which a long operation reports its progress."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Which requests go through the proxy that the environment names."""
+"""Decides which requests go through the proxy that the environment names."""
 
 import socket
 import ssl
@@ -10,7 +10,7 @@ from socksio import SOCKSError
 
 
 def is_local(host: str) -> bool:
-    """Whether `host` is this machine. No name server is asked, as one behind a proxy may lie."""
+    """Whether `host` is this machine. DNS is not asked, because behind a proxy it may be wrong."""
     try:
         number = socket.getaddrinfo(host, None, flags=socket.AI_NUMERICHOST)[0][4][0]
     except (OSError, UnicodeError):

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_vali
 
 T = TypeVar("T")
 
-LONGEST_LOAN = 2 * 86_400  # Seconds.
+LONGEST_LOAN = 2 * 86_400  # The longest life of a lent key, in seconds.
 
 # What a person types to name something: one line, in any script.
 Name = Annotated[
@@ -31,7 +31,7 @@ Confirm = Annotated[
 
 
 class Request(BaseModel):
-    """A misspelt field is refused, not ignored."""
+    """The base of all requests. An unknown field is refused, so a misspelt one is not ignored."""
 
     model_config = ConfigDict(extra="forbid")
 

@@ -64,7 +64,7 @@ class JobRequest(Request):
 
 
 def _as_list(given: Any) -> Any:
-    """A form's field holds a JSON list, or one item on each line, or commas between them."""
+    """Parse a form's field as a list: JSON, one item on each line, or items between commas."""
     given = given[0] if isinstance(given, list) and len(given) == 1 else given
     if not isinstance(given, str):
         return [given] if isinstance(given, int | float) else given
@@ -163,7 +163,7 @@ class PromptFacts(BaseModel):
 
     @property
     def trains_copies(self) -> bool:
-        """Whether the making of each copy is a job."""
+        """Whether the prompt has trained marks, so that making each copy takes a job."""
         code, seal = (self.report.code, self.report.seal) if self.report else (None, None)
         return bool((code and code.kind == "trained") or (seal and seal.bits))
 

@@ -17,7 +17,7 @@ class ClassifyQuery(Request):
 
 
 class EncodedImages(Request):
-    """Either field, but not both. An image is a file in base64, bare or as a data URI."""
+    """Send either field, but not both. An image is a file in base64, bare or as a data URI."""
 
     image: str | None = Field(default=None, description="One image. The reply has `label`.")
     images: list[str] | None = Field(default=None, description="The reply then has `labels`.")
@@ -112,7 +112,7 @@ class UsageQuery(Request):
 
 
 class Usage(BaseModel):
-    """What one key has had labelled by one task. A refused request is not counted."""
+    """One key's use of one task. A refused request is not counted."""
 
     day: date | None = Field(description="In UTC. Null if the days are added up.")
     task: str = Field(examples=["land-use"])

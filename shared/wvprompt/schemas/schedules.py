@@ -1,4 +1,4 @@
-"""Audits that a verifier repeats, and what it tells their webhooks."""
+"""The verifier's requests and replies about repeated audits, and the events sent to webhooks."""
 
 import re
 from datetime import datetime
@@ -39,7 +39,7 @@ class ScheduleRequest(VerifyRequest):
 
 
 class RunResult(BaseModel):
-    """How one run ended."""
+    """How one run of a schedule ended."""
 
     task_audit: str
     verdict: Verdict
@@ -87,7 +87,7 @@ class EventData(BaseModel):
 
 
 class Event(BaseModel):
-    """A webhook's body. It may pass through anyone's hands, so it names no licensee."""
+    """A webhook's body. It names no licensee, because third parties may see it."""
 
     version: Literal[1] = 1
     type: Literal["verdict.changed", "schedule.stopped"]

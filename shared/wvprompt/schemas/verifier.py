@@ -49,7 +49,7 @@ def _separate(urls: object) -> object:
     return separate(urls) if texts else urls  # type: ignore[arg-type]
 
 
-# URLs that may already be stored are exempt from the rules for listing a new one.
+# URLs that may already be on a licence. They skip the checks that `Urls` makes of new ones.
 _StoredUrls = Annotated[
     list[Url],
     Field(max_length=MAX_URLS, examples=[["https://api.example.com/classify?task=land"]]),
@@ -59,7 +59,7 @@ Urls = Annotated[_StoredUrls, AfterValidator(lambda urls: list(map(check_listabl
 
 
 def _expiry(value: object) -> object:
-    """A day means its last second. Only ISO dates are read, since 01/02/2030 is ambiguous."""
+    """Parse an expiry. A day means its last second. Only ISO is read: 01/02/2030 is ambiguous."""
     if isinstance(value, str):
         if (text := value.strip()).lower() == "never":
             return "never"
@@ -99,7 +99,10 @@ def require_future(expires_at: datetime | str | None, now: datetime) -> None:
 
 
 def refuse_lookalike(licensee: str, others: Iterable[str]) -> None:
-    """A draw is permanent, so a slip in case, spacing, punctuation or accent must not cause one."""
+    """Refuse a name that differs from another only in case, spacing, punctuation or accents.
+
+    A draw is permanent, so a typing slip must not cause one.
+    """
     folded = folded_name(licensee)
     if twin := next((other for other in others if folded_name(other) == folded), None):
         raise ConflictError(
@@ -144,7 +147,7 @@ class ClaimInfo(BaseModel):
 
 
 class RecordInfo(BaseModel):
-    """Whether the verifier is sure that it holds all of an account's draws and changes."""
+    """Whether the verifier is sure that it holds all of an account's licences and their changes."""
 
     revision: str | None = Field(default=None, description="It changes with each write.")
     gap_at: datetime | None = Field(
@@ -158,7 +161,7 @@ class RecordInfo(BaseModel):
         return self.gap_at is None or self.confirmed_at is not None
 
     def vouches_for(self, drawn_at: datetime) -> bool:
-        """Whether a licence that was drawn then is known to have its whole history."""
+        """Whether a licence drawn at this time is known to have its whole history."""
         return self.gap_at is None or self.confirmed or drawn_at > self.gap_at
 
 
@@ -261,7 +264,7 @@ class LicenceTerms(BaseModel):
         return "expired" if self.expires_at and self.expires_at <= datetime.now(UTC) else "active"
 
     def require_active(self) -> None:
-        """Call it before a copy is handed out or served."""
+        """Refuse a revoked or expired licence. Call it before a copy is handed out or served."""
         whose = f'The licence of "{self.licensee}"'
         if self.revoked_at:
             raise ConflictError(f"{whose} was revoked on {moment(self.revoked_at)}. Reinstate it.")
@@ -309,7 +312,7 @@ class ReissueRequest(Request):
 
 
 class Reissue(BaseModel):
-    """What became of each licensee of the version before."""
+    """Which licensees of the previous version got a licence for this one, and which did not."""
 
     claim: str
     previous: str
@@ -371,7 +374,7 @@ class EstimateRequest(Limits):
 
 
 class Estimate(BaseModel):
-    """In requests, summed over the claims. Retries come on top, up to the budget."""
+    """An audit's cost in requests, summed over the claims. Retries add more, up to `budget`."""
 
     claims: int
     least: int = Field(description="The first round, which recognises an unchanged copy.")
@@ -426,7 +429,7 @@ class Audit(Figures, _Run):
 
 
 class TaskAudit(_Run):
-    """One audit for each claim, and their combined answer. The figures are the `leading` one's."""
+    """One audit for each claim, and their combined verdict. Its figures are those of `leading`."""
 
     leading: str | None = Field(default=None, description="The audit that the verdict rests on.")
     listed: bool | None = None

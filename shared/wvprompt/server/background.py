@@ -16,9 +16,9 @@ log = logging.getLogger(__name__)
 def repeating(
     purpose: str, work: Callable[[], None], seconds: float, wake: threading.Event | None = None
 ) -> Iterator[None]:
-    """During the block, call `work` every so many `seconds`, and whenever `wake` is set.
+    """Call `work` on a thread during the block, every `seconds` and whenever `wake` is set.
 
-    No failure ends the loop. It is logged, with `purpose` as the words that follow "Cannot".
+    A failure does not end the loop. It is logged as "Cannot <purpose>".
     """
     stopping, woken = threading.Event(), wake or threading.Event()
 

@@ -1,4 +1,4 @@
-"""Threads for slow work, which no account can keep to itself."""
+"""A thread pool for slow work, which no single account can monopolise."""
 
 import math
 from collections.abc import Callable
@@ -13,10 +13,10 @@ T = TypeVar("T")
 
 
 class FairPool:
-    """An account uses at most `each` of the `threads`, and may have `waiting` more calls queued.
+    """Runs calls on `threads` threads. An account may use `each`, and queue `waiting` more calls.
 
     A call waits first for its account's limit, and only then for a thread. So accounts take turns
-    when every thread is busy. `name` is what a refusal calls the work, in the plural.
+    when every thread is busy. `name` is a plural noun for the work, used in the error message.
     """
 
     def __init__(self, name: str, *, threads: int, each: int, waiting: float = math.inf) -> None:
@@ -25,7 +25,7 @@ class FairPool:
         self._limits = WeakValueDictionary[str, anyio.Semaphore]()
 
     def limit_of(self, account_id: str) -> anyio.Semaphore:
-        """It is dropped once none of the account's calls holds it."""
+        """The account's semaphore, which is forgotten once none of its calls refers to it."""
         limit = anyio.Semaphore(self._each, fast_acquire=True)
         return self._limits.setdefault(account_id, limit)
 

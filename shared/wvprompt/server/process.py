@@ -1,4 +1,4 @@
-"""A service or a worker as a whole process, which stops gracefully on SIGTERM or SIGINT."""
+"""Runs a service or a worker as a process, which stops gracefully on SIGTERM or SIGINT."""
 
 import logging
 import os
@@ -61,13 +61,13 @@ def run_worker(
     stop = _catch_signals()
     with _marked_as_running(settings), work(context):
         log.info("Waiting for jobs")
-        while not stop.wait(1):  # On Windows, no signal ends an endless wait.
+        while not stop.wait(1):  # On Windows, signals do not interrupt a wait with no timeout.
             pass
     _exit()
 
 
 def _open_existing(settings: S) -> Context[S]:
-    """A worker never creates a service's state, so it waits a little for a new service to do so."""
+    """Open the service's state. A worker never creates it, so wait a little for the server to."""
     for _ in range(_JOIN_SECONDS):
         with suppress(NotFoundError):
             return Context(settings, create=False)
@@ -89,7 +89,7 @@ def _catch_signals() -> threading.Event:
 
 
 def _exit() -> NoReturn:
-    # Python would wait for a running job's thread. The job resumes from its checkpoint instead.
+    # A normal exit would wait for a running job's thread. The job resumes from its checkpoint.
     log.info("Stopped")
     logging.shutdown()
     os._exit(0)

@@ -58,7 +58,7 @@ class ServiceSettings(BaseSettings):
 
     service: ClassVar[str]
     migrations: ClassVar[Path]
-    # Whether its keys can be limited to tasks.
+    # Whether the service's API keys can be limited to tasks.
     has_tasks: ClassVar[bool] = False
     # For each table whose rows refer to a stored file, a function from a row to that file's key.
     # Backups use it, so it must accept a row of any release.
@@ -69,17 +69,17 @@ class ServiceSettings(BaseSettings):
     port: int = Field(8000, ge=1, le=65535)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
-    # Unset, each of these three lives in the service's folder.
+    # By default the database, the stored files and the secret key are in the service's folder.
     database_url: SecretStr | None = None
     storage_url: str | None = None
     secret_key: SecretStr | None = Field(None, min_length=32)
-    # The key that `rotate-key` changes to. Unset, it makes one.
+    # The key that `rotate-key` changes to. By default it makes a random one.
     new_secret_key: SecretStr | None = Field(None, min_length=32)
 
     # Refuse to start without a working GPU. The GPU image sets it.
     require_gpu: bool = False
 
-    # Each process counts for itself. A key shares its limit with the keys that it lends.
+    # Requests per key, counted in each process. A key shares its limit with the keys that it lends.
     rate_limit: Annotated[str, AfterValidator(_check_rate)] = "60000/minute"
     # How many of one account's requests a process works on at once. The others wait.
     threads_per_account: int = Field(8, ge=1)
@@ -89,10 +89,10 @@ class ServiceSettings(BaseSettings):
     cors_origins: Annotated[CommaList, AfterValidator(_as_browsers_send)] = ()
     # Private destinations that may be called: networks (10.0.0.0/8) or origins (provider:8000).
     allow_outgoing: Annotated[CommaList, AfterValidator(_check_destinations)] = ()
-    # A PEM file of private authorities, which outgoing HTTPS trusts beside the usual ones.
+    # A PEM file of private certificate authorities, which outgoing HTTPS also trusts.
     outgoing_roots: Annotated[FilePath, AfterValidator(_check_roots)] | None = None
 
-    # How many jobs this process runs at once. With none, it leaves them to workers.
+    # How many jobs this process runs at once. With 0, it leaves them to workers.
     job_slots: int = Field(1, ge=0)
     # How long a worker may be silent before another takes its jobs.
     takeover_seconds: int = Field(30, ge=2)
@@ -116,7 +116,7 @@ class ServiceSettings(BaseSettings):
 
     @property
     def running_folder(self) -> Path:
-        """Each process of the service holds a file here."""
+        """The folder in which each live process of the service holds a locked file."""
         return self.folder / "running"
 
     @property

@@ -1,4 +1,4 @@
-"""What a route asks for: its service's context, and a caller with the right role."""
+"""FastAPI dependencies that give a route its service's context, and an authorised caller."""
 
 from typing import Annotated, Any
 

@@ -40,10 +40,11 @@ def build_app(
     background: AbstractContextManager[object] | None = None,
     queue: Queue | None = None,
 ) -> FastAPI:
-    """`body_limits` gives larger limits on a body's bytes, by a path's first segment (`/prompts`).
+    """Build a service's application from its own `routers` and the shared routes and middleware.
 
-    `background` is entered before the first request, and left after the last.
-    `queue` lets operators see and cancel every account's jobs.
+    `body_limits` maps a path's first segment, such as `/prompts`, to a larger limit in bytes.
+    `background` is entered before the first request, and left after the last. `queue` lets
+    operators see and cancel every account's jobs.
     """
     work = background or nullcontext()
 

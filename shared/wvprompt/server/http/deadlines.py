@@ -1,4 +1,4 @@
-"""A client that stalls loses its connection. uvicorn itself times only the gap between requests.
+"""Disconnects clients that stall. uvicorn itself times only the gap between requests.
 
 Each `Connection` has a budget of seconds. Waiting for the client spends it, and each byte that
 arrives earns a little back. `Deadlines` tells the connection when a request waits for its body.
@@ -15,10 +15,10 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-# Bytes a second. A client that keeps this pace may take any time.
+# In bytes a second. A client that sends at least this fast never times out.
 SLOWEST = 1024
-# Reading a reply gets this many times longer, because progress shows only when much of the
-# kernel's send buffer has emptied.
+# A client gets this many times longer to read a reply, because its progress shows only when much of
+# the kernel's send buffer has emptied.
 _READING_FACTOR = 5
 _STALLED = "The upload stalled, or came too slowly. Nothing was kept. Send it again."
 
@@ -54,7 +54,7 @@ class Connection(H11Protocol):
         if not (self.requests or self.on_stall):  # The next request's headers have begun.
             self.reset(waiting=True)
         self._budget = min(self._budget + len(data) / SLOWEST, self._seconds)
-        _connection.set(self)  # The task that answers a request inherits it.
+        _connection.set(self)  # The task that answers a request inherits this variable.
         super().data_received(data)
 
     def resume_writing(self) -> None:
@@ -66,7 +66,7 @@ class Connection(H11Protocol):
         self._watcher.cancel()
 
     def reset(self, *, waiting: bool) -> None:
-        """Refill the budget. While `waiting`, the connection is closed if it runs out."""
+        """Refill the budget. With `waiting`, the connection is closed when the budget runs out."""
         self._budget = self._seconds
         self.on_stall = self._socket.close if waiting else None
 

@@ -24,14 +24,14 @@ _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 
 
 class Callers:
-    """Finds who sent a request. A key is looked up once a second, so revoking takes that long."""
+    """Finds who sent a request. Lookups are cached, so a revoked key may work for a second more."""
 
     def __init__(self, db: Database) -> None:
         self._db = db
         self.forget()
 
     async def of(self, request: Request) -> Caller | None:
-        """A page accepts only a session cookie, and the API only a key."""
+        """The request's caller. A page accepts only a session cookie, and the API only a key."""
         if sessions.is_page(request.scope["path"]):
             return await run_in_threadpool(sessions.visitor, self._db, request)
         scheme, _, key = request.headers.get("authorization", "").partition(" ")
@@ -66,7 +66,7 @@ class Gate:
         limit = self._body_limits.get(first_segment, DEFAULT_BODY_LIMIT)
         caller = request.state.caller = await self._callers.of(request)
         if caller:
-            # Any key can lend itself new ones, so those count against their lender's limit.
+            # A lent key counts against its lender, or lending would be a way round the limit.
             self._count(caller.lender_id or caller.key_id)
             _require_within(int(request.headers.get("content-length", 0)), limit)
         elif request.method not in _SAFE_METHODS and scope["path"] != sessions.SIGN_IN:

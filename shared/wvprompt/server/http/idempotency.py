@@ -1,8 +1,8 @@
-"""A repeated request creates nothing twice.
+"""Idempotency keys, which make a request safe to send again.
 
-An `Idempotency-Key` reserves the id of what its request creates. The function that creates it
-returns the row when that id exists. No reply is stored, so there is no moment at which a crash
-leaves the thing created and the key unrecorded.
+An `Idempotency-Key` first reserves an id for the row that its request creates. If a row already has
+that id, the creating function returns it. No reply is stored, so a crash can never leave the row
+created and the key unrecorded.
 """
 
 import hashlib
@@ -32,7 +32,7 @@ class IdempotencyKey:
     def id_for(self, content: bytes | str) -> str:
         """The id for what this request creates, which is the same each time that it is sent.
 
-        `content` tells whether two requests are the same: the body as JSON, or a file's digest.
+        `content` identifies the request. It is the body as JSON, or a file's digest.
         """
         if self.key is None:
             return new_id()

@@ -1,4 +1,4 @@
-"""Requests to addresses that users choose. This is the only module that knows ssrfguard."""
+"""Guards requests to users' URLs against SSRF. No other module imports ssrfguard."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 async def reply_to(request: Request, error: Exception) -> Response:
-    """Pages and `/v2` show a problem in their own way, by a function in `state.problem_views`."""
+    """The reply to an error. Pages and `/v2` format their own, through `state.problem_views`."""
     status, detail = _describe(request, error)
     problem = Problem(
         title=HTTPStatus(status).phrase,

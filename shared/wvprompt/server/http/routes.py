@@ -19,13 +19,13 @@ queue_routes = APIRouter(prefix="/queue", tags=["queue"])
 
 @health.get("/healthz")
 async def alive() -> dict[str, str]:
-    """The process answers."""
+    """Succeeds if the process answers."""
     return {"status": "ok"}
 
 
 @health.get("/readyz")
 def ready(context: AnyContext) -> dict[str, str]:
-    """The service has started, and its database answers."""
+    """Succeeds if the service has started, and its database answers."""
     with context.db.read() as session:
         session.execute(select(1))
     return {"status": "ok", "service": context.settings.service}
@@ -58,7 +58,7 @@ def lend_key(body: LoanRequest, context: AnyContext, caller: AnyCaller) -> NewKe
 def list_keys(
     context: AnyContext, _: Operator, paging: PagingQuery, account: str | None = None
 ) -> Page[Key]:
-    """Newest first. `account` keeps only that account's."""
+    """List keys, newest first. With `account`, list only that account's."""
     return keys.list_keys(context.db, paging, account)
 
 

@@ -12,17 +12,19 @@ from fastapi import Request
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
-# For all accounts together. A thread is started only when it is needed.
+# The limit for all accounts together. A thread is started only when it is needed.
 THREADS = 512
 
 _limit: ContextVar[anyio.Semaphore | None] = ContextVar("limit", default=None)
 
 
 async def within_account_limit(request: Request) -> AsyncIterator[None]:
-    """Every route depends on this. FastAPI runs a plain `def` route on a thread, so that holds
-    a place throughout. An `async` route holds one only while it calls `in_thread`.
+    """Count a request against its account's limit of threads. Every route depends on this.
+
+    FastAPI runs a plain `def` route on a thread, so such a route counts from start to end. An
+    `async` route counts only while it calls `in_thread`.
     """
-    # Requests with no key are quick. If they shared a limit, stalled sign-ins could fill it.
+    # Requests with no key are quick, and have no limit. Stalled sign-ins could fill a shared one.
     caller = request.state.caller
     limit = request.app.state.threads.limit_of(caller.account_id) if caller else None
     is_async = inspect.iscoroutinefunction(request.scope["endpoint"])

@@ -20,7 +20,7 @@ BEAT_SECONDS = 1.0
 
 @contextmanager
 def identity(folder: Path) -> Iterator[Path]:
-    """The file that holds this worker's id: the first one that no live process has locked.
+    """Yield the file that holds this worker's id: the first one that no live process has locked.
 
     So a restarted process finds its old id, and resumes its jobs without waiting for a takeover.
     """
@@ -40,24 +40,24 @@ def identity(folder: Path) -> Iterator[Path]:
 
 
 class Heartbeat:
-    """A peer counts as dead once it has not beaten during enough of this worker's own beats.
+    """Treats another worker as dead once it has been silent for enough of this worker's beats.
 
-    Counting beats, and not seconds, means that a database outage makes no peer look dead.
+    Counting beats, and not seconds, means that a database outage makes no worker look dead.
     """
 
     def __init__(self, db: Database, id_file: Path, takeover_seconds: int) -> None:
         self._db = db
         self.id = id_file.read_text()
-        # A worker has no port, so a container's health check reads this file's time.
+        # A worker has no port, so a container's health check reads this file's mtime.
         self._alive = id_file.with_name(f"{socket.gethostname()}.alive")
         self._most_missed = takeover_seconds / BEAT_SECONDS
         self._missed: dict[tuple[str, str], int] = {}
 
     def beat(self, busy: Iterable[str] = ()) -> list[str]:
-        """Say that this worker lives, and return the peers that have been silent for too long.
+        """Record a heartbeat, and return the workers that have been silent for too long.
 
         Call it every `BEAT_SECONDS`. `busy` names the workers that hold a job, which are watched
-        even if they have never beaten.
+        even if they have never recorded a heartbeat.
         """
         with self._db.write() as session:
             session.merge(Worker(id=self.id, beat=secrets.token_hex(8)))

@@ -21,14 +21,14 @@ _UNFINISHED = ("queued", "running")
 class Queue:
     # The table of a service's jobs. Its rows have `id`, `account_id`, `status` and `created_at`.
     table: type[Any]
-    # What a row does, in a few words that give none of its owner's secrets away.
+    # Describes a job in a few words, which give none of its owner's secrets away.
     title: Callable[[Any], str]
     # Marks a locked, unfinished row as `cancelled`, and records that an operator did so.
     cancel: Callable[[Session, Any], None]
 
 
 def list_jobs(context: Context[Any], queue: Queue, paging: Paging) -> Page[QueuedJob]:
-    """Oldest first."""
+    """One page of every account's queued and running jobs, oldest first."""
     rows = select(queue.table).where(queue.table.status.in_(_UNFINISHED))
     with context.db.read() as session:
 

@@ -1,4 +1,4 @@
-"""Has DBOS queue a job again if it lists that job as running, while nothing runs it."""
+"""Requeues the jobs that DBOS lists as running, but that no worker is running."""
 
 import logging
 from collections import Counter
@@ -10,7 +10,7 @@ from dbos import DBOS
 from wvprompt.server.jobs.heartbeat import Heartbeat
 
 QUEUE = "jobs"
-# For how many beats DBOS may list a job as this worker's, while it does not run here.
+# A job that DBOS lists as this worker's, but does not run, is requeued after this many beats.
 _STALLED_BEATS = 10
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ class Recovery:
 
     @contextmanager
     def running(self, job_id: str) -> Iterator[None]:
-        """Track what really runs here, as DBOS drops a job whose start or end it cannot store."""
+        """Mark a job as running here, since DBOS drops a job whose start or end it cannot store."""
         self._running.append(job_id)
         try:
             yield
@@ -32,7 +32,7 @@ class Recovery:
             self._running.remove(job_id)
 
     def beat(self) -> None:
-        """Say that this worker lives. Requeue the jobs of dead workers, and those dropped here."""
+        """Record a heartbeat. Requeue dead workers' jobs, and those that DBOS dropped here."""
         pending = DBOS.list_workflows(status="PENDING", load_input=False, load_output=False)
         if dead := self._heartbeat.beat(item.executor_id for item in pending if item.executor_id):
             log.warning("Taking over from silent workers: %s", ", ".join(dead))

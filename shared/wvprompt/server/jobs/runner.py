@@ -32,13 +32,13 @@ S = TypeVar("S", bound=ServiceSettings)
 # By default DBOS takes a hash of the source, so it would not resume jobs after an upgrade.
 _WORKFLOW_VERSION = "1"
 _LONGEST_WAIT = 30
-# What a job's owner is told, by the status with which DBOS gave up.
+# The message for a job's owner, for each status with which DBOS gives up on a job.
 _GAVE_UP = {
     "ERROR": "A fault in the service stopped this. Its log has the cause.",
     "MAX_RECOVERY_ATTEMPTS_EXCEEDED": "This lost its worker too often. It may need more memory.",
 }
-# How long DBOS's record of an ended job is kept. A process that still took the job for unfinished
-# would start it again once the record is gone.
+# How long DBOS's record of an ended job is kept. Without the record, a process that still saw the
+# job as unfinished would start it again.
 _HISTORY = timedelta(hours=1)
 _PRUNE_SECONDS = 60
 
@@ -47,14 +47,14 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Jobs(Generic[S]):
-    # The ids of the queued or running rows whose turn it is, oldest first. Each id is run once.
+    # Returns the ids of the queued or running jobs that may run now, oldest first. Each runs once.
     unfinished: Callable[[Context[S]], Sequence[str]]
-    # Does a job from its last checkpoint to its end, and yields after each checkpoint.
+    # Runs a job from its last checkpoint to its end, and yields after each checkpoint.
     # After a crash or an outage it is called again.
     run: Callable[[Context[S], str], Iterator[object]]
     # Records that a job failed, with a message for its owner, unless it has already ended.
     fail: Callable[[Context[S], str, str], None]
-    # Adds the jobs whose time has come. Every process calls it about once a second.
+    # Adds the scheduled jobs that are due. Every process calls it about once a second.
     tick: Callable[[Context[S]], None] = lambda _: None
 
 
@@ -122,7 +122,10 @@ def _start_due(context: Context[S], jobs: Jobs[S], workflow: Callable[[str], Non
 
 
 def _advance(steps: Iterator[bool]) -> bool:
-    """Run one step. If another worker has taken the job over, recording the step stops this one."""
+    """Run one step, and return whether the job goes on.
+
+    If another worker has taken the job over, DBOS stops this worker when it records the step.
+    """
     try:
         return DBOS.run_step({"name": "advance"}, lambda: next(steps, False))
     except sa.exc.OperationalError as error:
@@ -135,7 +138,10 @@ def _advance(steps: Iterator[bool]) -> bool:
 
 
 def _steps(context: Context[S], jobs: Jobs[S], job_id: str) -> Iterator[bool]:
-    """Yield after each checkpoint. An outage is retried, until `outage_seconds` pass with none."""
+    """Run a job, and yield after each checkpoint.
+
+    After an outage the job is retried. It fails once `outage_seconds` pass with no new checkpoint.
+    """
     stuck_since = None
     while True:
         try:

@@ -1,4 +1,4 @@
-"""One file that holds all of a service: its tables, its stored files and its secret key.
+"""Backs up and restores a service, as one zip of its tables, stored files and secret key.
 
 Rows are written as JSON, so a backup of SQLite restores into PostgreSQL, and the other way round.
 """
@@ -38,16 +38,16 @@ class Manifest(BaseModel):
     format: Literal["backup"] = "backup"
     version: Literal[1] = 1
     service: str
-    schema_revision: str  # One for each line of migrations, with spaces between.
+    schema_revision: str  # The head of each Alembic branch, with spaces between them.
     created_at: datetime
     rows: int = 0
     files: int = 0
 
 
 def back_up(settings: ServiceSettings, path: Path, progress: Progress = silent) -> Manifest:
-    """Safe while the service runs: the tables are read at one instant, and the files after it.
+    """Write a backup to `path`, which changes only once every file that a row needs is copied.
 
-    `path` changes only once every file that a row needs has been copied.
+    The service may be running: the tables are read in one snapshot, and the files after it.
     """
     context = Context(settings, create=False)
     with (
@@ -117,7 +117,7 @@ def restore(settings: ServiceSettings, path: Path, progress: Progress = silent) 
                 _load(session, table, archive)
             trash.drop_holds(session)
             db.upgrade(session)
-            session.add(Restore())  # The verifier finds this, and replays its log.
+            session.add(Restore())  # When the verifier sees this row, it replays its log.
     db.engine.dispose()
     return manifest
 
@@ -174,7 +174,7 @@ def _in_use(session: Session) -> bool:
 
 
 def _reset(db: Database, settings: ServiceSettings) -> None:
-    """Clear what a service that was started, but never used, has left."""
+    """Drop the tables and jobs of a service that was started but never used. Refuse any other."""
     with db.write() as session:
         connection = session.connection()
         metadata = sa.MetaData()

@@ -1,4 +1,4 @@
-"""What one process of a service holds. Its plain functions take this as their first argument."""
+"""A process's settings, database, storage and vault, which most functions take as `context`."""
 
 import json
 import secrets
@@ -25,7 +25,7 @@ _RETIRED_KEYS = "retired-keys"
 
 class Context(Generic[S]):
     def __init__(self, settings: S, *, create: bool = True) -> None:
-        """Creates or upgrades the service's state. Without `create`, opens only what is there."""
+        """Open the service's state. With `create`, first create or upgrade it as needed."""
         self.settings = settings
         self.db = Database(settings)
         self.storage = open_storage(settings)
@@ -58,7 +58,7 @@ class Context(Generic[S]):
         return self.vault.decrypt(self.storage.get(key))
 
     def secret(self, name: str, make: Callable[[], bytes]) -> bytes:
-        """A secret of the service itself: made once, encrypted, and the same in every process."""
+        """The service's secret of this name. `make` makes it once, and it is stored encrypted."""
         with self.db.write("secrets") as session:
             row = session.get(Secret, name) or Secret(
                 name=name, encrypted=self.vault.encrypt(make())
@@ -67,7 +67,7 @@ class Context(Generic[S]):
         return self.vault.decrypt(row.encrypted)
 
     def change_key(self, key: str) -> None:
-        """Make `key` the only key that starts the service.
+        """Switch to the secret key `key`. From then on, the service starts with no other.
 
         Earlier keys are kept, encrypted under it, in case a forgotten process still uses one.
         """

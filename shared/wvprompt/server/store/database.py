@@ -18,12 +18,12 @@ from wvprompt.errors import ConflictError, DiskFullError, InvalidInputError, Out
 from wvprompt.server.settings import ServiceSettings
 
 MIGRATIONS = Path(__file__).with_name("migrations")
-# Where DBOS keeps its tables, in place of the schema `dbos` that it has on PostgreSQL.
+# The file of DBOS's tables, with SQLite. With PostgreSQL they are in the schema `dbos`.
 JOBS_FILE = "jobs.sqlite"
-# SQLite gives the second when it cannot grow its WAL's index. The third is PostgreSQL's.
+# SQLite gives IOERR_SHMSIZE when it cannot grow its WAL's index. 53100 is PostgreSQL's code.
 _DISK_FULL = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE, "53100")
 _SQLITE_OPTIONS: dict[str, Any] = {"timeout": 30}
-# A prepared statement would be lost when PgBouncer hands out another connection.
+# No prepared statements, which would be lost when PgBouncer hands out another connection.
 POSTGRES_OPTIONS: dict[str, Any] = {"prepare_threshold": None}
 
 
@@ -56,10 +56,11 @@ class Database:
 
     @contextmanager
     def write(self, lock: str | None = None) -> Iterator[Session]:
-        """Commits when the block ends. Keep it short, and never open one inside another.
+        """A write transaction, committed when the block ends. Keep it short, and never nest them.
 
-        SQLite runs these one at a time, and PostgreSQL only those that name the same `lock`.
-        Name one when what you write depends on what you read, or select `with_for_update`.
+        SQLite runs all writes one at a time. PostgreSQL does so only for those with the same
+        `lock`. Name a lock when what you write depends on what you read, or select
+        `with_for_update`.
         """
         with _transaction(self._writer) as session:
             if lock:
@@ -67,7 +68,7 @@ class Database:
             yield session
 
     def quick_write(self) -> AbstractContextManager[Session]:
-        """A write that does not wait for the disk, for frequent ones that could be made again.
+        """A write that does not wait for the disk, for frequent data that could be produced again.
 
         It survives a killed process. A power cut may lose it, unless a `write` has ended since.
         """
@@ -152,7 +153,7 @@ def _begin_sqlite(connection: sa.Connection) -> None:
     if connection.info.get("synchronous", "FULL") != level:  # It cannot change after BEGIN.
         connection.exec_driver_sql(f"PRAGMA synchronous={level}")
         connection.info["synchronous"] = level
-    # A writer takes its lock first: one that reads and then asks for it fails without waiting.
+    # A writer locks at once. If it read first, SQLite would fail it instead of letting it wait.
     connection.exec_driver_sql("BEGIN IMMEDIATE" if options.get("writes") else "BEGIN")
 
 
@@ -187,7 +188,7 @@ def _transaction(engine: sa.Engine) -> Iterator[Session]:
     except sa.exc.DataError as error:
         raise InvalidInputError("A value holds a NUL character or is out of range.") from error
     except (sa.exc.OperationalError, sa.exc.InternalError, sa.exc.TimeoutError) as error:
-        if _code(error) == sqlite3.SQLITE_ERROR:  # Faulty SQL, which is a bug and no outage.
+        if _code(error) == sqlite3.SQLITE_ERROR:  # Faulty SQL, which is a bug and not an outage.
             raise
         if is_full(error):
             raise DiskFullError from error

@@ -25,7 +25,7 @@ class Caller:
     lender_id: str | None = None  # The key that lent this one.
 
     def may_use(self, task: str) -> bool:
-        """Whether the key's own limit allows it. The task's owner may still keep it private."""
+        """Whether this key's list of tasks allows `task`. The task may still be private."""
         return self.tasks is None or task in self.tasks
 
 

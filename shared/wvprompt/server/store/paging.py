@@ -1,4 +1,4 @@
-"""Lists come in pages, cut by a cursor, so that none skips or repeats while rows are added."""
+"""Cursor pagination, so that no row is skipped or repeated while rows are being added."""
 
 from collections.abc import Callable
 from typing import Annotated, TypeVar
@@ -38,7 +38,7 @@ def paginate(
     *,
     descending: bool = True,
 ) -> Page[Item]:
-    """One page of `rows`, ordered by a unique column. By id, the newest come first."""
+    """One page of `rows`, ordered by the unique column `by`. Descending ids give newest first."""
     if paging.after is not None:
         rows = rows.where(by < paging.after if descending else by > paging.after)
     found = session.scalars(rows.order_by(by.desc() if descending else by).limit(paging.limit + 1))

@@ -26,14 +26,17 @@ _ROWS_AT_ONCE = 200
 
 @dataclass(frozen=True)
 class Rotation:
-    """How much was encrypted again."""
+    """How many database values and stored files were re-encrypted."""
 
     values: int
     files: int
 
 
 def rotate_key(settings: ServiceSettings, progress: Progress = silent) -> Rotation:
-    """The service must be stopped. After an interruption, call it again with the same settings."""
+    """Re-encrypt a stopped service's data under a new secret key.
+
+    After an interruption, call it again with the same settings.
+    """
     if settings.secret_key and settings.new_secret_key in (None, settings.secret_key):
         raise InvalidInputError(
             "The key comes from WVPROMPT_SECRET_KEY, so give another in WVPROMPT_NEW_SECRET_KEY."
@@ -75,7 +78,7 @@ def _open_under(settings: ServiceSettings, key: SecretStr | None) -> Context[Any
 
 
 def _reencrypt_rows(context: Context[Any], progress: Progress) -> int:
-    """Every binary column is tried, so that none has to be listed."""
+    """Re-encrypt the database. Every binary column is tried, so that none has to be listed."""
     with context.db.read() as session:
         columns = [column for table in tables_of(session) for column in table.columns]
     binary = [column for column in columns if isinstance(column.type, sa.LargeBinary)]

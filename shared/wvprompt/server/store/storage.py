@@ -39,7 +39,7 @@ class Storage(ABC):
 
     @abstractmethod
     def local(self, key: str) -> AbstractContextManager[Path]:
-        """A path from which to read the file, for the length of the block."""
+        """Yield a local path from which the file can be read during the block."""
 
     @abstractmethod
     def keys(self, folder: str = "") -> list[str]: ...
@@ -103,7 +103,7 @@ class S3Storage(Storage):
     def __init__(self, url: str, scratch_folder: Path) -> None:
         self._scratch_folder = scratch_folder
         # A download may take any time while bytes keep coming. obstore cannot see an upload's
-        # progress, so each of its requests has a fixed limit.
+        # progress, so each request of an upload has a fixed timeout.
         self._store = _connect(url, timeout=timedelta(days=7), read_timeout=STALL)
         self._uploads = _connect(url, timeout=timedelta(minutes=10))
 
@@ -119,7 +119,7 @@ class S3Storage(Storage):
     @contextmanager
     def local(self, key: str) -> Iterator[Path]:
         with ExitStack() as held:
-            # This covers only the download. The caller may fill another disk, as a backup can.
+            # Blame this disk only during the download. A caller such as a backup may fill another.
             with reporting_full_disk(_DISK):
                 file, path = held.enter_context(scratch(self._scratch_folder))
                 with file, _s3_errors(key):
@@ -143,7 +143,7 @@ class S3Storage(Storage):
 
 @contextmanager
 def _s3_errors(key: str | None = None) -> Iterator[None]:
-    """Translate obstore's errors. Unless a `key` is being read, "not found" means the bucket."""
+    """Translate obstore's errors. Without a `key`, "not found" means that the bucket is missing."""
     try:
         yield
     except FileNotFoundError as error:
@@ -173,7 +173,7 @@ def _connect(url: str, **timeouts: timedelta) -> S3Store:
 
 
 def open_storage(settings: ServiceSettings) -> Storage:
-    """Each service keeps to a folder of its own name, so one bucket can serve all three."""
+    """Open the configured storage. Each service has a subfolder, so they can share a bucket."""
     url = settings.storage_url
     if url is None:
         return FolderStorage(settings.folder / "files")

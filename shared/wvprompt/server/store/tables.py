@@ -1,4 +1,4 @@
-"""The tables that every service has, and the column types for its own."""
+"""The tables that every service has, and the column types for each service's own tables."""
 
 import secrets
 import time
@@ -10,7 +10,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 
 def new_id() -> str:
-    """Ids sort by age, so that a list pages by id alone."""
+    """A unique id that starts with the time, so that sorting by id sorts by age."""
     return f"{time.time_ns() // 1000:014x}{secrets.token_hex(5)}"
 
 
@@ -19,7 +19,7 @@ def now() -> datetime:
 
 
 class UtcDateTime(TypeDecorator[datetime]):
-    """SQLite has no time zones, so both databases hold plain UTC."""
+    """A time that both databases store as naive UTC, because SQLite has no time zones."""
 
     impl = DateTime
     cache_ok = True
@@ -116,5 +116,5 @@ class Worker(Table):
     __tablename__ = "workers"
 
     id: Mapped[str] = mapped_column(primary_key=True)
-    # Changes with every heartbeat. Peers watch for the change, so clocks need not agree.
+    # Changes with every heartbeat. Other workers watch for the change, so clocks need not agree.
     beat: Mapped[str]

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 def expect(context: Context[Any], key: str, table: type[object], row_id: str) -> None:
-    """Call it before writing the file or folder that the row with this id will refer to."""
+    """List a file or folder as trash before writing it, in case its row is never added."""
     empty(context)
     with context.db.write(key) as session:
         if session.get(table, row_id) is None:  # A retried request finds its row already there.
@@ -39,19 +39,19 @@ def expect(context: Context[Any], key: str, table: type[object], row_id: str) ->
 
 
 def spare(session: Session, key: str) -> None:
-    """Call it in the transaction that adds the file's row."""
+    """Take a file off the trash list. Call it in the transaction that adds the file's row."""
     take_lock(session, key)
     session.execute(delete(Trash).where(Trash.key == key))
 
 
 def discard(session: Session, key: str) -> None:
-    """Call it in the transaction that deletes the file's row, and call `empty` afterwards."""
+    """List a file as trash, in the transaction that deletes its row. Call `empty` afterwards."""
     take_lock(session, key)
     session.merge(Trash(key=key, due=now()))
 
 
 def empty(context: Context[Any]) -> None:
-    """What cannot be removed now stays listed, for the next start, upload or delete."""
+    """Remove the files that are due. Any that fail wait for the next start, upload or delete."""
     try:
         with context.db.read() as session:
             keys = session.scalars(select(Trash.key).where(Trash.due <= now())).all()
@@ -69,7 +69,10 @@ def empty(context: Context[Any]) -> None:
 
 @contextmanager
 def holding(context: Context[Any]) -> Iterator[Callable[[], None]]:
-    """Stop every process from removing files. Yields a function to call within each `GRACE`."""
+    """Stop every process from removing files, and yield a function that renews this hold.
+
+    The hold lapses unless it is renewed at least once in each `GRACE`.
+    """
     key = _HOLD + new_id()
 
     def renew() -> None:
@@ -86,5 +89,5 @@ def holding(context: Context[Any]) -> Iterator[Callable[[], None]]:
 
 
 def drop_holds(session: Session) -> None:
-    """A restore calls this, because a backup contains the hold under which it was made."""
+    """Delete all holds. A restore must, because a backup has the hold under which it was made."""
     session.execute(delete(Trash).where(Trash.key.startswith(_HOLD)))

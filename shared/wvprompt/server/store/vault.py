@@ -50,7 +50,7 @@ def _decrypt(stored: bytes, ciphers: Sequence[AESGCM]) -> bytes:
 
 
 def secret_key(settings: ServiceSettings) -> str:
-    """The operator's key, or else the one that the first start made."""
+    """The secret key from the settings, or else from the file that the first start made."""
     if settings.secret_key:
         return settings.secret_key.get_secret_value()
     if not settings.key_file.exists():

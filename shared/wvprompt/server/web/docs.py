@@ -1,4 +1,4 @@
-"""Interactive API docs: Swagger UI, served from the install."""
+"""Interactive API docs: Swagger UI, served from local files and not from a CDN."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from wvprompt.server.web.rendering import render
 
 PATH = "/docs"
 _LOAN_SECONDS = 600
-# A key is typed in here, so the page runs no script but ours and sends to no other origin.
+# Users type keys into this page, so it runs no script but ours and sends to no other origin.
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data: blob:; "
     "connect-src 'self'; form-action 'none'; frame-ancestors 'none'; base-uri 'none'"
@@ -31,7 +31,7 @@ def page(request: Request) -> Response:
 
 @_router.post("/ui/docs-key")
 def lend_key(context: AnyContext, caller: AnyCaller) -> NewKey:
-    """The API takes no cookie, so a signed-in reader of the docs borrows a short-lived key."""
+    """Lend a short-lived key to a signed-in reader of the docs, as the API accepts no cookie."""
     loan = {"roles": caller.roles - {Role.OPERATOR}, "seconds": _LOAN_SECONDS}
     return keys.lend_key(context.db, caller, parse(LoanRequest, loan))
 
@@ -44,7 +44,7 @@ def add_docs(app: FastAPI) -> None:
 
 
 def _with_examples(description: dict[str, Any]) -> dict[str, Any]:
-    """Swagger UI would fill every optional field with a placeholder, which is then refused."""
+    """Add an example to each JSON body. Swagger UI's own has placeholders that the API refuses."""
     models = description["components"]["schemas"]
     for route in (route for path in description["paths"].values() for route in path.values()):
         body = route.get("requestBody", {}).get("content", {}).get("application/json")

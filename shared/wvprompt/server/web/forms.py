@@ -1,4 +1,4 @@
-"""From a submitted form to the same request models that the API takes."""
+"""Turns a submitted form into the same request models that the API takes."""
 
 import re
 import secrets
@@ -16,7 +16,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 # The hidden field that stands in for the header `Idempotency-Key`, which a form cannot send.
 KEY = "idempotency_key"
-# In place of pydantic's own words, by the type of the error.
+# Plainer messages than pydantic's, for each type of error.
 _REASONS = {
     "missing": "it is needed",
     "int_parsing": "it should be a whole number",
@@ -26,13 +26,13 @@ _REASONS = {
 
 
 def with_idempotency_key(html: str) -> str:
-    """Give each POST form an idempotency key. Users' text is escaped, so it cannot match."""
+    """Give each POST form an idempotency key. Users' text is escaped, so it cannot fake a form."""
     field = f'<input type="hidden" name="{KEY}" value="{secrets.token_urlsafe(16)}">'
     return re.sub(r'<form [^>]*method="post"[^>]*>', lambda tag: tag[0] + field, html)
 
 
 def refuse_repeats(values: ImmutableMultiDict[str, Any]) -> None:
-    """FastAPI would keep a name's last value, and drop the others without a word."""
+    """Refuse a parameter that is given twice. FastAPI would silently keep only its last value."""
     for name, times in Counter(name for name, _ in values.multi_items()).items():
         if times > 1:
             raise InvalidInputError(f"`{name[:40]}` is given {times} times. Give it once.")
@@ -55,7 +55,7 @@ async def _only(request: Request, file: UploadFile) -> UploadFile:
 
 # A form's text fields. One that was left empty is absent, so that its default applies.
 Fields = Annotated[dict[str, str], Depends(_filled)]
-# The part `file`, of a form that holds no other file.
+# The upload named `file`. A form with more than one file is refused.
 OneFile = Annotated[UploadFile, Depends(_only)]
 
 
@@ -67,7 +67,7 @@ def parse(model: type[Model], values: Mapping[str, object]) -> Model:
 
 
 def in_words(fault: Mapping[str, Any]) -> str:
-    """Name the wrong field, but never its value, which may be secret.
+    """Describe a validation error. It names the field, but never the value, which may be secret.
 
     `pages.js` replaces "the ... field" with that field's label on the form.
     """

@@ -9,7 +9,7 @@ Change = TypeVar("Change", bound=LicenceChange)
 
 
 def parse_change(model: type[Change], fields: dict[str, str]) -> Change:
-    """Send only the edited fields, so that a stale page undoes nobody's later change."""
+    """Parse only the fields that were edited, so that a stale page undoes nobody's later change."""
     edited = dict(fields)
     for name, cleared in (("expires_at", "never"), ("reference", "")):
         if (shown := edited.pop(f"{name}_shown", "")) == edited.get(name, ""):

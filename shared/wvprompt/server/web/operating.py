@@ -32,7 +32,7 @@ def list_keys(
 def create_key(
     request: Request, context: AnyContext, caller: Operator, fields: Fields, once: Idempotency
 ) -> Response:
-    """The key is shown in this reply only, so there is no redirect."""
+    """Make a key and show it. There is no redirect, because only this reply holds the key."""
     asked: dict[str, object] = {name: fields.get(name) for name in ("account", "note")}
     asked["roles"] = [role for role in Role if role in fields]
     asked["tasks"] = lines(fields.get("tasks", "")) or None

@@ -1,6 +1,7 @@
-"""Who is behind a browser's request: sign-in links, session cookies and the cross-site rule.
+"""Identifies a browser by sign-in link or session cookie, and refuses cross-site requests.
 
-A cookie stands for an API key without holding it. It opens only pages, and ends with that key.
+A cookie stands for an API key without holding it. It works only on pages, and only while that key
+is valid.
 """
 
 import hashlib
@@ -47,7 +48,7 @@ def spend(db: Database, kind: Kind, token: str) -> Caller | None:
 
 
 def sign_in_link(db: Database, url: str, key_id: str) -> str:
-    """It works once, so that a copy in a terminal or a browser's history is worth nothing."""
+    """Make a link that signs in once, so a copy in a terminal or a browser's history is useless."""
     return f"{url}{LINK}?token={issue(db, 'link', key_id)}"
 
 

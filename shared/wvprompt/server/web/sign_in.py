@@ -53,10 +53,10 @@ def sign_out(request: Request, context: AnyContext) -> Response:
 
 
 def _admit(request: Request, db: Database, caller: Caller, then: str) -> Response:
-    if then == "/" and caller.roles == {Role.OPERATOR}:  # It may have no right to the first page.
+    if then == "/" and caller.roles == {Role.OPERATOR}:  # The home page may refuse this role.
         then = KEYS
     name, response = sessions.cookie_name(request), go_to(then)
-    # The browser is about to forget its old session, which signing out could then never end.
+    # End the old session now. Once its cookie is replaced, signing out can no longer end it.
     sessions.spend(db, "session", request.cookies.get(name, ""))
     response.set_cookie(
         name,
@@ -64,7 +64,7 @@ def _admit(request: Request, db: Database, caller: Caller, then: str) -> Respons
         max_age=int(sessions.LIFETIMES["session"].total_seconds()),
         httponly=True,
         samesite="lax",
-        # Behind a proxy that ends TLS, only Origin may know the browser's scheme.
+        # Behind a proxy that terminates TLS, only Origin may show the browser's scheme.
         secure=request.headers.get("origin", str(request.url)).startswith("https:"),
     )
     return response

@@ -29,7 +29,10 @@ _HEADERS = {
 
 
 def add_pages(app: FastAPI, package: str, routers: Sequence[APIRouter]) -> None:
-    """`package` holds the service's `templates` folder, whose `base.html` has its navigation."""
+    """Add the shared pages and a service's own `routers` to its application.
+
+    `package` holds the service's `templates` folder, whose `base.html` has its navigation.
+    """
     app.state.templates = load_templates(package, app.state.context.settings.service)
     of_queue = [operating.queue_pages] if app.state.queue else []
     for router in (sign_in.router, operating.key_pages, *of_queue, *routers):
@@ -55,7 +58,7 @@ def _with_page_headers(app: ASGIApp) -> ASGIApp:
 
 def _error_page(request: Request, problem: Problem) -> Response | None:
     path, query = request.scope["path"], request.url.query
-    # The pages' script asks for problems as they are, and shows them inside the form.
+    # `pages.js` asks for errors as JSON, and shows them inside the form.
     if not is_page(path) or MEDIA_TYPE in request.headers.get("accept", ""):
         return None
     if problem.status != 401:
