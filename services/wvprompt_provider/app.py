@@ -1,4 +1,4 @@
-"""The provider, put together."""
+"""Builds the provider's application from its parts."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,6 +1,6 @@
-"""Batches form from whatever arrived during the last pass, so a lone request never waits.
+"""Batches the images that arrived during the last forward pass, so a lone request never waits.
 
-Each account has a queue of its own, and they take turns.
+Each account has a queue of its own, and the accounts take turns.
 """
 
 import math
@@ -27,10 +27,10 @@ class _Waiting:
 
 
 class Batcher:
-    """Runs up to `passes` forward passes at once. `forward` is told if its pass is the only one.
+    """Runs up to `passes` forward passes at once, and tells `forward` if its pass is the only one.
 
-    While other accounts keep all of those busy, an account with only a few images gets an extra
-    "express" pass. So it never waits behind a full batch, and batches can stay large.
+    While other accounts keep all of those passes busy, an account with only a few images gets an
+    extra "express" pass. So it never waits behind a full batch, and batches can stay large.
     """
 
     def __init__(
@@ -38,7 +38,7 @@ class Batcher:
     ) -> None:
         self._forward = forward
         self._passes = passes
-        # By account, with the next account to be served first.
+        # Each account's queue. The account to be served next comes first.
         self._waiting: dict[str, list[_Waiting]] = {}
         # The batches that are running, and the one among them that is the express pass.
         self._running: list[list[_Waiting]] = []
@@ -64,13 +64,13 @@ class Batcher:
             self._start(self._express)
 
     def _accounts_not_running(self, most: float = math.inf) -> list[str]:
-        """The accounts that have no image in a running pass, and at `most` so many waiting."""
+        """The waiting accounts with no image in a running pass, and up to `most` images queued."""
         running = {item.account for batch in self._running for item in batch}
         idle = (account for account in self._waiting if account not in running)
         return [account for account in idle if len(self._waiting[account]) <= most]
 
     def _take(self, accounts: list[str], most: int) -> list[_Waiting]:
-        """Form a batch of the first account's oldest query and others of its kind, round-robin."""
+        """Dequeue a batch round-robin, of the same kind as the first account's oldest query."""
         kind = self._waiting[accounts[0]][0].kind
         room = min(most, kind.batch_size)
         alike = [(item for item in self._waiting[each] if item.kind == kind) for each in accounts]

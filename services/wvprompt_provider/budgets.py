@@ -12,9 +12,9 @@ _SMALL = 1 / 64
 
 
 class Allowance:
-    """Limits waiting work. Once it is full, it refuses the accounts that hold their equal share.
+    """Limits waiting work. At the limit, it refuses accounts that hold at least an equal share.
 
-    So one account may fill it, and another is still let in. The last request may exceed the limit,
+    So even if one account uses it all, another is let in. The last request may exceed the limit,
     so that a large one is not refused more often than a small one. Use it only on the event loop.
     """
 
@@ -50,7 +50,7 @@ class PixelBudget:
     """Limits the pixels that are decoded at once. A thread waits for room, and accounts take turns.
 
     An image larger than the whole budget takes all of it. A small one never waits, because the
-    number of threads already limits those.
+    number of threads already limits how many small ones are decoded at once.
     """
 
     def __init__(self, limit: int) -> None:

@@ -1,4 +1,4 @@
-"""From image files to labels: admit, decode, batch. Nothing heavy runs on the event loop."""
+"""Admits, decodes and batches image files to label them. Nothing heavy runs on the event loop."""
 
 import asyncio
 import math
@@ -25,7 +25,7 @@ from wvprompt_provider.settings import Settings
 
 # Each account's decoding threads. With two, one huge photo does not delay its other requests.
 _DECODERS = max(2, THREADS)
-# The most images in one call to a thread, since the call can cost as much as a small image.
+# Images go to a thread in groups of up to this many, as a handover can cost as much as a small one.
 _DECODED_AT_ONCE = 8
 _THUMBNAIL = Geometry(canvas=192, crop=True)
 
@@ -52,7 +52,7 @@ class Classifier:
     async def classify(
         self, caller: Caller, task: str, files: Sequence[bytes], version: int | None = None
     ) -> tuple[list[str], int]:
-        """The labels, and the one version of the task that gave them all."""
+        """Label the image files. Return the labels, and the task's version that gave them all."""
         if len(files) > MAX_IMAGES:
             raise TooLargeError(f"A request may hold at most {MAX_IMAGES} images.")
         if not files:
@@ -85,7 +85,7 @@ class Classifier:
         size = min(_DECODED_AT_ONCE, math.ceil(len(files) / _DECODERS))
         run = partial(self.decoders.run, caller.account_id)
         parts = [run(partial(decode, start)) for start in range(0, len(files), size)]
-        if len(parts) == 1:  # The usual request is spared the cost of a task.
+        if len(parts) == 1:  # The usual case, which needs no asyncio task.
             return await parts[0]
         fitted = []
         for part in await asyncio.gather(*parts, return_exceptions=True):

@@ -21,7 +21,7 @@ def is_json(body: bytes) -> bool:
 
 
 def require_few_values(text: bytes) -> None:
-    """Base64 holds no commas, and parsing millions of numbers would take gigabytes."""
+    """Refuse JSON with many commas. Base64 has none, and millions of numbers take gigabytes."""
     if text.count(b",") > 4 * MAX_IMAGES:
         raise TooLargeError(f"Send at most {MAX_IMAGES} encoded images, each a file in base64.")
 

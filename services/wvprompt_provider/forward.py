@@ -1,4 +1,4 @@
-"""The forward pass: the one place where serving meets the backbone."""
+"""The forward pass, which turns a batch of decoded images into labels."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,13 +14,13 @@ from wvprompt_provider.runtimes import Runtimes
 from wvprompt_provider.runtimes.base import Batch, BatchKind, Runtime
 from wvprompt_provider.runtimes.checking import CheckedRuntime
 
-# A prompt, and an image that is already fitted to it.
+# A prompt, and an image that is already resized for it.
 Query = tuple[Prompt, NDArray[np.uint8]]
 
 
 @torch.inference_mode()
 def label_batch(runtimes: Runtimes, queries: Sequence[Query], alone: bool = True) -> list[str]:
-    """One pass for many tasks. Their prompts must be of one `BatchKind`."""
+    """Label the images of several tasks in one pass. Their prompts must be of one `BatchKind`."""
     places: dict[Prompt, list[int]] = defaultdict(list)
     for place, (prompt, _) in enumerate(queries):
         places[prompt].append(place)
@@ -40,7 +40,7 @@ def label_batch(runtimes: Runtimes, queries: Sequence[Query], alone: bool = True
         outputs = runtimes.exact(batch, alone)
     best = [prompt.scores(outputs[own]).argmax(1) for prompt, own in rows.items()]
 
-    # Read all labels at once, because each read makes the processor wait for a GPU.
+    # Read all labels at once, because on a GPU each read forces a synchronisation.
     indices = iter(torch.cat(best).tolist())
     labels = [""] * len(queries)
     for prompt, own in places.items():
@@ -78,7 +78,7 @@ def _with_close_calls_redone(
 
 
 def _to_device(images: list[NDArray[np.uint8]], device: torch.device) -> Tensor:
-    """Copy bytes, which are a quarter the size of floats, from pinned memory so as not to block."""
+    """Copy images as bytes, a quarter the size of floats, from pinned memory so as not to block."""
     shape = (len(images), *images[0].shape)
     batch = torch.empty(shape, dtype=torch.uint8, pin_memory=device.type == "cuda")
     np.stack(images, out=batch.numpy())

@@ -62,7 +62,7 @@ def model_metadata(name: str, version: int) -> dict[str, Any]:
 
 
 def read_request(body: bytes, json_length: int | None) -> tuple[InferRequest, list[bytes]]:
-    """The request and its image files. Binary ones follow the first `json_length` bytes."""
+    """Parse a request and its image files. Binary images follow the first `json_length` bytes."""
     text = body[:json_length]
     require_few_values(text)
     try:

@@ -23,7 +23,7 @@ from wvprompt_provider.settings import Settings, storage_key
 from wvprompt_provider.tables import PromptRow, ShareRow, TaskRow
 
 POLL_SECONDS = 0.5
-# One query, so that a version is never seen with the sharing of another moment.
+# One query, so that a task's version and its sharing are read at the same instant.
 _ACTIVE_VERSIONS = (
     select(TaskRow.name, PromptRow.id, PromptRow.version)
     .add_columns(TaskRow.account_id, TaskRow.private, ShareRow.account_id)
@@ -45,7 +45,7 @@ class Version(NamedTuple):
 
 
 class Loader:
-    """A prompt's id names bytes that never change, so only the map from tasks to ids goes stale."""
+    """Caches prompts by id. Prompts never change, so only the map from tasks to ids goes stale."""
 
     def __init__(self, context: Context[Settings]) -> None:
         if not supports(context.settings.runtime):
@@ -59,7 +59,7 @@ class Loader:
         self._active: dict[str, Version] = {}
         # Held across each read of the database, so that an older read never replaces a newer.
         self._refreshing = threading.Lock()
-        # The event loop alone touches these three.
+        # These three need no lock, because only the event loop uses them.
         self._loaded: OrderedDict[str, Prompt] = OrderedDict()
         self._loading: dict[str, asyncio.Task[Prompt]] = {}
         self._loaded_bytes = 0
@@ -67,7 +67,7 @@ class Loader:
     async def prompt_for(
         self, caller: Caller, task: str, number: int | None = None
     ) -> tuple[Prompt, Version]:
-        """The task's active prompt, and its version. If `number` is given, it must be that version.
+        """The task's active prompt and version. If `number` is given, that version must be active.
 
         A task that the caller may not see runs the same code as a missing one, so they look alike.
         """
@@ -89,7 +89,7 @@ class Loader:
         raise no_such_task(task)
 
     def refresh(self, task: str) -> Version | None:
-        """Read one task again now, and return the version that answers for it."""
+        """Reread one task from the database now, and return its active version."""
         with self._refreshing:
             if version := self._read_active(TaskRow.name == task).get(task):
                 self._active[task] = version
@@ -101,7 +101,7 @@ class Loader:
         return PromptFile.from_bytes(self._context.get_decrypted(storage_key(prompt_id)))
 
     def backbone_of(self, file: PromptFile) -> Backbone:
-        """A whole model brings its own weights, so it needs no place on the operator's list."""
+        """The file's backbone. A whole model has its own weights, so `allowed` does not apply."""
         header = file.header
         if architecture := header.geometry.architecture:
             return WholeModel(header.backbone, architecture)
@@ -118,7 +118,7 @@ class Loader:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Load the backbones in use, then follow what other replicas publish and delete."""
+        """Load the backbones in use, then poll for what other replicas publish and delete."""
         with self._context.db.read() as session:
             in_use = set(session.scalars(select(PromptRow.backbone).distinct()))
         for name in in_use.intersection(self.allowed):
@@ -157,7 +157,7 @@ class Loader:
             prompt = await asyncio.to_thread(self._read, prompt_id)
         finally:
             del self._loading[prompt_id]
-        # Replaced versions leave at once, so that memory stays flat however often they change.
+        # Evict replaced versions now, so that memory stays flat however often tasks change.
         answering = {version.prompt_id for version in list(self._active.values())}
         for replaced in self._loaded.keys() - answering:
             self._loaded_bytes -= _size(self._loaded.pop(replaced))

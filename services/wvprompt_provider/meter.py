@@ -28,7 +28,7 @@ class _Use(NamedTuple):
 
 
 class Meter:
-    """Each process has rows of its own, and writes their totals, never an increase.
+    """Counts usage in rows that belong to this process, and writes totals, never increments.
 
     So replicas never compete for a row, and a write that is retried counts nothing twice.
     """
@@ -52,7 +52,7 @@ class Meter:
             self._unsaved.add(use)
 
     def flush(self) -> None:
-        """Counts that cannot be stored now stay for the next try."""
+        """Store the counts that have changed. If that fails, they are kept for the next try."""
         with self._flushing:
             with self._counting:
                 uses, self._unsaved = self._unsaved, set()

@@ -1,4 +1,4 @@
-"""The parts of a running provider, as its routes ask for them."""
+"""The parts of a running provider, and the FastAPI dependencies that hand them to routes."""
 
 from dataclasses import dataclass
 from typing import Annotated

@@ -24,14 +24,14 @@ class Settings(ServiceSettings):
 
     # The only backbones that a prompt may make this provider download and load: names or folders.
     backbones: Annotated[CommaList, AfterValidator(names_of)] = ALLOWED
-    # Each gives the same labels. See `runtimes`.
+    # How backbones are run. Every choice gives the same labels. See `runtimes`.
     runtime: RuntimeName = "auto"
-    # Prompts beyond this much memory are dropped, least used first, and read again when asked for.
+    # Memory for loaded prompts. The least recently used are dropped, and read again when needed.
     prompt_cache_mb: int = Field(4096, ge=1)
-    # For a new task whose upload does not say.
+    # Whether a new task is private, if its upload does not say.
     private_by_default: bool = False
 
-    # With this much work waiting, the accounts that hold their share of it get 503.
+    # With this much work waiting, accounts that hold at least an equal share of it get 503.
     max_waiting_images: int = Field(256, ge=1)
     max_waiting_mb: int = Field(512, ge=1)
     # Images wait their turn so that no more than this is being decoded at once.

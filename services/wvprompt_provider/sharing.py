@@ -1,4 +1,4 @@
-"""Who may see and use a task. To anyone else it is a task that does not exist."""
+"""Who may see and use a task. To anyone else, the task appears not to exist."""
 
 import hashlib
 
@@ -13,7 +13,7 @@ from wvprompt_provider.tables import ShareRow, TaskRow
 
 
 def within_limit(caller: Caller, task: ColumnElement[str]) -> ColumnElement[bool]:
-    """`Caller.may_use`, as a condition on a column of names."""
+    """The SQL condition for `Caller.may_use`, on a column of task names."""
     return true() if caller.tasks is None else task.in_(caller.tasks)
 
 
@@ -23,7 +23,7 @@ def owned_by(caller: Caller) -> ColumnElement[bool]:
 
 
 def visible_to(caller: Caller) -> ColumnElement[bool]:
-    """The tasks that a caller may use. The loader applies the same rule in memory, for speed."""
+    """The SQL condition for tasks that a caller may use. `loader` has the same rule, for speed."""
     shared = select(ShareRow.task_name).filter_by(account_id=caller.account_id)
     allowed = or_(~TaskRow.private, owned_by(caller), TaskRow.name.in_(shared))
     return and_(within_limit(caller, TaskRow.name.expression), allowed)
@@ -36,7 +36,7 @@ def sharing_of(session: Session, task: TaskRow) -> Sharing:
 
 
 def fingerprint(sharing: Sharing) -> str:
-    """A page's forms send this back, to say which sharing their user was looking at."""
+    """A hash of a task's sharing. Forms send it back, to show what their user was looking at."""
     return hashlib.sha256(sharing.model_dump_json().encode()).hexdigest()
 
 

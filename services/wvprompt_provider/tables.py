@@ -19,7 +19,7 @@ class TaskRow(Table):
     active_prompt_id: Mapped[str]
     # A deleted version's number is never given out again.
     last_version: Mapped[int]
-    # Seen only by its owner, and by the accounts that it is shared with.
+    # A private task is seen only by its owner, and by the accounts that it is shared with.
     private: Mapped[bool] = mapped_column(server_default=false())
 
     active: Mapped["PromptRow | None"] = relationship(
@@ -50,7 +50,7 @@ class PromptRow(Table):
 class ShareRow(Table):
     __tablename__ = "shares"
 
-    # Deleted with the task, so that a new task of the same name does not inherit them.
+    # Shares are deleted with the task, so that a new task of the same name does not inherit them.
     task_name: Mapped[str] = mapped_column(
         ForeignKey(TaskRow.name, ondelete="CASCADE"), primary_key=True
     )
@@ -65,7 +65,7 @@ class UsageRow(Table):
     id: Mapped[Id]
     day: Mapped[str] = mapped_column(index=True)  # In UTC, as 2026-01-31.
     task: Mapped[str]
-    # Whose task it was then. Another account may take the name later.
+    # The task's owner at the time. Another account may take the name later.
     owner_id: Mapped[Owner]
     key_id: Mapped[str] = mapped_column(index=True)
     account_id: Mapped[Owner]

@@ -38,7 +38,7 @@ _UNCODED = (
 
 
 class Tasks:
-    """A task belongs to the account that made it. Those who may use it see its classes."""
+    """Manages tasks. Each belongs to the account that made it, and its users see its classes."""
 
     def __init__(self, context: Context[Settings], loader: Loader) -> None:
         self._context = context
@@ -53,9 +53,10 @@ class Tasks:
         id_for: Callable[[str], str],
         seen: str | None = None,
     ) -> PromptVersion:
-        """`id_for` gives the same id each time that one request is retried.
+        """Store a prompt file as a task's new version, and create the task if it is new.
 
-        With `seen`, the task must still exist, and have the sharing with that fingerprint.
+        `id_for` gives the same id each time that one request is retried. With `seen`, the task must
+        still exist, and `seen` must be the `fingerprint` of its sharing.
         """
         _require_key_allows(caller, request.task)
         file = PromptFile.from_bytes(data)
@@ -103,7 +104,7 @@ class Tasks:
                 accounts_named(session, request.sharing)
 
     def activate(self, caller: Caller, prompt_id: str, *, ask: bool = False) -> PromptVersion:
-        """With `ask`, a version whose classes are not the task's is refused until confirmed."""
+        """Make a version the active one. With `ask`, refuse a change of classes until confirmed."""
         with self._changing(self.prompt(caller, prompt_id).task) as session:
             row = _own_prompt(session, caller, prompt_id)
             if ask and (change := _class_change(row.task, row.classes)):
@@ -123,19 +124,19 @@ class Tasks:
             return paginate(session, rows, PromptRow.id, paging, _prompt_view)
 
     def unanswered(self, caller: Caller) -> list[PromptVersion]:
-        """The staged versions of the caller's tasks that have no answering version."""
+        """The staged versions of those of the caller's tasks that have no active version."""
         rows = _VERSIONS.where(owned_by(caller), TaskRow.active_prompt_id == "")
         with self._db.read() as session:
             return [_prompt_view(row) for row in session.scalars(rows.order_by(PromptRow.id))]
 
     def unusable(self, caller: Caller) -> list[str]:
-        """The names in a limited key's list under which no task would answer it."""
+        """The tasks on a limited key's list that are missing, hidden from it or not yet active."""
         usable = select(TaskRow.name).where(visible_to(caller), TaskRow.active_prompt_id != "")
         with self._db.read() as session:
             return sorted(caller.tasks - set(session.scalars(usable))) if caller.tasks else []
 
     def delete_prompt(self, caller: Caller, prompt_id: str) -> None:
-        """If it was active, the newest version that has ever been active takes over.
+        """Delete a version. If it was active, the newest one that has ever been active takes over.
 
         Deleting the last version deletes the task.
         """
@@ -159,7 +160,10 @@ class Tasks:
             return _task_view(caller, row)
 
     def deep_file(self, caller: Caller, name: str) -> PromptFile | None:
-        """The active deep prompt, for its owner's page to draw. Drawing a frame would leak it."""
+        """The active prompt's file, for its owner's page to draw, if the prompt is deep.
+
+        A pixel prompt gives None, because its picture would leak it.
+        """
         own = select(TaskRow.active_prompt_id).where(TaskRow.name == name, owned_by(caller))
         with self._db.read() as session:
             prompt_id = session.scalar(own)
@@ -198,7 +202,7 @@ class Tasks:
 
     @contextmanager
     def _changing(self, task: str) -> Iterator[Session]:
-        """Lock a task for a change. This process serves the result before it replies."""
+        """Lock a task for a change, then refresh it so this process serves the change at once."""
         with self._db.write(f"task {task}") as session:
             yield session
         self._loader.refresh(task)

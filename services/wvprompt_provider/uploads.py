@@ -40,7 +40,7 @@ class _Parser(MultiPartParser):
 
 
 def body_schema(others: Mapping[str, object] | None = None) -> dict[str, object]:
-    """The OpenAPI of a body that `held_upload` reads, which FastAPI cannot see for itself."""
+    """The OpenAPI schema of a body that `held_upload` reads, which FastAPI cannot infer."""
     # The viewer at /docs offers the first media type, and sends each part named here even if empty.
     form = {"type": "object", "properties": {"file": _FILE}, "required": ["file"]}
     content = {
@@ -55,7 +55,7 @@ def body_schema(others: Mapping[str, object] | None = None) -> dict[str, object]
 async def held_body(
     request: Request, caller: Caller, waiting_bytes: Allowance
 ) -> AsyncIterator[bytes]:
-    """The body, which counts against the allowance from its first byte to the block's end."""
+    """Yield the body. It counts against `waiting_bytes` from its first byte to the block's end."""
     waiting_bytes.check(caller.account_id)
     with ExitStack() as held:
         chunks = []
@@ -76,7 +76,7 @@ async def held_body(
 async def held_upload(
     request: Request, caller: Caller, waiting_bytes: Allowance
 ) -> AsyncIterator[Upload]:
-    """The raw body, or every file of a multipart one, whatever its part is named."""
+    """Yield the raw body as one file, or every file of a multipart body, under any part name."""
     multipart = request.headers.get("content-type", "").lower().startswith("multipart/form-data")
     async with held_body(request, caller, waiting_bytes) as body:
         if multipart:

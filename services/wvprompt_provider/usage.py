@@ -1,4 +1,4 @@
-"""Reading the usage that is a caller's to see."""
+"""Usage reports, limited to the rows that each caller may see."""
 
 import csv
 import io
@@ -23,7 +23,7 @@ _SUMS = func.sum(UsageRow.requests).label("requests"), func.sum(UsageRow.images)
 
 
 class UsageReports:
-    """Each read first stores what this process has counted."""
+    """Reads usage from the database, after storing this process's latest counts there."""
 
     def __init__(self, db: Database, meter: Meter) -> None:
         self._db = db
@@ -33,7 +33,7 @@ class UsageReports:
         order = _order(query)
         rows = _rows(caller, query, order)
         if paging.after is not None:
-            # No day, name or id holds a slash.
+            # The cursor joins the sort keys with slashes, which no day, name or id can hold.
             if len(place := paging.after.split("/")) != len(order):
                 raise InvalidInputError("`after` must be the `next` of the page before.")
             rows = rows.where(tuple_(*order) > tuple(place))

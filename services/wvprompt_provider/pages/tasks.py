@@ -52,7 +52,7 @@ def show_task(
 async def classify(
     task: TaskName, request: Request, provider: Provider, caller: Client, paging: PagingQuery
 ) -> Response:
-    """A label comes with its file's name and picture, so no script has to pair them."""
+    """Label images, and render each label with its file's name and picture, without any script."""
     provider.classifier.waiting_images.check(caller.account_id)
     async with held_upload(request, caller, provider.waiting_bytes) as upload:
         labels, version = await provider.classifier.classify(caller, task, upload.files)
@@ -66,7 +66,7 @@ async def classify(
 async def publish(
     file: OneFile, fields: Fields, provider: Provider, caller: Developer, once: Idempotency
 ) -> Response:
-    """A task's own page sends `seen`, and so never makes a task that has since been deleted."""
+    """Upload a prompt. A task's own page sends `seen`, so it cannot recreate a deleted task."""
     seen, confirmed = fields.pop("seen", None), fields.pop("confirm", None)
     form = parse(Publishing, fields)
     if form.private and not confirmed:

@@ -1,4 +1,4 @@
-"""`/classify`: what a client uses."""
+"""`/classify`: the route by which clients get labels."""
 
 from functools import partial
 from typing import Annotated

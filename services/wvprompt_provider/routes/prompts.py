@@ -1,4 +1,4 @@
-"""`/prompts`: what a developer uses. No route gives a prompt's file back."""
+"""`/prompts`: developers publish and manage versions. No route gives a prompt's file back."""
 
 from typing import Annotated
 
@@ -56,7 +56,7 @@ def get_prompt(prompt_id: str, provider: Provider, caller: Developer) -> PromptV
 
 @router.post("/prompts/{prompt_id}/activate")
 def activate(prompt_id: str, provider: Provider, caller: Developer) -> PromptVersion:
-    """Make this version answer for its task. This is how to roll back."""
+    """Make this version the one that its task serves. This is how to roll back."""
     return provider.tasks.activate(caller, prompt_id)
 
 

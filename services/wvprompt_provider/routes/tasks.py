@@ -1,4 +1,4 @@
-"""`/tasks`: what can be asked, and by whom."""
+"""`/tasks`: listing, sharing and deleting tasks."""
 
 from fastapi import APIRouter
 
@@ -13,7 +13,7 @@ router = APIRouter(tags=["tasks"])
 
 @router.get("/tasks")
 def list_tasks(provider: Provider, caller: AnyCaller, paging: PagingQuery) -> Page[Task]:
-    """The tasks that this key may see, by name."""
+    """The tasks that this key may see, sorted by name."""
     return provider.tasks.page(caller, paging)
 
 

@@ -1,4 +1,4 @@
-"""`/usage`: how many requests and images each key has had labelled by each task."""
+"""`/usage`: each key's count of requests and images, for each task."""
 
 from typing import Annotated
 
@@ -20,7 +20,7 @@ class CsvResponse(Response):
 
 
 class _UsagePage(UsageQuery, Paging):
-    """FastAPI takes one model for a whole query."""
+    """The filters and the paging together, because FastAPI takes one model for a whole query."""
 
     limit: int = Field(100, ge=1, le=1000)
     after: str | None = Field(None, description="`next` of the page before.")
@@ -30,9 +30,9 @@ class _UsagePage(UsageQuery, Paging):
 def list_usage(
     provider: Provider, caller: AnyCaller, query: Annotated[_UsagePage, Query()]
 ) -> Page[Usage]:
-    """A key sees its own use. A developer also sees its account's, and all use of its tasks.
+    """List usage. A key sees its own, and an operator sees everyone's.
 
-    An operator sees everyone's.
+    A developer also sees its account's, and all use of its tasks.
     """
     return provider.usage.page(caller, query, query)
 
@@ -41,7 +41,7 @@ def list_usage(
 def export_usage(
     provider: Provider, caller: AnyCaller, query: Annotated[UsageQuery, Query()]
 ) -> CsvResponse:
-    """The same rows, all in one file for a spreadsheet. The file's name gives the period."""
+    """The rows of `/usage`, all in one CSV file. The file's name gives the period."""
     name = f"usage-{query.since or 'start'}-to-{query.until or now().date()}.csv"
     headers = {"Content-Disposition": f'attachment; filename="{name}"'}
     return CsvResponse(provider.usage.as_csv(caller, query), headers=headers)

@@ -83,6 +83,6 @@ async def infer(
 
 
 def error_reply(request: Request, problem: Problem) -> Response | None:
-    """v2 clients expect plain JSON, with the message in `error`."""
+    """Format a `/v2` error as its clients expect: plain JSON, with the message in `error`."""
     body = problem.model_dump(exclude_none=True) | {"error": problem.detail}
     return JSONResponse(body, problem.status) if request.scope["path"].startswith("/v2/") else None

@@ -1,9 +1,9 @@
 """Fast ways to run a backbone, which all give the same labels as plain torch in fp32.
 
-`eager` is plain torch. The fast runtimes are `cuda`, `vino`, and `quantised` with its `int8_model`.
-They round differently, so `checking` first measures each one's errors on this machine, with
-`samples`. `margins` then tells which labels lead by more than such an error, and `forward` computes
-the others again in plain torch.
+`base` is the interface, and `eager` is plain torch. The fast runtimes are `cuda`, `vino`, and
+`quantised` with its `int8_model`. They round differently, so `checking` first measures each one's
+errors on this machine, with `samples`. `margins` then tells which labels lead by more than such an
+error, and the provider's `forward` computes the other labels again in plain torch.
 """
 
 import logging
@@ -21,7 +21,7 @@ from wvprompt_provider.settings import RuntimeName
 # The most fast runtimes for one backbone, since each holds its own copy of the weights. Further
 # kinds run in torch.
 MAX_KINDS = 8
-# OpenVINO takes one image at a time. Below these, torch's batches are quicker.
+# OpenVINO takes one image at a time, so on smaller canvases torch's batches are quicker.
 SMALLEST_CANVAS, SMALLEST_CANVAS_WITH_BF16 = 224, 96
 
 log = logging.getLogger(__name__)
@@ -40,9 +40,9 @@ class Runtimes:
         self._making = threading.Lock()
 
     def prepare(self, prompt: Prompt) -> None:
-        """Do now what the prompt's first pass would otherwise wait for."""
+        """Set up the prompt's fast runtime and margin now, so that its first pass need not wait."""
         if prompt.geometry.rank:
-            # Stored column by column, each layer's matrices can be handed over with no copy.
+            # In column-major order, `Int8Model` can take each layer's matrices without a copy.
             for tensor in prompt.deep().values():
                 tensor.data = tensor.data.mT.contiguous().mT
         if fast := self.fast(BatchKind.of(prompt)):
@@ -50,7 +50,7 @@ class Runtimes:
 
     def fast(self, kind: BatchKind) -> CheckedRuntime | None:
         """The kind's fast runtime, if it has one. The first call for a kind takes some seconds."""
-        if kind.whole:  # A fast runtime is kept for ever, so only shared weights get one.
+        if kind.whole:  # A fast runtime is never freed, so a whole model gets none.
             return None
         if kind not in self._fast:
             with self._making:

@@ -17,17 +17,18 @@ from wvprompt.prompting.prompt import Prompt
 
 # Read at import, since `use_threads` also changes what later threads start with.
 THREADS = torch.get_num_threads()
-# Forward passes at once. A single pass would stall on every core whenever a request took one away.
+# How many forward passes run at once. One pass across all cores would stall whenever other work
+# took one of them.
 PASSES = min(AT_ONCE, THREADS)
-# This counts the batcher's express pass too, which must not wait for the others.
+# `PASSES` plus the batcher's express pass, which must not wait for the others.
 MOST_PASSES = PASSES + 1
-# torch keeps some of a trace's state for the whole process, so only one is made at a time.
+# torch's JIT tracer has process-wide state, so only one model is traced at a time.
 TRACING = threading.Lock()
 
 
 @dataclass(frozen=True)
 class BatchKind:
-    """Prompts of one kind can share a pass."""
+    """What prompts must have in common to share a forward pass."""
 
     # Each prompt that keeps fewer blocks has its own backbone object, on the same weights. So kinds
     # are compared by `weights` instead: the backbone's name, its blocks, and how it pools them.
@@ -35,7 +36,7 @@ class BatchKind:
     weights: tuple[str, int, bool]
     canvas: int
     pooled: bool
-    # The name and shape of each tensor that enters the layers.
+    # The name and shape of each tensor of a deep form.
     deep: tuple[tuple[str, tuple[int, ...]], ...]
     # A whole model has no weights in common with any other prompt, so it is a kind of its own.
     whole: Prompt | None = None
@@ -54,7 +55,7 @@ class BatchKind:
 
 @dataclass(frozen=True)
 class Batch:
-    """A backbone's inputs, and for each its prompt's deep tensors, which are not copied."""
+    """A backbone's inputs, each with a reference to its prompt's deep tensors."""
 
     kind: BatchKind
     inputs: Tensor
@@ -74,7 +75,7 @@ class Batch:
         return Batch(self.kind, self.inputs, [deep] * len(self))
 
     def stacked(self) -> Deep:
-        """As a backbone takes them: one prompt's own tensors, or else a row for each image."""
+        """The deep tensors for the backbone: one row per image, unless all share a prompt."""
         first = self.deep[0]
         if all(deep is first for deep in self.deep):
             return first
@@ -88,13 +89,13 @@ class Batch:
 
 
 class Runtime(ABC):
-    # The largest input that it takes without clipping.
+    # The largest absolute input value that the runtime takes without clipping.
     max_input = math.inf
 
     @abstractmethod
     def __call__(self, batch: Batch, alone: bool) -> Tensor:
-        """The backbone's outputs, from any thread. A pass that is `alone` may take every core."""
+        """Run the backbone. This is thread-safe. A pass that is `alone` may use every core."""
 
     def is_faster(self, count: int, alone: bool, redo_rate: float) -> bool:
-        """Whether it beats plain torch on `count` images, if that share of them must be redone."""
+        """Whether this beats plain torch on `count` images, if `redo_rate` of them are redone."""
         return True

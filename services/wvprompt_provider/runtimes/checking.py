@@ -12,10 +12,10 @@ from wvprompt_provider.runtimes.margins import Margin, OwnMargin, SharedMargin
 from wvprompt_provider.runtimes.samples import samples
 
 # How far an image's outputs may differ from plain torch's, and from one batch to another. Both are
-# shares of the outputs' standard deviation.
+# RMS differences, as shares of the outputs' standard deviation.
 MAX_ERROR, MAX_DRIFT = 0.3, 0.05
 BATCH_SIZES = (1, 2, 3, 4, 7, 15)
-# Images on which each deep prompt's error is measured. Its size varies little between images.
+# How many images each deep prompt's error is measured on. The error varies little between images.
 OWN_SAMPLES = 2
 
 
@@ -28,7 +28,7 @@ class CheckedRuntime:
 
     @torch.inference_mode()
     def __init__(self, runtime: Runtime, exact: Runtime, kind: BatchKind) -> None:
-        """Check it on single images and on batches, with other deep tensors for each image."""
+        """Check `runtime` on single images, and on batches with a different prompt per image."""
         batch, most = samples(kind, seed=1), kind.batch_size
         wanted = torch.cat([exact(part, True) for part in batch.split(most)])
         singly = torch.cat([runtime(one, True) for one in batch.split(1)])
@@ -46,7 +46,7 @@ class CheckedRuntime:
         self._errors: WeakValueDictionary[bytes, Tensor] = WeakValueDictionary()
 
     def margin(self, prompt: Prompt) -> Margin:
-        """The first call for a deep prompt passes a few images through it."""
+        """The prompt's margin. The first call for a deep prompt measures it on a few images."""
         if not prompt.form.deep:
             return self._shared
         if prompt not in self._own:

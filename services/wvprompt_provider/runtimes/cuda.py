@@ -1,4 +1,4 @@
-"""Replays a recorded pass, since launching each kernel from Python takes longer than running it."""
+"""Replays CUDA graphs, since launching a kernel from Python takes longer than running it."""
 
 import logging
 import threading
@@ -12,7 +12,7 @@ from wvprompt_provider.runtimes.base import Batch, BatchKind, Runtime
 
 # A process may record only one graph at a time, and a runtime's graphs share their memory.
 _GRAPH_LOCK = threading.Lock()
-_Recorded = tuple[torch.cuda.CUDAGraph, Tensor, Deep, Tensor]  # With its inputs and its outputs.
+_Recorded = tuple[torch.cuda.CUDAGraph, Tensor, Deep, Tensor]  # A graph, its inputs and outputs.
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class CudaGraphs(Runtime):
             return outputs[:count].clone()
 
     def _recorded(self, count: int) -> _Recorded | None:
-        """None if there can be no graph of this size. After one failure, no other is tried."""
+        """The graph for this batch size, or None. After one recording fails, no other is tried."""
         if count not in self._graphs and not self._failed:
             try:
                 # A failed recording may not switch back to this thread's own stream.

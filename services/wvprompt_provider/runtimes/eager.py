@@ -10,7 +10,7 @@ from wvprompt_provider.runtimes.base import MOST_PASSES, PASSES, THREADS, Batch,
 
 class Eager(Runtime):
     def __init__(self) -> None:
-        # Each thread keeps its count of cores, since changing it clears torch's kernel cache.
+        # Two pools, each with a fixed torch thread count, as changing it clears the kernel cache.
         self._whole = ThreadPoolExecutor(1, "eager", use_threads, (THREADS,))
         self._shared = ThreadPoolExecutor(MOST_PASSES, "eager", use_threads, (THREADS // PASSES,))
 

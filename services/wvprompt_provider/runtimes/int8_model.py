@@ -54,7 +54,7 @@ def _linears(backbone: Backbone) -> list[nn.Linear]:
 
 
 class Int8Model:
-    """Takes any prompt's tensors as inputs or, if `merged`, has `example`'s prompt built in."""
+    """A model that takes any prompt's tensors as inputs. If `merged`, `example`'s are built in."""
 
     def __init__(self, example: Batch, channels: list[Channels], merged: bool = False) -> None:
         self._columns = _columns(example.kind)
@@ -63,7 +63,7 @@ class Int8Model:
         given = {name: torch.from_numpy(array) for name, array in self._feed(deep).items()}
         traced = _Pass(example.kind, channels, list(given), self._matrices(deep) if merged else [])
         file = io.BytesIO()
-        # The warnings say that the trace holds for these shapes alone, which are all that it gets.
+        # The warnings say that the trace is valid only for these shapes, which never change.
         with TRACING, warnings.catch_warnings(action="ignore"), torch.no_grad():
             torch.onnx.export(
                 traced.eval(),
@@ -71,7 +71,7 @@ class Int8Model:
                 file,  # type: ignore[arg-type]
                 input_names=["image", *given],
                 opset_version=20,
-                # The newer exporter patches torch for every thread, and others are serving.
+                # The newer exporter patches torch for every thread, and other threads are serving.
                 dynamo=False,
             )
         options = onnxruntime.SessionOptions()
@@ -93,7 +93,7 @@ class Int8Model:
         return {f"matrix.{place}": matrix for place, matrix in enumerate(self._matrices(deep))}
 
     def _matrices(self, deep: Deep) -> list[Floats]:
-        """`down` and then `up` of each linear layer, transposed. See `Runtimes.prepare`."""
+        """Each linear layer's LoRA `down` and `up`, transposed. See `Runtimes.prepare`."""
         down, up = (deep[name].numpy(force=True).swapaxes(1, 2) for name in ("down", "up"))
         return [
             np.ascontiguousarray(matrix)
@@ -112,7 +112,7 @@ def _columns(kind: BatchKind) -> list[tuple[slice, ...]]:
 
 
 class _Pass(nn.Module):
-    """What is traced. `merged` holds the matrices to add to the weights, as `_matrices` gives."""
+    """The module that is exported. `merged` holds LoRA matrices to add to the weights, if any."""
 
     def __init__(
         self, kind: BatchKind, channels: list[Channels], names: list[str], merged: list[Floats]
@@ -140,7 +140,7 @@ class _Pass(nn.Module):
 
 
 class _Linear(nn.Module):
-    """A linear layer's weights in int8. `low_rank` holds a prompt's two thin matrices, if any.
+    """A linear layer with int8 weights. `low_rank` holds a prompt's two LoRA matrices, if any.
 
     A few input channels are far larger than the rest, and would leave the others few of the 256
     levels. So part of their size moves into the weights, as in SmoothQuant (Xiao et al., 2023).
@@ -168,7 +168,7 @@ class _Linear(nn.Module):
 def in_int8(weight: Tensor) -> tuple[Tensor, Tensor]:
     """Quantise a weight, and return the integers and the scale of each row.
 
-    AVX2 adds the products of two neighbouring weights in 16 bits, so their sum must fit 8 bits too.
+    AVX2 adds neighbouring products in 16 bits, so the sum of each pair of weights must fit int8.
     """
     pairs = F.pad(weight, (0, weight.shape[1] % 2)).unflatten(1, (-1, 2)).sum(2)
     scales = torch.cat([weight, pairs], 1).abs().amax(1).clamp(min=1e-12) / 127

@@ -1,4 +1,4 @@
-"""Which labels lead by enough that a fast runtime's rounding cannot have changed them."""
+"""Decides which labels lead by enough that a fast runtime's rounding cannot have changed them."""
 
 import math
 from abc import ABC, abstractmethod
@@ -9,10 +9,10 @@ from torch import Tensor
 
 from wvprompt.prompting.prompt import Prompt
 
-# The largest of 32 errors is about two deviations, so a certain label leads by about four.
+# The largest of 32 errors is about 2 standard deviations, so a certain label leads by about 4.
 SAFETY_FACTOR = 2
-# The share of an error's length assumed to point from one class to another. On DINOv2-small in
-# int8, the error between an image's first two classes is typically under a tenth of the whole.
+# The share of an error's norm assumed to point from one class to another. On DINOv2-small in
+# int8, the error between an image's best two classes is typically under a tenth of the whole.
 DIRECTED_SHARE = 0.5
 # `redo_rate` is a moving average over about this many of a prompt's images.
 _MEMORY = 32
@@ -35,7 +35,7 @@ class Margin(ABC):
 
 @dataclass
 class SharedMargin(Margin):
-    """One margin for all prompts of pixels, which do not change how the backbone rounds."""
+    """One margin for all pixel prompts, which do not change how the backbone rounds."""
 
     # Each sample's error and its negative, and the samples' mean standard deviation of outputs.
     errors: Tensor
@@ -50,9 +50,9 @@ class SharedMargin(Margin):
 
 
 class OwnMargin(Margin):
-    """
-    A deep prompt changes how its backbone rounds, so its errors are measured for it alone: on a
-    few samples at first, and then on each of its own images that is redone.
+    """The margin of one deep prompt, which changes how its backbone rounds.
+
+    Its errors are measured on a few samples at first, and then on each image that is redone.
     """
 
     def __init__(self, errors: Tensor) -> None:
@@ -67,7 +67,7 @@ class OwnMargin(Margin):
         return clear.scatter(1, label, True).all(1)
 
     def count(self, certain: list[bool]) -> None:
-        """It starts as a plain mean, because a prompt among many may see only a few images."""
+        """Update `redo_rate`. It starts as a plain mean, as a prompt may get only a few images."""
         for each in certain:
             self._seen = min(self._seen + 1, _MEMORY)
             self.redo_rate += ((not each) - self.redo_rate) / self._seen

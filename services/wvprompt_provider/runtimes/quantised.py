@@ -16,20 +16,20 @@ from wvprompt_provider.runtimes.base import MOST_PASSES, PASSES, THREADS, Batch,
 from wvprompt_provider.runtimes.int8_model import Floats, Int8Model, measure_channels
 from wvprompt_provider.runtimes.samples import samples
 
-# The time that an image takes, as a share of its time in plain torch.
+# The time that an image takes in int8, as a share of its time in plain torch.
 COST = 0.7
 # Merging a low-rank prompt into the weights takes as long as it saves on about 500 images. So a
-# prompt is merged once it gets `BUSY` images within one `ROUND` of all prompts' images.
+# prompt is merged once it gets `BUSY` of the images in a round, which is `ROUND` images long.
 BUSY, ROUND = 512, 2048
 MOST_MERGED = 4
-# Margins are measured before the merge, so they hold only if the error does not grow beyond this.
+# Margins are measured before the merge, so a merge may increase the error only by this factor.
 _MOST_GROWTH = 1.5
 
 log = logging.getLogger(__name__)
 
 
 class Quantised(Runtime):
-    """One model serves every prompt of its kind. A busy low-rank prompt gets one of its own."""
+    """One int8 model for all prompts of a kind. A busy LoRA prompt gets a merged one of its own."""
 
     def __init__(self, kind: BatchKind) -> None:
         batch = samples(kind, seed=0, count=16)
@@ -57,7 +57,7 @@ class Quantised(Runtime):
         return torch.from_numpy(np.concatenate(outputs))
 
     def is_faster(self, count: int, alone: bool, redo_rate: float) -> bool:
-        """Here each image has one core. Plain torch can give it all of them, at half efficiency."""
+        """Compare costs. Here an image gets one core, but torch can use all at half efficiency."""
         return COST * max(1, _cores(alone) / (2 * count)) + redo_rate < 1
 
     def _model_for(self, deep: Deep) -> Int8Model:

@@ -16,7 +16,7 @@ _NOISE, _DEEP_NOISE = 0.6, 0.02
 
 
 def samples(kind: BatchKind, seed: int, count: int = COUNT) -> Batch:
-    """Parts of scikit-learn's two photographs, at many zooms and tints, with prompts of noise."""
+    """Crops of scikit-learn's two photographs, at many zooms and tints, with random prompts."""
     backbone, canvas = kind.backbone, kind.canvas
     random, parts = np.random.default_rng(seed), []
     for photo in islice(cycle(load_sample_images().images), count):

@@ -1,4 +1,4 @@
-"""OpenVINO, for any backbone on a processor. A whole pass runs without Python's lock."""
+"""OpenVINO, for any backbone on a CPU. A whole pass runs without the GIL."""
 
 import os
 import warnings
@@ -18,17 +18,17 @@ import openvino as ov
 
 
 class OpenVino(Runtime):
-    """
-    It takes one image at a time, so no image can affect another. Each concurrent pass has a model
-    of its own, which runs in the caller's thread. OpenVINO's streams would hand each pass to
-    another thread, and a core would often idle meanwhile.
+    """Runs one image at a time, so that no image can affect another.
+
+    Each concurrent pass has a model of its own, which runs in the caller's thread. OpenVINO's
+    streams would hand each pass to another thread, and a core would often idle meanwhile.
     """
 
     def __init__(self, kind: BatchKind, int8: bool = False) -> None:
         batch = samples(kind, seed=0)
         config = {
             "NUM_STREAMS": 1,
-            # Left to choose, it takes fp16 on ARM, which a strong prompt can overflow.
+            # By default OpenVINO uses fp16 on ARM, which a strong prompt can overflow.
             "INFERENCE_PRECISION_HINT": "bf16" if kind.backbone.bf16 else "f32",
             # Replicas on one machine would all pin themselves to the same cores.
             "ENABLE_CPU_PINNING": False,
@@ -38,7 +38,7 @@ class OpenVino(Runtime):
         try:
             one = _arguments(batch[:1])
             shapes = [tensor.shape for tensor in one]
-            # The warnings say that the trace holds for this shape alone, which is all that it gets.
+            # The warnings say that the trace is valid only for this shape, which never changes.
             with TRACING, warnings.catch_warnings(action="ignore"):
                 model = ov.convert_model(_Pass(kind).eval(), example_input=one, input=shapes)
             if int8:
@@ -64,7 +64,7 @@ class OpenVino(Runtime):
 
 
 class _Pass(nn.Module):
-    """The deep tensors are inputs, so one model serves every prompt of its kind."""
+    """The traced module. Deep tensors are inputs, so one model serves every prompt of its kind."""
 
     def __init__(self, kind: BatchKind) -> None:
         super().__init__()
@@ -96,6 +96,7 @@ def _quantised(model: ov.Model, images: Tensor) -> ov.Model:
         nncf.Dataset([one.numpy() for one in images.split(1)]),
         subset_size=len(images),
         model_type=nncf.ModelType.TRANSFORMER if attends else None,
-        # These two stay in floats: the first reads faint edges, and a mapping magnifies the last.
+        # Keep the first and last layers in floats. The first reads faint edges, and a mapping
+        # magnifies the errors of the last.
         ignored_scope=nncf.IgnoredScope(names=[products[0], products[-1]]),
     )
