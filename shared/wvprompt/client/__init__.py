@@ -1,1 +1,1 @@
-"""Typed clients for the `developer` service, `provider` and `verifier`, on a common `base`."""
+"""Typed HTTP clients of the `developer` service, `provider` and `verifier`, on a common `base`."""

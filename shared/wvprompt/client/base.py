@@ -27,10 +27,10 @@ def segment(text: str) -> str:
 
 
 class BaseClient:
-    """Failures are raised as the classes of `wvprompt.errors`, with the service's own message.
+    """An HTTP client that raises the classes of `wvprompt.errors`, with the service's own message.
 
-    A busy service or a dropped connection is tried again, `retries` times. Each POST carries an
-    idempotency key, so trying again never creates a thing twice.
+    It retries a busy service or a dropped connection `retries` times. Each POST carries an
+    idempotency key, so a retry never creates anything twice.
     """
 
     def __init__(
@@ -69,7 +69,7 @@ class BaseClient:
     def lend_key(
         self, roles: Sequence[str], seconds: float, *, tasks: Sequence[str] | None = None
     ) -> NewKey:
-        """A key with some of this one's roles and tasks. It expires, and this one may revoke it."""
+        """Make a temporary key with some of this key's roles and tasks. This key can revoke it."""
         body = {"roles": list(roles), "seconds": seconds, "tasks": tasks}
         return self.call(NewKey, "POST", "/keys/lent", json=body)
 
@@ -104,9 +104,9 @@ class BaseClient:
             params["after"] = page.next
 
     def send(self, method: str, path: str, **options: Any) -> httpx.Response:
-        """The `options` are httpx's. `json` may hold dates and models, and None omits a parameter.
+        """Send a request with httpx's `options`, retrying if needed. A None in `params` is omitted.
 
-        Send a file in `files`, not in `content`: httpx rewinds only those for a retry.
+        `json` may hold dates and models. Put a file in `files`: a retry does not rewind `content`.
         """
         options["json"] = to_jsonable_python(options.get("json"))
         if params := options.pop("params", None):

@@ -41,7 +41,7 @@ _AN_HOUR = httpx.Timeout(3600, connect=10)
 
 
 def _as_one_file(model: Path) -> IO[bytes]:
-    """A folder is sent as a zip, without the checkpoints and logs that training left in it."""
+    """Open a model's file, or zip its folder without the checkpoints and logs of its training."""
     if model.is_file():
         return model.open("rb")
     with zipfile.ZipFile(
@@ -56,7 +56,7 @@ def _as_one_file(model: Path) -> IO[bytes]:
 
 class DeveloperClient(BaseClient):
     def connect(self, service: Peer, url: str, key: str) -> Connection:
-        """Tell the service where this account registers claims, or publishes."""
+        """Set the verifier at which this account registers claims, or its provider."""
         body = {"url": url, "key": key}
         return self.call(Connection, "PUT", f"/connections/{segment(service)}", json=body)
 
@@ -79,7 +79,7 @@ class DeveloperClient(BaseClient):
         label_column: str | None = None,
         file_column: str | None = None,
     ) -> DatasetInfo:
-        """`source` and the options are those of `open_dataset`. A folder is sent as a zip."""
+        """Upload a dataset, zipping a folder. `source` and the options are as in `open_dataset`."""
         from wvprompt.prompting.datasets.sources import NAMED_SETS, is_text_table, packed
 
         if source in NAMED_SETS:
@@ -111,7 +111,7 @@ class DeveloperClient(BaseClient):
         return self.call(DatasetNeeds, "GET", f"/datasets/{segment(dataset)}/needs")
 
     def delete_dataset(self, dataset: str) -> DatasetNeeds:
-        """Returns the prompts that needed it. If none did, the reply has no body."""
+        """Delete a dataset, and return the prompts that needed it (an empty reply means none)."""
         reply = self.send("DELETE", f"/datasets/{segment(dataset)}")
         return DatasetNeeds.model_validate_json(reply.content or '{"prompts": []}')
 
@@ -166,7 +166,7 @@ class DeveloperClient(BaseClient):
         return self.call(Job, "POST", f"/jobs/{segment(job)}/cancel")
 
     def wait(self, job: str, watch: Callable[[Job], object] | None = None) -> PromptInfo:
-        """The prompt that the job makes. `watch` sees the job twice a second until then."""
+        """Wait for the job's prompt, and call `watch` with the job twice a second until then."""
         if prompt := self._finished(job, watch).prompt:
             return self.prompt(prompt)
         raise InvalidInputError(
@@ -204,7 +204,7 @@ class DeveloperClient(BaseClient):
             return self.call(PromptInfo, "POST", "/prompts", **form)
 
     def prompts(self, *, deleted: bool = False) -> Iterator[PromptInfo]:
-        """With `deleted`, those that were deleted and still have licences."""
+        """List your prompts or, with `deleted`, the deleted ones that still have licences."""
         return self.pages(PromptInfo, "/prompts", deleted=deleted)
 
     def prompt(self, prompt: str) -> PromptInfo:
@@ -215,7 +215,7 @@ class DeveloperClient(BaseClient):
         return self.send("GET", f"/prompts/{segment(prompt)}/picture").content
 
     def bundle(self, prompt: str) -> bytes:
-        """The owner's secrets, with the unmarked prompt. Give it to nobody."""
+        """Download the bundle, which has the unmarked prompt and its secrets. Never share it."""
         return self.send("GET", f"/prompts/{segment(prompt)}/bundle").content
 
     def delete_prompt(self, prompt: str) -> None:
@@ -261,13 +261,13 @@ class DeveloperClient(BaseClient):
         return self.call(Page[LicenceInfo], "POST", path, **sent).items
 
     def change_licence(self, prompt: str, licensee: str, **changes: object) -> ChangedLicence:
-        """`changes` are those of `schemas.developer.LicenceChange`, such as `revoked=True`."""
+        """Apply `changes` (see `schemas.developer.LicenceChange`), such as `revoked=True`."""
         path = f"/prompts/{segment(prompt)}/licences/changes"
         body = {"licensee": licensee, **changes}
         return self.call(ChangedLicence, "POST", path, json=body)
 
     def reissue(self, prompt: str, previous: str, *, publish: bool = False) -> Reissued:
-        """License `prompt` to the licensees of `previous` and, if `publish`, move its tasks."""
+        """License `prompt` to the licensees of `previous`. `publish` also updates their tasks."""
         path = f"/prompts/{segment(prompt)}/reissue"
         body = {"previous": previous, "publish": publish}
         return self.call(Reissued, "POST", path, json=body, timeout=_AN_HOUR)
@@ -284,11 +284,11 @@ class DeveloperClient(BaseClient):
         self._finished(job, watch)
 
     def download(self, prompt: str, licensee: str | None = None) -> bytes:
-        """The copy of a licensee that exists, or your own. It waits for one that is not made."""
+        """Download an existing licensee's copy, or your own, and wait if it is not made yet."""
         return self._copy(prompt, "download", licensee)
 
     def export(self, prompt: str, licensee: str | None = None, format: str = "onnx") -> bytes:
-        """The same copy as one ONNX file, or as a zip of a `peft` adapter or a whole `model`."""
+        """Download a copy as one ONNX file, or as a zip of a `peft` adapter or a whole `model`."""
         return self._copy(prompt, "export", licensee, format=format)
 
     def _copy(self, prompt: str, route: str, licensee: str | None, **params: str) -> bytes:
@@ -306,7 +306,7 @@ class DeveloperClient(BaseClient):
         sharing: Sharing | None = None,
         confirm: bool = False,
     ) -> Publication:
-        """`confirm` lets the copy replace another licensee's at a live task."""
+        """Serve a licensed copy at `task`. `confirm` lets it replace another licensee's."""
         flags = {"distinct": distinct, "change_classes": change_classes, "confirm": confirm}
         body = {"task": task, "licensee": licensee, "sharing": sharing, **flags}
         path = f"/prompts/{segment(prompt)}/publish"

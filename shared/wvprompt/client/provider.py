@@ -28,7 +28,7 @@ class ProviderClient(BaseClient):
         return self.call(Labels, "POST", "/classify", params={"task": task}, files=files).labels
 
     def classify_url(self, task: str) -> str:
-        """Where the task is served: what an audit asks, and what a licence lists."""
+        """The URL that serves the task, which is what an audit queries and a licence lists."""
         return f"{self.url}/classify?{urlencode({'task': task})}"
 
     def tasks(self) -> Iterator[Task]:
@@ -96,7 +96,7 @@ class ProviderClient(BaseClient):
         task: str | None = None,
         daily: bool = True,
     ) -> Iterator[Usage]:
-        """The use that this key may see, oldest first. Both days are included."""
+        """The usage that this key may see, oldest first. `since` and `until` are inclusive."""
         return self.pages(Usage, "/usage", since=since, until=until, task=task, daily=daily)
 
     def usage_csv(

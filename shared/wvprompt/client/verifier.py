@@ -29,7 +29,7 @@ _POLL_SECONDS = 0.25
 
 class VerifierClient(BaseClient):
     def register(self, claim: Claim) -> ClaimInfo:
-        """Registering the same claim again gives the same id."""
+        """Register a claim. Registering the same one again gives the same id."""
         sent = {"content": claim.to_bytes(), "headers": {"Content-Type": "application/json"}}
         return self.call(ClaimInfo, "POST", "/claims", params={"verbatim": True}, **sent)
 
@@ -59,7 +59,7 @@ class VerifierClient(BaseClient):
         return self.call(Licence, "POST", f"{_claim(claim_id)}/licences", json=body | terms)
 
     def change_licence(self, claim_id: str, licensee: str, **changes: object) -> Licence:
-        """`changes` are those of `schemas.verifier.Amendment`, such as `revoked=True`."""
+        """Apply `changes` (see `schemas.verifier.Amendment`), such as `revoked=True`."""
         body = {"licensee": licensee, **changes}
         return self.call(Licence, "POST", f"{_claim(claim_id)}/licences/changes", json=body)
 
@@ -116,16 +116,16 @@ class VerifierClient(BaseClient):
         all_claims: bool = False,
         **limits: float | str,
     ) -> Estimate:
-        """The least and the most queries that an audit may take. It sends none."""
+        """The fewest and the most queries that an audit may take. None is sent to the suspect."""
         body = _body(claim_id, suspect, all_claims=all_claims, **limits)
         return self.call(Estimate, "POST", "/estimate", json=body)
 
     def preview(self, claim_id: str, suspect: Suspect | str) -> Preview:
-        """Sends a few ordinary images, and shows what was read as their labels."""
+        """Send the suspect a few ordinary images, and return the labels read from its replies."""
         return self.call(Preview, "POST", "/preview", json=_body(claim_id, suspect))
 
     def start_audit(self, claim_id: str, suspect: Suspect | str, **limits: float | str) -> Audit:
-        """`suspect` may be just a URL. `limits` are those of `schemas.verifier.Limits`."""
+        """Start an audit of a `Suspect` or a URL. For `limits`, see `schemas.verifier.Limits`."""
         body = _body(claim_id, suspect, **limits)
         return self.call(Audit, "POST", "/verify", params={"wait": 0}, json=body)
 
@@ -137,7 +137,7 @@ class VerifierClient(BaseClient):
         progress: Progress = silent,
         **limits: float | str,
     ) -> Audit:
-        """Starts an audit, and waits for its end."""
+        """Start an audit, and wait for it to end."""
         return self.wait(self.start_audit(claim_id, suspect, **limits).id, progress)
 
     def wait(self, audit_id: str, progress: Progress = silent) -> Audit:
@@ -147,13 +147,13 @@ class VerifierClient(BaseClient):
         return audit
 
     def cancel(self, audit_id: str) -> Audit:
-        """A cancelled audit gets no verdict, but still counts among the claim's audits."""
+        """Cancel an audit. It gets no verdict, but still counts as an attempt."""
         return self.call(Audit, "POST", f"{_audit(audit_id)}/cancel")
 
     def start_task_audit(
         self, claim_id: str, suspect: Suspect | str, **limits: float | str
     ) -> TaskAudit:
-        """Audit with each of the owner's claims that has these classes, each within `limits`."""
+        """Start an audit, within `limits`, for each of the owner's claims with the same classes."""
         body = _body(claim_id, suspect, **limits)
         return self.call(TaskAudit, "POST", "/task-audits", params={"wait": 0}, json=body)
 
@@ -165,7 +165,7 @@ class VerifierClient(BaseClient):
         progress: Progress = silent,
         **limits: float | str,
     ) -> TaskAudit:
-        """Starts a task audit, and waits for its end."""
+        """Start a task audit, and wait for it to end."""
         return self.wait_for_task(self.start_task_audit(claim_id, suspect, **limits).id, progress)
 
     def wait_for_task(self, task_audit_id: str, progress: Progress = silent) -> TaskAudit:
@@ -190,7 +190,7 @@ class VerifierClient(BaseClient):
         all_claims: bool = False,
         **limits: float | str,
     ) -> FullSchedule:
-        """Audits now, and again `every` so many seconds, or such as "6h"."""
+        """Audit now, and repeat at the interval `every`: seconds, or a text such as "6h"."""
         options = {"every": every, "webhook": webhook, "all_claims": all_claims}
         body = _body(claim_id, suspect, **options, **limits)
         return self.call(FullSchedule, "POST", "/schedules", json=body)
@@ -202,7 +202,7 @@ class VerifierClient(BaseClient):
         return self.pages(Schedule, "/schedules")
 
     def delete_schedule(self, schedule_id: str) -> None:
-        """Erases its credentials, and cancels a run that is under way. Its audits stay."""
+        """Delete a schedule and its credentials, and cancel any run under way. Its audits stay."""
         self.send("DELETE", f"/schedules/{segment(schedule_id)}")
 
     def audit(self, audit_id: str) -> Audit:
@@ -238,7 +238,7 @@ def _body(claim_id: str, suspect: Suspect | str | None, **fields: object) -> dic
 def _report(audit: Audit, progress: Progress) -> None:
     stage = f"audit ({audit.view})" if audit.queries_per_view else "audit"
     if waiting := audit.waiting:
-        # These waits are short and frequent, and showing each end would start a new progress bar.
+        # Rate and poll waits are short and frequent, and each end time would start a new bar.
         shows_end = waiting.until and waiting.reason not in ("rate", "poll")
         until = f" until {waiting.until:%H:%M:%S} UTC" if shows_end else ""
         stage = f"waiting{until}, because {waiting.message}"

@@ -1,9 +1,9 @@
 """Licensing and publishing copies. Only training a copy needs torch.
 
-The rules are in `issuer` (claims, draws and receipts), `batch` (what is refused before a draw) and
-`publishing`. The developer service applies them to the bundles that it stores. `local.Licensor`
-applies them to a bundle on disk, with its receipts in a `folder` and its trained `copies` beside
-them. `sheet` and `days` read a CSV table of licensees.
+The rules are in `issuer` (claims, draws and receipts), `batch` (checks before a draw) and
+`publishing`. The developer service applies them to the bundles that it stores, and `local.Licensor`
+to a bundle on disk. Beside that bundle, `folder` keeps the receipts and `copies` the trained
+copies. `sheet` reads a CSV table of licensees, and `days` reads its expiry dates.
 """
 
 from wvprompt.formats.bundle import find_bundle, load_bundle

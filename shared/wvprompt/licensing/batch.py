@@ -1,6 +1,6 @@
 """What is checked before a licence is drawn or changed. These are pure functions.
 
-Draws are permanent, so many licences are all checked before the first is drawn.
+A draw cannot be undone, so every licence of a batch is checked before the first is drawn.
 """
 
 from collections.abc import Collection, Sequence
@@ -35,7 +35,7 @@ class Table:
     def checked(
         self, held: dict[str, Licence], claim: ClaimInfo | None, confirm: bool, keep_existing: bool
     ) -> list[LicenceRequest]:
-        """The requests to make, given the licences `held`. A refusal lists every fault at once.
+        """Return the requests to send, given the licences `held`, or raise with every fault listed.
 
         With `keep_existing`, a licensee's row changes nothing, or is dropped if the licence ended.
         """
@@ -56,7 +56,7 @@ class Table:
         return requests
 
     def require_valid(self, other_faults: Sequence[str] = ()) -> None:
-        """An unknown column may hold terms, such as expiries, so only the user may ignore it."""
+        """Raise on a fault, or on an unknown column that is not ignored: it may hold terms."""
         faults = [*self.faults, *other_faults]
         unread = [
             f'The column "{heading}" would not be read. Head it "expires", "urls" or "reference" '
@@ -70,7 +70,7 @@ class Table:
 
 
 def require_confirmed(request: LicenceRequest, held: LicenceTerms | None) -> None:
-    """Refuse a request that would overwrite the terms of the licence `held`, unless it confirms."""
+    """Refuse a request that would overwrite terms of the licence `held` and lacks `confirm`."""
     if changes := _changes(request, held):
         raise unconfirmed(_listed("This licensee has a licence already.", changes))
 
@@ -78,7 +78,7 @@ def require_confirmed(request: LicenceRequest, held: LicenceTerms | None) -> Non
 def _faults(
     requests: Sequence[LicenceRequest], held: dict[str, Licence], claim: ClaimInfo | None
 ) -> list[str]:
-    """`claim` is None until it is registered, and its limit on licences is then not checked."""
+    """List the requests' faults. If `claim` is None (unregistered), its cap is not checked."""
     names, faults = {folded_name(name): name for name in held}, []
     for request in requests:
         name = request.licensee
@@ -119,7 +119,7 @@ def check_terms(request: LicenceRequest, licence: Licence | None) -> None:
 
 
 def _changes(request: LicenceRequest, held: LicenceTerms | None) -> list[str]:
-    """The unconfirmed changes to existing terms. A new URL or a first reference undoes nothing."""
+    """Describe the changes that need confirming. A new URL or a first reference is not one."""
     if held is None or request.confirm or held.revoked_at:  # A revoked one is refused anyway.
         return []
     changes = []

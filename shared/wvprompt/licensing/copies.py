@@ -1,7 +1,7 @@
 """The one place where a copy is made from a bundle on disk.
 
-A copy with trained marks takes minutes, and another run may give other bytes. So it is made once,
-and kept beside the receipts with its check. Other copies are quick to compute, and are not kept.
+A copy with trained marks takes minutes, and training it again may give other bytes. So it is made
+once, and kept beside the receipts with its measurements. Other copies are quick, and are not kept.
 """
 
 import hashlib
@@ -28,7 +28,7 @@ class CopyFolder:
         self.path = bundle_file.with_suffix(".licences") / "copies"
 
     def kept(self, signs: Sequence[int]) -> PromptFile | None:
-        """The copy, if it can be had with no training. This writes nothing."""
+        """The copy, or None if it has yet to be trained. This writes nothing."""
         if self._bundle.marking is None:
             return self._bundle.copy(signs)
         if not (file := self._file(signs, "safetensors")).exists():
@@ -48,7 +48,7 @@ class CopyFolder:
         return CopyCheck.model_validate_json(file.read_bytes())
 
     def get(self, signs: Sequence[int], progress: Progress = silent) -> PromptFile:
-        """The kept copy or, if there is none, a new one. It resumes one that was cut short."""
+        """Return the kept copy, or else train it, resuming from any checkpoint."""
         if copy := self.kept(signs):
             return copy
         self.require_trainer()
@@ -65,7 +65,7 @@ class CopyFolder:
             lock.release()
 
     def require_trainer(self) -> None:
-        """Call it before a draw, so that no licence is issued whose copy cannot be made here."""
+        """Raise if a copy needs torch and it is missing. Call it before a licence is drawn."""
         if self._bundle.marking and find_spec("torch") is None:
             raise WvpromptError(
                 "Each copy of this prompt is trained, which needs the full install, and you have "
@@ -84,7 +84,7 @@ class CopyFolder:
             overwrite(checkpoint, job.checkpoint())
             job.advance(progress)
         copy = job.finish()
-        # The copy goes last, so that one which exists always has its check.
+        # The copy is written last, so that a copy on disk always has its check.
         overwrite(self._file(signs, "check"), copy.check.model_dump_json().encode())
         overwrite(self._file(signs, "safetensors"), copy.file.to_bytes())
         checkpoint.unlink(missing_ok=True)
@@ -96,6 +96,6 @@ class CopyFolder:
 
     @cached_property
     def _digest(self) -> str:
-        """Each file's name depends on it, as another bundle may once have used the same folder."""
+        """The claim's digest, which keeps these files apart from an earlier bundle's here."""
         assert self._bundle.claim
         return self._bundle.claim.digest()

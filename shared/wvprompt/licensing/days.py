@@ -12,14 +12,14 @@ _WHOLE_DAY = re.compile(
     r"[ T](00?:00(:00(\.0+)?)?|12:00(:00)? ?AM|23:59(:59(\.\d+)?)?|11:59(:59)? ?PM)$", re.IGNORECASE
 )
 _UNAMBIGUOUS = ["%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%b %d %y"]
-# Each order in which numbers may give a day, with a long year and a short one.
+# The possible orders of day, month and year in a numeric date, with four- and two-digit years.
 _ORDERS = [("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y"), ("%y %m %d",)]
 
 _Order = tuple[str, ...]
 
 
 class Expiries:
-    """Reads the cells of one column, in which 31/12/2030 settles the order of 01/02/2031 too."""
+    """Reads a column of dates, all in one order: a 31/12/2030 shows that 01/02/2031 is 1 Feb."""
 
     def __init__(self, column: Iterable[str]) -> None:
         fits = [{order for order in _ORDERS if _days(cell, order)} for cell in set(column)]

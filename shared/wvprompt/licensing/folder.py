@@ -1,4 +1,4 @@
-"""The claim of a bundle on disk, and the receipts beside it, in a file for each draw."""
+"""Stores the receipts of a bundle on disk in a folder beside it, with a file for each draw."""
 
 import hashlib
 from collections import defaultdict
@@ -45,7 +45,7 @@ class FolderStore:
         files = self._files[licence.draw]
         name = hashlib.sha256(repr(licence.draw).encode()).hexdigest()[:24]
         for file in list(files) or [self.path / licence.claim / f"{name}.json"]:
-            # It is read again, because another process may have written a later one.
+            # Read the file again, because another process may have written a newer receipt.
             files[file] = old = _read(file).licence if file.exists() else licence
             if not file.exists() or (licence != old and licence.supersedes(old)):
                 content = _Receipt(licence=licence, digest=self._digest).model_dump_json()

@@ -1,4 +1,4 @@
-"""Has a verifier draw and change the licences of one prompt, and keeps their receipts."""
+"""Asks a verifier to draw and change one prompt's licences, and keeps their receipts."""
 
 import logging
 from collections.abc import Iterable
@@ -27,32 +27,32 @@ class Store(Protocol):
     name: str
 
     def find_claim(self, verifier: VerifierClient) -> ClaimInfo | None:
-        """The claim, if the verifier has it under this account. It writes nothing there."""
+        """The claim, if the verifier has it under this account. This changes nothing there."""
 
     def register(self, verifier: VerifierClient) -> ClaimInfo: ...
 
     def kept(self) -> list[Licence]:
-        """The receipts from every verifier that the prompt has had."""
+        """The stored receipts, from every verifier that has licensed this prompt."""
 
     def keep(self, licence: Licence) -> None:
-        """Store a receipt. It replaces only one that it `supersedes`."""
+        """Store a receipt. It replaces a stored one only if it `supersedes` that one."""
 
 
 class Issuer:
-    """A claim's id differs at each verifier, so a licence's `claim` tells which one drew it.
+    """Issues and changes one prompt's licences at a verifier, and keeps the receipts in a `Store`.
 
-    The first write registers the claim, and imports the receipts that the verifier lacks. Each
-    write imports those of its own licensee again, so that a verifier which was restored from a
-    backup does not draw a second time for them.
+    The first write registers the claim, and sends the verifier any receipts that it lacks. Every
+    write resends its own licensee's, so that a verifier restored from a backup does not draw twice.
+    A claim's id differs at each verifier, so a licence's `claim` tells which one drew it.
     """
 
     def __init__(self, verifier: VerifierClient, store: Store, claim_id: str | None = None) -> None:
-        """Give `claim_id` only if the verifier is known to have the claim's whole record."""
+        """`claim_id` skips the first import. Give it only if the verifier lacks no receipt."""
         self.verifier, self.store, self._claim_id = verifier, store, claim_id or ""
 
     @property
     def claim_id(self) -> str:
-        """Reading it counts as a write, since it may register the claim."""
+        """The claim's id at the verifier. Reading it is a write, as it may register the claim."""
         if not self._claim_id:
             self._import_all()
         return self._claim_id
@@ -71,23 +71,23 @@ class Issuer:
         return {licence.licensee: licence for licence in (*kept, *drawn)}
 
     def import_receipts(self) -> list[Licence]:
-        """Give the verifier what it lacks, and keep its receipts. Returns what it lacked."""
+        """Exchange receipts with the verifier, and return the licences that it lacked."""
         imported = self._import_all()
         fetch_receipts(self.store, self.verifier.licences(self.claim_id))
         return imported
 
     def license(self, request: LicenceRequest) -> Licence:
-        """Refuses a licence that has ended, unless the request renews it."""
+        """Draw a licence, or add to one. An ended one is refused, unless the request renews it."""
         check_terms(request, None)  # So that this refusal does not register the claim.
         return self._license(request, self.store.kept())
 
     def license_all(self, table: Table, *, keep_existing: bool, confirm: bool) -> list[Licence]:
-        """Every row is checked before the first is drawn. It is safe to repeat."""
+        """License each row of the table, after checking them all. It is safe to repeat."""
         if self.store.find_claim(self.verifier) is None:  # A refusal must not register the claim.
             table.checked(self.known(None), None, confirm, keep_existing)
         self._import_all()
         claim = self.verifier.claim(self.claim_id)
-        # The verifier would refuse these names too, but only after it had drawn the earlier rows.
+        # The verifier refuses licensees revoked in other versions too, but only partway through.
         others = [each for version in claim.versions for each in self.verifier.licences(version)]
         allowed = {each.licensee for each in others if not each.revoked_at}
         revoked = {each.licensee: each for each in others if each.licensee not in allowed}
@@ -108,7 +108,7 @@ class Issuer:
         return licence
 
     def reissue(self, previous: "Issuer") -> Reissue:
-        """Gives the licensees of the version before a draw of this one. It is safe to repeat."""
+        """Draw a licence for each active licensee of the `previous` version. Safe to repeat."""
         self._import_all()
         previous._import_all()
         kept = previous.store.kept()
@@ -120,16 +120,16 @@ class Issuer:
         return done
 
     def withdraw(self, url: str, note: str, except_licensee: str | None = None) -> None:
-        """Take the URL off each licence of each of the owner's claims, active or not."""
-        claim_id = self.claim_id  # A licence that the verifier has lost must be back by then.
+        """Remove the URL from every licence, active or not, under all of the owner's claims."""
+        claim_id = self.claim_id  # This first restores any licence that the verifier has lost.
         for licence in self.verifier.withdraw_url(url, note=note, except_licensee=except_licensee):
             if licence.claim == claim_id:
                 self.store.keep(licence)
 
     def _license(self, request: LicenceRequest, kept: list[Licence]) -> Licence:
-        """A licensee of an earlier verifier gets a new draw, on the same terms.
+        """Issue one licence. A licensee of an earlier verifier gets a new draw, on the same terms.
 
-        No verifier can take another's draws: an owner could then choose signs that frame an API.
+        No verifier accepts another's draws: an owner could then choose signs that frame an API.
         """
         name, terms = request.licensee, request.model_dump()
         own = [licence for licence in kept if licence.licensee == name]
@@ -160,7 +160,7 @@ class Issuer:
         return any(held.licensee == licensee for held in self.verifier.licences(self.claim_id))
 
     def _import_all(self) -> list[Licence]:
-        """Give the verifier the claim, and each draw and entry that it lacks."""
+        """Register the claim if needed, and send each draw and history entry that is missing."""
         kept = self.store.kept()  # A damaged receipt is found before anything is sent.
         if (claim := self.store.find_claim(self.verifier)) is None or claim.lost:
             claim = self.store.register(self.verifier)
@@ -182,7 +182,7 @@ class Issuer:
         return imported
 
     def _import_own(self, licensee: str, kept: list[Licence]) -> bool:
-        """Import the licensee's receipts from this verifier, and say whether there are any."""
+        """Send the verifier the receipts that it issued to this licensee. False if none exist."""
         own = [each for each in kept if (each.claim, each.licensee) == (self.claim_id, licensee)]
         for licence in own:
             self._import(licence)
@@ -196,7 +196,7 @@ class Issuer:
 
 
 def fetch_receipts(store: Store, listed: Iterable[Licence]) -> None:
-    """Keep those of the licences that a verifier `listed` which are new or have changed."""
+    """Store each licence that the verifier `listed`, if it is new or has changed."""
     kept = {licence.draw: licence for licence in store.kept()}
     for licence in listed:
         if kept.get(licence.draw) != licence:

@@ -35,10 +35,10 @@ def kept_licences(path: Path, digest: str, claims: list[ClaimInfo]) -> list[Lice
 
 
 class Licensor:
-    """The owner of the bundle at `path`. Its first write registers its claim with `verifier`.
+    """Licenses the bundle at `path`. The first write registers its claim with `verifier`.
 
     Each draw's receipt is kept in a `.licences` folder beside the bundle. A verifier that has lost
-    draws or entries gets them back before that first write. Trained copies are kept there too, and
+    draws or changes gets them back before that first write. Trained copies are kept there too, and
     `progress` gets updates while one is trained.
     """
 
@@ -68,7 +68,7 @@ class Licensor:
         return self.verifier.claim(self._issuer.claim_id)
 
     def import_receipts(self) -> list[Licence]:
-        """Give the verifier what it has lost, and keep its receipts. Returns what it had lost."""
+        """Exchange receipts with the verifier, and return the licences that it had lost."""
         return self._issuer.import_receipts()
 
     def license(
@@ -81,10 +81,10 @@ class Licensor:
         expires_at: date | str | None = None,
         confirm: bool = False,
     ) -> tuple[Licence, PromptFile]:
-        """The licence and its copy, by default your own. A repeat adds new `urls`.
+        """Issue a licence, by default to you, and return it with its copy. A repeat adds `urls`.
 
-        `distinct` insists on a new licensee whose name is much like one that exists. `confirm`
-        lets a repeat overwrite the licence's terms.
+        `distinct` accepts a new licensee whose name is much like another's. `confirm` lets a
+        repeat overwrite the licence's terms.
         """
         name = self.account if licensee is None else licensee
         terms = {"distinct": distinct, "reference": reference, "expires_at": expires_at}
@@ -103,8 +103,8 @@ class Licensor:
     ) -> list[Licence]:
         """License each row of a CSV, or none if any is faulty. The columns in `ignore` are skipped.
 
-        A row that would overwrite a licence's terms is refused, unless you `confirm` that, or
-        `keep_existing` licences as they are.
+        A row that would overwrite a licence's terms is refused. Set `confirm` to overwrite them, or
+        `keep_existing` to leave them as they are.
         """
         self._require_code()
         rows = read_table(table, ignore)
@@ -117,18 +117,18 @@ class Licensor:
         keep_existing: bool = False,
         confirm: bool = False,
     ) -> list[Licence]:
-        """As `license_table`, for requests such as `read_licensees` gives."""
+        """License each request, such as those of `read_licensees`. See `license_table`."""
         self._require_code()
         rows = Table(list(requests))
         return self._issuer.license_all(rows, keep_existing=keep_existing, confirm=confirm)
 
     def licences(self) -> list[Licence]:
-        """Oldest first."""
+        """This prompt's licences at the verifier, oldest first."""
         held = self.verifier.licences(claim.id) if (claim := self.registered) else ()
         return sorted(held, key=lambda licence: licence.serial)
 
     def copy(self, licence: Licence) -> PromptFile:
-        """The first call for a licence may take minutes. Every later one gives the same file."""
+        """Return the licence's copy. The first call may train for minutes; later ones reuse it."""
         return self.copies.get(licence.signs, self._progress)
 
     def check(self, licence: Licence) -> CopyCheck | None:
@@ -136,11 +136,11 @@ class Licensor:
         return self.copies.check(licence.signs)
 
     def change(self, licensee: str, **changes: object) -> Licence:
-        """`changes` are those of `schemas.verifier.Amendment`, such as `revoked=True`."""
+        """Apply `changes` (see `schemas.verifier.Amendment`), such as `revoked=True`."""
         return self._issuer.change(self._request(LicenceChange, licensee=licensee, **changes))
 
     def reissue(self, previous: "Licensor") -> Reissue:
-        """Licenses this version to each licensee of `previous` whose licence is in force."""
+        """License this version to each licensee of `previous` whose licence is in force."""
         self._require_code()
         return self._issuer.reissue(previous._issuer)
 
@@ -168,7 +168,7 @@ class Licensor:
         return publishing.publish(self._issuer, provider, request, self.account, header, self.copy)
 
     def _require_copy_for(self, licensee: str) -> None:
-        """Call it before a draw. The light install can hand out a kept copy, but cannot train."""
+        """Raise before a draw if the copy needs training, which the light install cannot do."""
         own = (licence for licence in self._folder.kept() if licence.licensee == licensee)
         if not any(self.check(licence) for licence in own):
             self.copies.require_trainer()
@@ -181,7 +181,7 @@ class Licensor:
             raise InvalidInputError(explain(error)) from None
 
     def _require_code(self) -> None:
-        """Refuses what would fail later, before a licence is drawn."""
+        """Raise before a draw if there is no licence code, or no receipt could be written."""
         if not self.bundle.bits:
             raise ConflictError(
                 "This prompt has no licence code, so no copy of it could be traced. "

@@ -24,7 +24,8 @@ from wvprompt.schemas.verifier import (
     refuse_lookalike,
 )
 
-# "Amce" has a ratio of 0.75 to "Acme", and "Acme Imaging" has 0.64 to "Bolt Imaging".
+# The similarity that suggests a typo: "Amce" to "Acme" is 0.75, "Acme Imaging" to "Bolt Imaging"
+# is 0.64.
 _TYPO_RATIO = 0.7
 _NUMBERING = re.compile(r"\d+|\b\w$")
 
@@ -116,9 +117,9 @@ def serve(
     copy: PromptFile,
     idempotency_key: str | None = None,
 ) -> tuple[Licence, PromptVersion]:
-    """Publish in an order that never lists a stranger's URL or serves an unlisted one.
+    """Serve the copy, in an order that never licenses a stranger's URL or serves an unlisted one.
 
-    1. The provider stores the copy without serving it, which makes the task's name ours.
+    1. The provider stores the copy without serving it, which reserves the task's name.
     2. The verifier lists the task's URL on the licence.
     3. The task's sharing is set, and the copy goes live.
     """
@@ -143,7 +144,7 @@ def serve(
 
 
 def lists(licence: LicenceTerms, url: str) -> bool:
-    """Whether this very URL is on the licence. One that only a wildcard covers is not."""
+    """Whether the licence lists this exact URL. A wildcard that covers it does not count."""
     return to_list([url], licence.urls)[0] in licence.urls
 
 

@@ -28,16 +28,16 @@ _NOT_A_NAME = re.compile(
     r"(grand |sub ?)?totals?:?|sum:?|n/?a|null|none|nan|#.*|\W+", re.IGNORECASE
 )
 _EMPTY = re.compile(r"(null|none|[-\u2013\u2014])?", re.IGNORECASE)
-# These may mean "there is none" or "it is not known", and only the first is an endless licence.
+# These may mean "none" or "unknown", so as an expiry they are refused, and not read as "never".
 _NOT_AVAILABLE = re.compile(r"n/?a|nan", re.IGNORECASE)
 # Such as #N/A, #REF! and #DIV/0!, in any language, or the #### of a narrow column.
 _FORMULA_ERROR = re.compile(r"#\D\S*[!?]|#N/?[A-Z]|#+|Err:\d+")
 
-_Row = tuple[int, list[str]]  # With its line.
+_Row = tuple[int, list[str]]  # A row's line number, and its cells.
 
 
 def read_licensees(data: bytes, ignore: Collection[str] = ()) -> list[LicenceRequest]:
-    """One request for each licensee, whose URLs may take several rows. Faults name their lines.
+    """Parse a CSV into one request per licensee, whose URLs may span rows. Errors name their lines.
 
     The columns are `licensee` and, if wanted, `urls`, `reference`, `expires` and `distinct`.
     Any other that holds a value is refused, unless `ignore` has its heading.
@@ -48,7 +48,7 @@ def read_licensees(data: bytes, ignore: Collection[str] = ()) -> list[LicenceReq
 
 
 def read_table(data: bytes, ignore: Collection[str] = ()) -> Table:
-    """As `read_licensees`, but it raises only if the file is no table at all."""
+    """Parse a CSV like `read_licensees`, but collect the rows' faults instead of raising them."""
     if len(data) > MAX_BYTES:
         raise TooLargeError(f"A table of licensees is at most {MAX_BYTES // 2**20} MiB.")
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
@@ -165,10 +165,10 @@ def _require_legible(cell: str) -> None:
 
 
 def _table(text: str) -> tuple[list[str], list[_Row]]:
-    """The header, which may stand below a title, and the rows under it."""
+    """Find the header, which may be below a title, and return it with the rows under it."""
 
     def headings(delimiter: str) -> tuple[int, int, int]:
-        """With this delimiter: how many headings are known, how many in all, and their row."""
+        """Score a delimiter by the header that it gives: known headings, all headings, and row."""
         for place, (_, cells) in enumerate(islice(_rows(text, delimiter, False), _HEADER_WITHIN)):
             if "licensee" in (fields := list(map(_field, cells))):
                 return sum(map(bool, fields)), len(cells), place
@@ -185,7 +185,7 @@ def _table(text: str) -> tuple[list[str], list[_Row]]:
 
 
 def _rows(text: str, delimiter: str, strict: bool) -> Iterator[_Row]:
-    """Unless `strict`, an unclosed quote silently swallows every row below it."""
+    """Yield the CSV's rows. Unless `strict`, an unclosed quote swallows every row below it."""
     lines = io.StringIO(re.sub(r'" +(?=[,;\t|\r\n]|$)', '"', text), newline=None)
     reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict), 1
     try:
