@@ -31,14 +31,14 @@ class Account:
             return session.get_one(tables.Account, self.id).name
 
     def find(self, session: Session, table: type[Row], row_id: str, *, lock: bool = False) -> Row:
-        """Another account's row, or a deleted prompt's, looks just like one that does not exist."""
+        """Return the account's row. Another's row, or a deleted prompt, raises as if missing."""
         row = session.get(table, row_id, with_for_update=lock)
         if row is None or row.account_id != self.id or getattr(row, "deleted_at", None):
             raise NotFoundError(f"You have no {table.__tablename__[:-1]} with the id {row_id!r}.")
         return row
 
     def get(self, table: type[Row], row_id: str) -> Row:
-        """As `find`, in a transaction of its own."""
+        """Return the account's row, like `find`, but for a caller that has no open session."""
         with self.context.db.read() as session:
             return self.find(session, table, row_id)
 

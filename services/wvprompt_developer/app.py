@@ -15,8 +15,8 @@ from wvprompt_developer.worker import JOBS
 
 __all__ = ["JOBS", "create_app"]
 
-# An upload is held in memory, and a bundle is far larger than its prompt. That of a whole
-# ViT-Base holds its weights twice.
+# An upload is held in memory. A bundle is far larger than its prompt: a whole ViT-Base's bundle
+# holds the model's weights twice.
 MAX_PROMPT_BYTES = 2**30
 
 

@@ -1,4 +1,4 @@
-"""The attack table as a job. Each row is stored as it is measured, and is the checkpoint."""
+"""Jobs that run attacks on a prompt. Each result is stored at once, and acts as the checkpoint."""
 
 from collections.abc import Generator
 from dataclasses import replace
@@ -39,7 +39,7 @@ def start_attacks(prompt: StoredPrompt, job_id: str, request: AttackRequest) -> 
 
 
 def measured_attacks(prompt: StoredPrompt) -> tuple[Job | None, list[Row]]:
-    """The latest job, and each attack's worst row of any job, so that no run hides an escape."""
+    """The latest job, and each attack's worst result ever, so that no rerun hides a weakness."""
     jobs = prompt.account.rows(JobRow, JobRow.source_id == prompt.id, JobRow.kind == "attack")
     worst: dict[str, Row] = {}
     for row in (Row(**stored) for job in jobs for stored in job.table):
@@ -57,7 +57,7 @@ def run_attacks(run: Run) -> Generator[None]:
     assert run.source
     job, bundle, done = run.job, run.source.bundle, len(run.job.table)
     left = job.attacks[done:]
-    # A job that an earlier release began has a baseline, which its other rows must share.
+    # A job that an earlier release began has a baseline accuracy, which its later rows must reuse.
     baseline = job.table[0].from_nothing if done else None
 
     def report(update: Update) -> None:
@@ -76,7 +76,7 @@ def _keep(run: Run, measured: Row) -> None:
         row = session.get_one(JobRow, run.job.id, with_for_update=True)
         if row.status not in UNFINISHED:
             raise JobEndedError
-        # A displaced worker may measure the same attack once more.
+        # A worker that lost this job to another may still be running, and measure an attack twice.
         if row.attacks[len(row.table)] == measured.attack:
             row.table = [*row.table, measured.model_dump()]
         if len(row.table) == len(row.attacks):

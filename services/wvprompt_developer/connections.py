@@ -1,4 +1,4 @@
-"""Each account's verifier and provider, which are other parties with keys of their own."""
+"""Each account's connections to its verifier and provider, which are separate, keyed services."""
 
 import time
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ from wvprompt_developer.tables import ConnectionRow, ProviderUrlRow
 
 C = TypeVar("C", VerifierClient, ProviderClient)
 
-# For all the calls of one piece of work, since a list may have no last page.
+# The time limit on all the calls of one client together, since a paged list might never end.
 _LONGEST_SECONDS = 600
 # A page shows what it has, rather than wait longer than this for another service.
 _QUICK_SECONDS = 5
@@ -39,7 +39,7 @@ class _Ready(BaseModel):
 
 
 def connect(account: Account, service: Peer, url: str, key: str) -> Connection:
-    """Save the connection, once its URL and key are seen to work."""
+    """Check that the URL and the key work, and then save the connection."""
     settings = account.context.settings
     try:
         with guarded_client(settings, seconds=settings.connection_seconds) as http:
@@ -58,7 +58,7 @@ def connect(account: Account, service: Peer, url: str, key: str) -> Connection:
 
 
 def save_connection(account: Account, service: Peer, url: str, key: str) -> None:
-    """Asks nothing of the other service, so a first set-up can run before that has started."""
+    """Save a connection unchecked, so that a first set-up can run before the service starts."""
     row = ConnectionRow(account_id=account.id, service=service, url=url)
     row.sealed_key = account.context.vault.encrypt(key.encode())
     with account.context.db.write() as session:
@@ -76,7 +76,7 @@ def connected_urls(account: Account) -> dict[str, str]:
 
 @contextmanager
 def calling(account: Account, client: type[C], *, quick: bool = False) -> Iterator[C]:
-    """A client of the account's verifier or provider. A `quick` one is tried once, and briefly."""
+    """Yield a client of the account's verifier or provider. `quick` means one brief try."""
     context, service = account.context, "verifier" if client is VerifierClient else "provider"
     with context.db.read() as session:
         row = session.get(ConnectionRow, (account.id, service))
@@ -87,7 +87,7 @@ def calling(account: Account, client: type[C], *, quick: bool = False) -> Iterat
     began, silent_since = time.monotonic(), None
 
     def before_request(request: httpx.Request) -> None:
-        """A client's retries suit a server that refuses at once, but multiply a hung one's wait."""
+        """Limit the total wait, which retries would multiply if the server hangs."""
         nonlocal silent_since
         now = time.monotonic()
         silent_since = silent_since or now
@@ -100,7 +100,7 @@ def calling(account: Account, client: type[C], *, quick: bool = False) -> Iterat
         nonlocal silent_since
         if response.status_code not in (429, 503):
             silent_since = None
-        # Passed on as they are, these and a 404 would read as faults in the caller's own request.
+        # Passed on unchanged, a 401, 403 or 404 would look like a fault in our caller's request.
         if response.status_code in (401, 403):
             raise ConflictError(f"{server} refused its key. Connect it again.")
 

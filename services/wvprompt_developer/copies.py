@@ -1,7 +1,7 @@
 """The one place where this service makes a licensed copy.
 
-A copy with trained marks takes minutes, and another run may give other bytes. So it is a job, and
-its file is kept. Older kinds of copy are a quick sum, and are made again for each request.
+A copy with trained marks takes minutes, and training it again may give other bytes. So a job makes
+it once, and it is stored. Other copies only add up code vectors, and are remade for each request.
 """
 
 import hashlib
@@ -26,14 +26,14 @@ from wvprompt_developer.tables import JobRow, LicenceRow, PromptRow
 
 
 class NotMadeYetError(Exception):
-    """The request needs copies that these jobs are making. It is run again when they have ended."""
+    """Raised while jobs are making copies that a request needs. `once_made` waits, and retries."""
 
     def __init__(self, jobs: Sequence[Job]) -> None:
         self.job_ids = [job.id for job in jobs]
 
 
 def get_copy(prompt: StoredPrompt, licence: Licence) -> PromptFile:
-    """This never trains. For a copy that is not made yet, it starts the job and raises."""
+    """Return the copy or, if it needs training, start its job and raise `NotMadeYetError`."""
     if not prompt.facts.trains_copies:
         return prompt.bundle.copy(licence.signs)
     with prompt.context.db.read() as session:
@@ -48,7 +48,7 @@ def get_copy(prompt: StoredPrompt, licence: Licence) -> PromptFile:
 
 
 def require_makeable(prompt: StoredPrompt) -> None:
-    """Call it before drawing a licence for the sake of its copy."""
+    """Raise if this service may not train the prompt's copies. Call it before drawing a licence."""
     if prompt.facts.trains_copies:
         prompt.context.settings.check_backbone(prompt.facts.backbone)
 
@@ -56,7 +56,7 @@ def require_makeable(prompt: StoredPrompt) -> None:
 def start_copies(
     prompt: StoredPrompt, licences: Sequence[Licence], *, can_wait: bool = False
 ) -> list[Job]:
-    """The jobs of the copies that are not made yet. No licence ever has two at once."""
+    """Queue a job for each missing copy that has none, and return all those copies' jobs."""
     if all(copy_state(prompt, licence).ready for licence in licences):
         return []
     require_makeable(prompt)
@@ -87,7 +87,7 @@ def copy_state(prompt: StoredPrompt, licence: Licence) -> CopyState:
 
 
 def digest_of(prompt: StoredPrompt, row: LicenceRow, licence: Licence) -> str | None:
-    """The SHA-256 by which a provider knows the copy. None if this service has never made it."""
+    """The SHA-256 by which a provider knows the copy, or None if this service never made it."""
     if row.sha256 is None and not (prompt.row.deleted_at or prompt.facts.trains_copies):
         row.sha256 = hashlib.sha256(get_copy(prompt, licence).to_bytes()).hexdigest()
         with prompt.context.db.write() as session:

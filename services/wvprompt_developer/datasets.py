@@ -34,7 +34,7 @@ BROKEN_SHOWN = 1000
 VERSION = 3
 _UNREAD_IN_VERSION_2 = (".manifest", ".lst", ".ndjson")
 
-# An upload may unpack to this many bytes, and so many more for each of its own.
+# An upload may unpack to `_SPARE_BYTES`, plus `_EXPANSION` times its own size.
 _SPARE_BYTES, _EXPANSION = 64 * 2**20, 100
 
 
@@ -75,7 +75,7 @@ def add_dataset(
 
 @contextmanager
 def opened(account: Account, dataset_id: str, progress: Progress) -> Iterator[Dataset]:
-    """Open it for a job. Broken images are skipped, since queueing the job allowed that."""
+    """Open a dataset for a job. Broken images are skipped, as queueing the job allowed that."""
     row = account.get(DatasetRow, dataset_id)
     if row.named:
         yield open_dataset(row.name, progress=progress)
@@ -100,7 +100,7 @@ def reopen(archive: Path, contents: dict[str, Any], progress: Progress) -> Datas
 
 
 def as_an_upload(archive: Path) -> AbstractContextManager[None]:
-    """In this block, the archive may unpack only to a multiple of its own size."""
+    """A context in which the archive may unpack only to a multiple of its own size."""
     return expanding_at_most(_SPARE_BYTES + _EXPANSION * archive.stat().st_size)
 
 

@@ -1,8 +1,8 @@
 """The labels of a dataset that was stored under version 1 of the reading rules.
 
-Only the archive was stored, so its labels follow from the rules of that day, guesses and all, and
-its prompts were trained on those. These rules are never edited. They check nothing: the archive
-passed every check when it was stored.
+Only the archive was stored, so its labels must be derived again, exactly as when its prompts were
+trained, guesses included. Never edit these rules. They check nothing, because the archive passed
+every check when it was stored.
 """
 
 import re

@@ -1,7 +1,7 @@
 """Exports copies, one at a time, in another process.
 
-An export holds the interpreter for seconds and takes as much memory as a job. Apart from the
-service, it stalls no other route, leaves a running job's torch alone, and gives its memory back.
+An export holds the GIL for seconds and takes as much memory as a job. In a process of its own, it
+stalls no route, leaves a running job's torch state alone, and gives its memory back.
 """
 
 import multiprocessing
@@ -46,7 +46,7 @@ class Exporter:
 
 
 def _prepare() -> None:
-    """It takes one core and no GPU, which belong to the jobs, and never outlives the service."""
+    """Limit this process to one core and no GPU, to spare the jobs, and end it with the service."""
     os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
     service = multiprocessing.parent_process()
     assert service

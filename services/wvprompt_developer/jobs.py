@@ -1,4 +1,4 @@
-"""A job's row, from queueing it to ending it. `worker` runs each kind of job."""
+"""Queues jobs, ends them, and shows them to the API. `worker` runs them."""
 
 from sqlalchemy.orm import Session
 
@@ -22,12 +22,12 @@ KIND_NAMES = {
 
 
 def queue_job(account: Account, row: JobRow, recipe: Recipe) -> Job:
-    """Store the job, unless a repeat of its request has done so."""
+    """Queue the job. If an earlier try of the same request queued it, return that job."""
     context = account.context
     with context.db.write(folder_of(row.id)) as session:
         if repeated := session.get(JobRow, row.id):
             return job_view(context, repeated)
-        # Locked, so that neither is deleted until this job is there to prevent it.
+        # Lock the dataset and the prompt, so that neither is deleted before this job refers to it.
         if row.dataset_id:
             account.find(session, DatasetRow, row.dataset_id, lock=True)
         if row.source_id:
@@ -52,7 +52,7 @@ def end_job(session: Session, row: JobRow, status: JobStatus, error: str | None 
 
 
 def folder_of(job_id: str) -> str:
-    """It holds the job's checkpoint, and any files that were sent for it, until the job ends."""
+    """The storage folder that holds a job's checkpoint and uploaded files until the job ends."""
     return f"jobs/{job_id}"
 
 

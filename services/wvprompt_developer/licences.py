@@ -38,7 +38,7 @@ def reissue(prompt: StoredPrompt, previous: StoredPrompt) -> Reissued:
 
 
 def make_copies(prompt: StoredPrompt, licensees: list[str] | None) -> list[Job]:
-    """Copies that are asked for in bulk wait behind the account's other jobs."""
+    """Queue the missing copies. A request for several waits behind the account's other jobs."""
     known = known_licences(prompt)
     for name in licensees or ():
         licence_of(known, name).require_active()
@@ -50,7 +50,7 @@ def make_copies(prompt: StoredPrompt, licensees: list[str] | None) -> list[Job]:
 
 
 def licensed_copy(prompt: StoredPrompt, licensee: str | None) -> tuple[PromptFile, list[str]]:
-    """The copy, and the parts of its file's name. The verifier is needed only for a new draw."""
+    """Return a licensee's copy and the parts of its file name. Only a new draw needs a verifier."""
     name, known = licensee or prompt.account.name, known_licences(prompt)
     licence = known.get(name) if name == prompt.account.name else licence_of(known, name)
     if licence is None or licence.claim != prompt.row.claim_id:

@@ -24,7 +24,7 @@ from wvprompt_developer.tables import LicenceRow, PromptRow, ProviderUrlRow
 def find_live(
     prompt: StoredPrompt, *, licensee: str | None = None, quick: bool = False
 ) -> LiveCopies:
-    """A copy is recognised by its digest, so the provider's address may have changed since."""
+    """Find the tasks that serve this prompt's copies: by digest, as the provider may have moved."""
     providers, published = _published(prompt)
     holders = defaultdict[str | None, list[Licence]](list)
     for row, licence in published:
@@ -40,8 +40,8 @@ def find_live(
             # Two licences of a very short code may give the same copy.
             holder = max(candidates, key=lambda each: _covers(_ever_listed(each), url))
             found.append(_live_copy(present.get(holder.licensee, holder), url, version, providers))
-    # A task of the account's that serves something else is accounted for too. But a file that this
-    # service does not know may be a copy that was trained elsewhere, from the same bundle.
+    # A licensed URL is `unseen` unless we know what its task serves. If a licensee's copy was not
+    # made here, an unknown file there may be that copy, trained elsewhere from the same bundle.
     digests = select(LicenceRow.sha256).join(PromptRow).filter_by(account_id=prompt.account.id)
     with prompt.context.db.read() as session:
         known = set(session.scalars(digests))
@@ -100,7 +100,7 @@ def _live_copy(
 
 
 def _task_urls(urls: Iterable[str], providers: list[str]) -> Iterator[tuple[str, str]]:
-    """Those of the URLs that are a task's at one of the providers, each with the task's name."""
+    """Yield each URL that is a task at one of the `providers`, with the task's name."""
     origins = {urlsplit(url).netloc.lower() for url in providers}
     for url in urls:
         parts = urlsplit(url)

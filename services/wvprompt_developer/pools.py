@@ -32,8 +32,8 @@ class Pool(FairPool):
 
 # These mostly wait for a server that the account chose.
 CALLS = Pool("calls to its verifier or provider", threads=256, each=8, waiting=16)
-# Each check may hold one image of the largest size allowed.
+# Each check of a dataset may hold one image of the largest allowed size in memory.
 DATASET_CHECKS = Pool("dataset uploads", threads=2, each=1, waiting=7)
-# Each holds its whole file in memory.
+# Each check of a prompt holds its whole file in memory.
 PROMPT_CHECKS = Pool("prompt uploads", threads=2, each=1, waiting=7)
 EXPORTS = Pool("exports", threads=1, each=1, waiting=3)

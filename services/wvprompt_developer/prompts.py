@@ -55,7 +55,7 @@ class StoredPrompt:
 
     @property
     def claim_digest(self) -> str:
-        """Earlier releases did not store it, and it then takes reading the whole bundle."""
+        """The claim's digest. Earlier releases did not store it, so their whole bundle is read."""
         return self.row.facts.get("claim_digest") or self.claim.digest()
 
     def require_bundle(self) -> None:
@@ -74,13 +74,13 @@ class StoredPrompt:
 
 
 def find_prompt(account: Account, prompt_id: str, *, or_deleted: bool = False) -> StoredPrompt:
-    """`or_deleted` is for work on licences, which outlive their prompt."""
+    """Find the account's prompt. Set `or_deleted` for work on licences, which outlive it."""
     rows = account.rows(PromptRow, PromptRow.id == prompt_id) if or_deleted else []
     return StoredPrompt(account, rows[0] if rows else account.get(PromptRow, prompt_id))
 
 
 def add_prompt(account: Account, name: str, data: bytes, once: IdempotencyKey) -> PromptInfo:
-    """Take in an owner's bundle, or a prompt file that a job can then give a code."""
+    """Store an uploaded bundle, or a prompt file to which a job can then give a licence code."""
     content = Bundle.from_bytes(data) if _is_bundle(data) else PromptFile.from_bytes(data)
     prompt_id = once.id_for(f"{hashlib.sha256(data).hexdigest()} {name}")
     prompt = store(account, prompt_id, name, content)
@@ -97,13 +97,13 @@ def add_prompt(account: Account, name: str, data: bytes, once: IdempotencyKey) -
 def store(
     account: Account, prompt_id: str, name: str, content: Bundle | PromptFile
 ) -> StoredPrompt:
-    """Write the files. They count as trash until the caller adds the row and spares the folder."""
+    """Write a prompt's files. They are trash until the caller adds the row and calls `spare`."""
     context, bundle = account.context, content if isinstance(content, Bundle) else None
     file = content.prompt if isinstance(content, Bundle) else content
-    # Only those of the header's fields that are facts are taken.
+    # `PromptFacts` ignores the header's other fields.
     facts = PromptFacts(**dict(file.header), report=bundle.report if bundle else None)
     digest = bundle.claim.digest() if bundle and bundle.claim else None
-    # A folder of its own, so that a displaced worker cannot overwrite secrets that are in use.
+    # A random folder, so that a worker that lost this job cannot overwrite secrets now in use.
     folder = f"prompts/{prompt_id}/{secrets.token_hex(8)}"
     row = PromptRow(
         id=prompt_id,
@@ -121,7 +121,7 @@ def store(
 
 
 def delete_prompt(prompt: StoredPrompt) -> None:
-    """Erase its files. Any licences stay, with the claim, so that they can still be changed."""
+    """Erase a prompt's files. Any licences stay, with the claim, so they can still be changed."""
     context, key = prompt.context, ""
     with context.db.read() as session:
         licensed = prompt.count_licences(session)
@@ -168,6 +168,6 @@ def prompt_view(row: PromptRow) -> PromptInfo:
 
 
 def _is_bundle(data: bytes) -> bool:
-    """Judged by its tensors' names alone. The reader that then gets the file checks all of it."""
+    """Tell a bundle from a prompt file by its tensors' names. The parser then checks the rest."""
     header = data[8 : 8 + int.from_bytes(data[:8], "little")]
     return bool(re.search(rb'[{,]"prompt\.\w+":', header))

@@ -1,4 +1,4 @@
-"""Jobs that protect an uploaded model. What they are sent is kept only until they end."""
+"""Jobs that give marks to an uploaded model. The uploads are kept only until the job ends."""
 
 import tempfile
 import zipfile
@@ -39,7 +39,7 @@ def start_protecting(
     request: ProtectRequest,
     once: IdempotencyKey,
 ) -> Job:
-    """The model is read here, so that it is refused before the job waits its turn."""
+    """Store the uploads and queue the job. The model is read now, to refuse a bad one at once."""
     context, settings = account.context, account.context.settings
     settings.scratch_folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=settings.scratch_folder) as scratch:
@@ -60,7 +60,7 @@ def start_protecting(
 
 
 def run_protecting(run: Run) -> Generator[None]:
-    """It marks the model as it would a prompt, with the model's own answers for labels."""
+    """Mark the uploaded model as if it were a prompt, with its own predictions as the labels."""
     folder = folder_of(run.job.id)
     model = PromptFile.from_bytes(run.context.get_decrypted(f"{folder}/model"))
     with run.context.storage.local(f"{folder}/images") as archive:
@@ -75,19 +75,19 @@ def _read(settings: Settings, path: Path, request: ProtectRequest) -> PromptFile
     from wvprompt.prompting.importing.models import read_model
 
     def allowed(base: str) -> str:
-        """An upload may only name a backbone. It never chooses a folder of this machine."""
+        """Resolve a base model that the operator allows. An upload cannot pick a local folder."""
         settings.check_backbone(base)
         return resolve(base)
 
     sizing = request.model_dump(include={"canvas", "fit", "mean", "std"})
     try:
         return read_model(path, Answers(request.base, request.classes or [], **sizing), allowed)
-    except InvalidInputError as error:  # Where the upload was put is no concern of its sender.
+    except InvalidInputError as error:  # Keep this server's paths out of the message.
         raise InvalidInputError(str(error).replace(f"{path.parent}/", "")) from None
 
 
 def _unpacked(upload: Path) -> Path:
-    """The folder of a zip's topmost config. Any other upload is taken for a state dict."""
+    """Extract the zip's topmost folder with a config. Any other upload is taken as a state dict."""
     if not zipfile.is_zipfile(upload):
         return upload
     try:
@@ -116,7 +116,7 @@ def _extracted(archive: zipfile.ZipFile, wanted: dict[str, zipfile.ZipInfo], fol
         raise TooLargeError(f"A model's zip can unpack to at most {size(_MOST_UNPACKED)}.")
     folder.mkdir()
     for name, entry in wanted.items():
-        # zipfile puts no bound on what one read of the other methods expands to.
+        # With other compression methods, zipfile does not limit how far one read expands.
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise InvalidInputError("The zip is not compressed with Deflate. Make it again so.")
         with archive.open(entry) as stream:

@@ -52,7 +52,7 @@ def publish(
 
 
 def move_tasks(prompt: StoredPrompt, previous: StoredPrompt, reply: Reissued) -> None:
-    """Serve the new version at the old one's tasks, which keep their licensees and users."""
+    """Serve the new version at the old one's tasks, which keep their licensees and sharing."""
     if "provider" not in connected_urls(prompt.account):
         return
     refresh(previous)
@@ -78,7 +78,7 @@ def move_tasks(prompt: StoredPrompt, previous: StoredPrompt, reply: Reissued) ->
 
 
 def unpublish(prompt: StoredPrompt, task: str) -> None:
-    """It also finishes a take-down that deleted the task and then failed to withdraw its URL."""
+    """Take a task down, or finish a take-down that deleted it but failed to withdraw its URL."""
     known = known_licences(prompt).values()
     copy = next((copy for copy in find_live(prompt).items if copy.task == task), None)
     if copy is None:
@@ -90,11 +90,11 @@ def unpublish(prompt: StoredPrompt, task: str) -> None:
 
 
 def _take_down(prompt: StoredPrompt, task: str, live: LiveCopy | None) -> None:
-    """Any account may then take the task's name, so its URL leaves every licence that lists it."""
+    """Delete a task, and withdraw its URL from every licence, as anyone may now take its name."""
     with issuing(prompt) as issuer, calling(prompt.account, ProviderClient) as provider:
         issuer.import_receipts()  # Nothing is deleted unless the verifier answers.
         urls = {provider.classify_url(task)}
-        if live:  # The task goes first, or an audit in between would find its copy unlicensed.
+        if live:  # Delete it first, or an audit in between would find its copy unlicensed.
             provider.delete_task(task)
             urls.add(live.url)
         try:
@@ -109,7 +109,7 @@ def _take_down(prompt: StoredPrompt, task: str, live: LiveCopy | None) -> None:
 
 
 def change_licence(prompt: StoredPrompt, change: LicenceChange) -> ChangedLicence:
-    """The change stands even if the provider then fails, and the reply warns of that."""
+    """Change a licence, and check its tasks. If the provider fails, warn, but keep the change."""
     with issuing(prompt) as issuer:
         licence = issuer.change(change)
     reply = ChangedLicence(**dict(licence_view(prompt, licence)))
@@ -121,7 +121,7 @@ def change_licence(prompt: StoredPrompt, change: LicenceChange) -> ChangedLicenc
                 _settle_tasks(version, reply, change.take_down)
         except WvpromptError as error:
             reply.warnings.append(f"The licence is changed, but its copy may be live. {error}")
-    if reply.taken_down:  # Their URLs have left the licence since.
+    if reply.taken_down:  # Taking the tasks down has withdrawn their URLs from the licence.
         after = licence_view(prompt, known_licences(prompt)[licence.licensee])
         reply.urls, reply.history = after.urls, after.history
     reply.warnings = list(dict.fromkeys(reply.warnings))
@@ -129,7 +129,7 @@ def change_licence(prompt: StoredPrompt, change: LicenceChange) -> ChangedLicenc
 
 
 def _settle_tasks(prompt: StoredPrompt, reply: ChangedLicence, take_down: bool) -> None:
-    """Take down, or warn of, each task that serves this prompt where the licensee now may not."""
+    """Take down, or warn of, each task that now serves the licensee's copy without a licence."""
     found = find_live(prompt, licensee=reply.licensee)
     for copy in (copy for copy in found.items if not copy.licensed):
         if not take_down:

@@ -67,7 +67,7 @@ class DatabaseStore:
         return Licence.model_validate_json(self._context.vault.decrypt(row.sealed_licence))
 
     def _set_claim(self, claim_id: str) -> None:
-        # By its file too, since a displaced worker may have made another prompt under the same id.
+        # Match the file too: a worker that lost its job may have made another prompt with this id.
         own = update(PromptRow).filter_by(id=self._prompt.id, file_key=self._prompt.row.file_key)
         with self._context.db.write() as session:
             session.execute(own.values(claim_id=claim_id))
@@ -76,7 +76,7 @@ class DatabaseStore:
 
 @contextmanager
 def issuing(prompt: StoredPrompt) -> Iterator[Issuer]:
-    """For a write. Comparing every receipt is slow, so it is done only if some may be lost."""
+    """Yield an `Issuer`. It does the slow check of every receipt only if some may be lost."""
     with calling(prompt.account, VerifierClient) as verifier:
         store = DatabaseStore(prompt)
         claim = store.find_claim(verifier)
@@ -85,7 +85,7 @@ def issuing(prompt: StoredPrompt) -> Iterator[Issuer]:
 
 
 def refresh(prompt: StoredPrompt) -> ClaimInfo | None:
-    """For a read. Fetch what has changed at the verifier, if it answers. Nothing is sent to it."""
+    """Fetch changed receipts and return the claim, if the verifier answers. Nothing is sent."""
     if prompt.facts.report is None:
         return None
     store = DatabaseStore(prompt)
@@ -98,7 +98,7 @@ def refresh(prompt: StoredPrompt) -> ClaimInfo | None:
 
 
 def known_licences(prompt: StoredPrompt) -> dict[str, Licence]:
-    """Each licensee's licence, refreshed. The present verifier's first draw for them counts."""
+    """Each licensee's licence, refreshed. Of several, the current verifier's first draw wins."""
     refresh(prompt)
     kept = DatabaseStore(prompt).kept()
     kept.sort(key=lambda each: (each.claim == prompt.row.claim_id, -each.serial))
@@ -106,7 +106,7 @@ def known_licences(prompt: StoredPrompt) -> dict[str, Licence]:
 
 
 def other_versions(prompt: StoredPrompt) -> list[StoredPrompt]:
-    """The prompts that the verifier ties to this one, refreshed."""
+    """This prompt's other versions, as the verifier records them, with their receipts refreshed."""
     claim = refresh(prompt)
     rows = prompt.account.rows(PromptRow, PromptRow.claim_id.in_(claim.versions if claim else ()))
     versions = [StoredPrompt(prompt.account, row) for row in rows]
@@ -122,7 +122,7 @@ def refresh_all(account: Account) -> None:
 
 
 def import_all(account: Account) -> Imported:
-    """Give the verifier each claim, draw and entry that it lacks, even of a deleted prompt."""
+    """Send the verifier each claim, draw and change that it lacks, even of a deleted prompt."""
     done = Imported()
     with calling(account, VerifierClient) as verifier:
         verifier.whoami()  # A verifier that is down is one error, not a problem of each prompt.

@@ -1,4 +1,4 @@
-"""A running job's progress, written to its row, which is also where it learns of a cancel."""
+"""Writes a running job's progress to its row, and stops the job if the row says it has ended."""
 
 import math
 import time
@@ -57,7 +57,7 @@ class Reporter:
 
 
 def extend(history: list[dict[str, float]], new: list[dict[str, float]]) -> list[dict[str, float]]:
-    """Add points, in place of any from work that a crash undid, and thin a long history."""
+    """Append points to a history, dropping any from work that a crash undid. Thin it if long."""
     points = [point for point in history if point["fraction"] <= new[0]["fraction"]] + new
     if len(points) <= MAX_POINTS:
         return points

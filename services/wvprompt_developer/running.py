@@ -33,7 +33,7 @@ W = TypeVar("W", bound=Work)
 
 
 class Run:
-    """One turn of a job. `job` is as it was when the turn began."""
+    """One turn of a job (see `turns`). `job` is a snapshot from the start of the turn."""
 
     def __init__(self, context: Context[Settings], turn: Turn) -> None:
         with context.db.read() as session:
@@ -49,7 +49,7 @@ class Run:
             row.warnings = list(dict.fromkeys([*row.warnings, *warnings]))
 
     def in_steps(self, resume: Callable[[bytes | None], W]) -> Generator[None, None, W]:
-        """Take up the work at its checkpoint, and yield after each new one until it is done."""
+        """Resume the work from its checkpoint, yield after each new one, and return it finished."""
         key, checkpoint = f"{folder_of(self.job.id)}/checkpoint", None
         with suppress(NotFoundError):
             checkpoint = self.context.get_decrypted(key)
@@ -63,9 +63,9 @@ class Run:
 
     @contextmanager
     def delivering(self, key: str) -> Iterator[tuple[Session, JobRow]]:
-        """The block records the result that is stored at `key`, and the job ends with it.
+        """Let the block record the result stored at `key`, and end the job in the same transaction.
 
-        That is one transaction, so only one worker's result counts. Any other's is discarded.
+        If two workers finish the same job, only the first one's result is kept.
         """
         with self.context.db.write() as session:
             if self.source:  # Starting a copy's job takes this lock too.

@@ -21,15 +21,15 @@ class Settings(ServiceSettings):
     # The only backbones that jobs may load: names or folders.
     backbones: Annotated[CommaList, AfterValidator(names_of)] = ALLOWED
     max_upload_bytes: int = Field(4 * 2**30, ge=1)
-    # A job fills its device. For another device, start another worker.
+    # At most 1, since a job uses its whole device. For another device, start another worker.
     job_slots: int = Field(1, ge=0, le=1)
     # How long a job trains before it lets another account's go first.
     turn_seconds: float = Field(60, ge=0)
-    # How long a verifier or a provider may take over a question. A change gets four times as long.
+    # How long a verifier or provider may take to answer a GET. Other calls get four times as long.
     connection_seconds: float = Field(15, gt=0)
 
     def check_backbone(self, backbone: str) -> None:
-        """A whole model brings its own weights, so it needs no place on the operator's list."""
+        """Refuse a backbone that is not on the operator's list. A whole model brings its own."""
         if not OWN.fullmatch(backbone) and resolve(backbone) not in map(resolve, self.backbones):
             raise InvalidInputError(
                 f"This service does not allow the backbone {backbone!r}. It allows "

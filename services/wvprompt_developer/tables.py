@@ -70,15 +70,15 @@ class JobRow(Table):
     progress: Mapped[dict[str, Any]] = mapped_column(default=dict)
     history: Mapped[list[dict[str, float]]] = mapped_column(JSON, deferred=True, default=list)
     warnings: Mapped[list[str]] = mapped_column(default=list)
-    # An attack job's names, and the rows that it has measured so far.
+    # The names of an attack job's attacks, and the results that it has measured so far.
     attacks: Mapped[list[str]] = mapped_column(default=list)
     table: Mapped[list[dict[str, Any]]] = mapped_column("attack_table", JSON, default=list)
-    # A copy's licence. Copies that were asked for in bulk can wait behind the account's other jobs.
+    # A copy job's licence. Copies that were asked for in bulk wait behind the account's other jobs.
     licence_id: Mapped[str | None] = mapped_column(index=True)
     licensee: Mapped[str | None]
     can_wait: Mapped[bool] = mapped_column(default=False, server_default=false())
     error: Mapped[str | None]
-    # How often it has let another job go first, and when its latest turn began or ended.
+    # The number of its current turn (see `turns`), and when its latest turn began or ended.
     turn: Mapped[int] = mapped_column(default=0, server_default="0")
     served_at: Mapped[datetime | None]
     created_at: Mapped[Created]
@@ -93,14 +93,14 @@ class PromptRow(Table):
     name: Mapped[str]
     dataset_id: Mapped[str | None]
     facts: Mapped[dict[str, Any]]
-    # The storage key of the encrypted bundle or, where there is no report, prompt file.
+    # The storage key of the encrypted bundle, or of the prompt file if it has no marks yet.
     file_key: Mapped[str]
     sealed_picture: Mapped[bytes] = mapped_column(deferred=True)
     claim_id: Mapped[str | None]
     # The prompt that it was reissued from, which may since have been deleted.
     replaces: Mapped[str | None]
     created_at: Mapped[Created]
-    # A deleted prompt that has licences stays, for their sake. Its file is then the claim alone.
+    # A deleted prompt keeps its row if it has licences. Its file is then the claim alone.
     deleted_at: Mapped[datetime | None]
 
 
@@ -115,7 +115,7 @@ class LicenceRow(Table):
     licensee: Mapped[str]
     # The verifier's whole reply, with the signs and the receipt.
     sealed_licence: Mapped[bytes]
-    # Of its copy, once that has been trained, or looked for at the provider.
+    # The SHA-256 of the copy, set when it is trained or first looked for at the provider.
     sha256: Mapped[str | None]
     # The storage key of a trained copy, and what was measured of it.
     copy_key: Mapped[str | None]

@@ -28,7 +28,7 @@ from wvprompt_developer.tables import DatasetRow, JobRow
 
 
 def start_training(account: Account, job_id: str, request: JobRequest) -> Job:
-    """Whatever can be seen to be wrong is refused here, before the job waits its turn."""
+    """Queue a job that trains or marks a prompt. A bad request is refused now, not in the job."""
     source_id = request.prompt or request.continue_from
     source = find_prompt(account, source_id) if source_id else None
     recipe = _plan(request, source)
@@ -52,7 +52,7 @@ def _plan(request: JobRequest, source: StoredPrompt | None) -> Recipe:
         raise InvalidInputError(f"A recipe has no such settings: {some(unknown)}.")
     if request.prompt and request.continue_from:
         raise InvalidInputError("Give either `prompt` or `continue_from`.")
-    # The clients name `default` where their user named nothing.
+    # Clients send `default` when their user chose no recipe.
     name = None if request.recipe == "default" else request.recipe
     if source and request.continue_from:
         return next_recipe(name, request.overrides, source.content)

@@ -1,8 +1,8 @@
-"""Whose job runs next.
+"""Decides whose job runs next. A turn is the time that a job runs before it yields to another.
 
-Accounts take turns. An account's own jobs go in order, except that those which can wait go last.
-The runner runs an id once, so each turn of a job has an id of its own. It is handed only the jobs
-that run and the one that is next, because its own queue is first come, first served.
+Accounts take turns. An account's own jobs go in order, except that `can_wait` jobs go last.
+The job runner never repeats an id, so each turn has its own. The runner is given only the running
+jobs and the next one, because its own queue is first come, first served.
 """
 
 from collections import Counter
@@ -44,7 +44,7 @@ def due(context: Context[Settings]) -> list[str]:
 
 
 def begin(context: Context[Settings], turn: Turn) -> bool:
-    """False if the turn is over, or if another job has come first since it was handed out."""
+    """Start the turn. Return False if it is over, or if another job is now first in line."""
     with context.db.write(_LOCK) as session:
         row = session.get_one(JobRow, turn.job_id, with_for_update=True)
         if row.turn == turn.number and row.status == "queued":
@@ -59,7 +59,7 @@ def begin(context: Context[Settings], turn: Turn) -> bool:
 def give_way(context: Context[Settings], turn: Turn, *, early: bool = False) -> bool:
     """Queue the job again, if a waiting account has fewer jobs running. Call it at a checkpoint.
 
-    A turn ends `early` only for a job that has never run, since that job may be short.
+    If the turn is not used up (`early`), yield only to a job that has never run and may be short.
     """
     with context.db.write(_LOCK) as session:
         row = session.get_one(JobRow, turn.job_id, with_for_update=True)

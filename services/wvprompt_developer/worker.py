@@ -48,7 +48,7 @@ def _take(context: Context[Settings], turn: Turn) -> Iterator[None]:
         for _ in checkpoints:
             yield
             taken = time.monotonic() - began
-            # Each turn opens the dataset again, and that must not become most of the work.
+            # Each turn reopens the dataset, so run for at least twice the first checkpoint's time.
             shortest = shortest or 2 * taken
             early = taken < context.settings.turn_seconds
             if taken >= shortest and turns.give_way(context, turn, early=early):

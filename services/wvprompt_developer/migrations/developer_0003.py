@@ -1,4 +1,4 @@
-"""A licensee may hold two draws of one claim. Providers' addresses and trained copies are kept."""
+"""Allow a licensee two draws of one claim, and store providers' addresses and trained copies."""
 
 import sqlalchemy as sa
 from alembic import op

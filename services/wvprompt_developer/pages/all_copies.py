@@ -19,7 +19,7 @@ router = APIRouter()
 @router.post("/ui/prompts/{prompt_id}/download-all")
 @CALLS.runs
 def download_all(prompt: PromptWithCode) -> Response:
-    """Making the missing copies could take hours, so the zip only lists them."""
+    """Zip the copies that are ready, and list the others, which could take hours to make."""
     known = known_licences(prompt).values()
 
     def files() -> Iterator[tuple[str, bytes]]:
@@ -40,12 +40,12 @@ def download_all(prompt: PromptWithCode) -> Response:
 
 class _Stream(io.BytesIO):
     def tell(self) -> int:
-        """Raising tells `zipfile` never to go back to what it has written."""
+        """Raise, so that `zipfile` treats the stream as unseekable and never goes back."""
         raise io.UnsupportedOperation
 
 
 def _zipped(files: Iterator[tuple[str, bytes]]) -> Iterator[bytes]:
-    """One file at a time, since a thousand copies would not fit in memory."""
+    """Stream a zip one file at a time, since a thousand copies would not fit in memory."""
     stream = _Stream()
     with zipfile.ZipFile(stream, "w") as archive:
         for name, data in files:

@@ -121,7 +121,7 @@ async def unpublish(prompt: PromptOrDeleted, fields: Fields) -> Response:
 
 
 def _named(fields: dict[str, str]) -> dict[str, str]:
-    """In the API, no licensee means your own account. On a form it is more likely a mistake."""
+    """Require a licensee. The API defaults to your account, but on a form a blank is a slip."""
     if "licensee" not in fields:
         raise InvalidInputError("Check the licensee field: it is needed.")
     return fields

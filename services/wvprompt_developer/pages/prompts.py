@@ -48,7 +48,7 @@ async def upload(file: OneFile, account: Me, once: Idempotency) -> Response:
 
 @router.get("/ui/prompts/{prompt_id}/worst/{place}")
 def show_worst(prompt: Prompt, place: int) -> Response:
-    """The image at this place among the worst of the prompt's report."""
+    """The thumbnail of one of the most confident wrong answers in the prompt's report."""
     if not (prompt.facts.report and 0 <= place < len(prompt.facts.report.worst)):
         raise NotFoundError("This prompt's report lists no such image.")
     pixels = np.frombuffer(prompt.context.get_decrypted(f"{prompt.folder}/thumbnails"), np.uint8)
@@ -97,7 +97,7 @@ def prompt_page(
 
 
 def all_prompts(account: Account, licensee: str | None = None) -> Sequence[Any]:
-    """Newest first, without their reports. Each is `licensed` if `licensee`, or anyone, has it."""
+    """Brief rows of all prompts, newest first. `licensed` is for `licensee`, or else anyone."""
     held = select(LicenceRow.prompt_id)
     licensed = PromptRow.id.in_(held.filter_by(licensee=licensee) if licensee else held)
     columns = (PromptRow.id, PromptRow.name, PromptRow.created_at, PromptRow.replaces)
@@ -125,7 +125,7 @@ def rename_prompt(prompt_id: str, fields: Fields, account: Me) -> Response:
 
 @router.get("/ui/attacks")
 def list_attacks(request: Request, _: Me) -> Response:
-    """This is a page of its own because the catalogue imports torch, which takes seconds."""
+    """List the attacks, on a page of their own because importing them loads torch, slowly."""
     from wvprompt.attacks import catalogue
 
     return render(request, "attacks.html", attacks=catalogue.attacks())

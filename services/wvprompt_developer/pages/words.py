@@ -1,4 +1,4 @@
-"""What pages call things that the API knows by a code."""
+"""Template filters that show the API's identifiers and p-values in readable form."""
 
 from wvprompt.evidence import rounded_up
 from wvprompt.formats.backbone_names import LOCAL, SHORT_NAMES

@@ -1,4 +1,4 @@
-"""What routes ask for, and how they answer with a file."""
+"""The routes' shared dependencies, and helpers for uploaded and downloaded files."""
 
 import re
 from functools import partial
@@ -59,7 +59,7 @@ def gives(media_type: str) -> dict[int | str, dict[str, Any]]:
 
 def attachment(data: bytes, parts: list[str], suffix: str) -> Response:
     name = file_name(parts, suffix)
-    plain = re.sub(r"[^ -~]", "_", name)  # curl reads no other.
+    plain = re.sub(r"[^ -~]", "_", name)  # curl ignores `filename*`.
     headers = {
         "Content-Disposition": f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(name)}",
         "Cache-Control": "no-store",

@@ -21,7 +21,7 @@ def connect(service: Peer, body: ConnectionRequest, account: Me) -> Connection:
     """Set where this account registers claims, or publishes. The key is tried, then encrypted."""
     connection = connections.connect(account, service, body.url, body.key.get_secret_value())
     if service == "verifier":
-        with suppress(WvpromptError):  # Each claim then reaches it with its next use.
+        with suppress(WvpromptError):  # If this fails, each claim is sent on its next use.
             receipts.import_all(account)
     return connection
 

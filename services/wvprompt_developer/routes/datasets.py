@@ -43,7 +43,7 @@ def add_dataset(
 @router.post("/named", status_code=201)
 @DATASET_CHECKS.runs
 def add_named_dataset(body: NamedDatasetRequest, account: Me, once: Idempotency) -> DatasetInfo:
-    """Use a public dataset. The service downloads any but `digits`, once."""
+    """Add a public dataset by name. The service downloads it once, unless it is `digits`."""
     return datasets.add_dataset(account, once.id_for(body.name), body.name, DatasetOptions(), None)
 
 
@@ -73,14 +73,14 @@ def get_sample(
 
 @router.get("/{dataset_id}/needs")
 def get_needs(dataset_id: str, account: Me) -> DatasetNeeds:
-    """What needs this dataset, to be read before deleting it."""
+    """The prompts that need this dataset. Check them before you delete it."""
     rows = account.rows(PromptRow, PromptRow.dataset_id == account.get(DatasetRow, dataset_id).id)
     return DatasetNeeds.model_validate({"prompts": rows}, from_attributes=True)
 
 
 @router.delete("/{dataset_id}", response_model=DatasetNeeds, responses={204: {}})
 def delete_dataset(dataset_id: str, account: Me) -> DatasetNeeds | Response:
-    """Free its storage. The reply names the prompts that needed it, if any did."""
+    """Delete a dataset. The reply names the prompts that needed it, if any did."""
     needs, users = get_needs(dataset_id, account), select(JobRow).filter_by(dataset_id=dataset_id)
     with account.context.db.write() as session:
         row = account.find(session, DatasetRow, dataset_id, lock=True)

@@ -155,7 +155,7 @@ async def export(
     licensee: ChosenLicensee = None,
     kind: Annotated[Format, Query(alias="format")] = "onnx",
 ) -> Response:
-    """The same copy as one ONNX file, or as a zip of a `peft` adapter or of a whole `model`.
+    """The licensee's copy as one ONNX file, or as a zip of a `peft` adapter or of a whole `model`.
 
     An account may have four exports under way. A fifth gets 429.
     """

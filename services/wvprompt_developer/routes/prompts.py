@@ -32,7 +32,7 @@ def add_prompt(
 
 @router.get("")
 def list_prompts(account: Me, paging: PagingQuery, deleted: bool = False) -> Page[PromptInfo]:
-    """With `deleted`, the deleted prompts whose licences can still be listed and changed."""
+    """List your prompts or, with `deleted`, the deleted ones that still have licences."""
     chosen = PromptRow.deleted_at.is_not(None) if deleted else PromptRow.deleted_at.is_(None)
     return account.page(PromptRow, paging, prompts.prompt_view, chosen)
 
@@ -44,7 +44,7 @@ def get_prompt(prompt: Prompt) -> PromptInfo:
 
 @router.delete("/{prompt_id}", status_code=204)
 def delete_prompt(prompt: Prompt) -> None:
-    """Erase its bundle, so that no copy can be made or downloaded again, for any licensee.
+    """Erase the prompt's bundle, so that no licensee's copy can be made or downloaded again.
 
     Its tasks go on serving. Its claim and licences stay, and can still be changed under its id.
     """
@@ -62,7 +62,7 @@ def get_picture(prompt_id: str, account: Me) -> Response:
 
 @router.get("/{prompt_id}/bundle", response_class=Response, responses=gives(BINARY))
 def get_bundle(prompt: Prompt) -> Response:
-    """The owner's secrets, with the uncoded prompt. Give it to nobody."""
+    """The bundle, with the unmarked prompt and the owner's secrets. Never share it."""
     prompt.require_bundle()
     return attachment(prompt.read(), [prompt.row.name], "bundle")
 

@@ -27,7 +27,7 @@ async def once_made(
 ) -> T:
     """Run `work`, and run it again, with all its checks, once the copies that it needs are made.
 
-    A request that is only `reading` stops when its client hangs up. Any other is carried through.
+    Pass a read-only request as `reading`, to stop waiting if its client hangs up. Others go on.
     """
     account, give_up = prompt.account, time.monotonic() + LONGEST_SECONDS
     while True:
