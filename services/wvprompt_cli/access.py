@@ -37,7 +37,7 @@ def provision(
 ) -> Access:
     """Write the three services' URLs to `path`, each with a key that has every role.
 
-    Keys that are already there and still work are kept, and so is a connection that its owner
+    Keys in the file that still work are kept, and so is any connection that the owner has
     changed. `peer_urls` says where the developer service finds the provider and the verifier.
     """
     from wvprompt.schemas.common import KeyRequest, Role

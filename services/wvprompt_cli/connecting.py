@@ -20,7 +20,7 @@ C = TypeVar("C", "wvprompt.ProviderClient", "wvprompt.DeveloperClient", "wvpromp
 
 
 def endpoint(service: str, home: Path, url: str | None) -> Endpoint:
-    """The home's key is only ever sent to the home's own URL."""
+    """Find a service's URL and key. The home's key is only ever sent to the home's own URL."""
     variable, path = f"WVPROMPT_{service.upper()}_KEY", home / ACCESS_FILE
     key = os.environ.get(variable)
     if url and key:
@@ -91,12 +91,12 @@ class Verifier(_Service):
         return self.context.with_resource(opened)
 
     def licensor(self, claim: str) -> "wvprompt.Licensor | None":
-        """The owner of a bundle on disk, or None if `claim` is an id."""
+        """A `Licensor` if `claim` is a file, or None if it is an id."""
         path = local_file(claim)
         return wvprompt.Licensor(path, self.client) if path else None
 
     def registered_id(self, claim: str) -> str | None:
-        """None for a file whose claim is not registered. Looking must not register it."""
+        """The claim's id, or None for a file whose claim is unregistered. It registers nothing."""
         owner = self.licensor(claim)
         found = owner.registered if owner else self.client.claim(claim)
         return found.id if found else None

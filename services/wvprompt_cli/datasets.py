@@ -1,4 +1,4 @@
-"""The options that say how to read a dataset, and what was read, in words."""
+"""The options that say how to read a dataset, and a printed summary of what was read."""
 
 import sys
 from contextlib import redirect_stdout
@@ -41,7 +41,7 @@ class Reader(Labels):
     ] = False
 
     def read(self, source: str | Path, **labels: Any) -> "Dataset":
-        """`labels` take the place of the options, as when a bundle recorded them."""
+        """Open a dataset. `labels` override the options, as when a bundle recorded them."""
         from wvprompt.prompting import datasets
 
         try:

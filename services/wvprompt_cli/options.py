@@ -80,7 +80,7 @@ def subcommands(summary: str, commands: Commands, **settings: Any) -> Typer:
 
 
 def validated(model: type[M], **options: object) -> M:
-    """Fill `model` from the options that were given. A wrong one is the user's error."""
+    """Build `model` from the options that are not None, or raise `InvalidInputError`."""
     try:
         return model(**{name: value for name, value in options.items() if value is not None})
     except ValidationError as error:

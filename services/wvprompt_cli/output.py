@@ -1,4 +1,4 @@
-"""Results go to stdout, and all else to stderr. No name or label can act on the terminal."""
+"""Prints results to stdout and all else to stderr, with control characters escaped."""
 
 import json
 import sys
@@ -51,7 +51,7 @@ def p_text(p_value: float | None) -> str | None:
 
 
 def print_json(model: BaseModel | None = None, /, **fields: object) -> None:
-    """One object, with the model's fields and then the others. Those may hold models and paths."""
+    """Print one JSON object: the model's fields, then `fields`, which may hold models and paths."""
 
     def plain(value: object) -> object:
         return value.model_dump(mode="json") if isinstance(value, BaseModel) else str(value)
@@ -68,7 +68,7 @@ def show(result: BaseModel, in_words: str, as_json: bool) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """None is shown as a dash."""
+    """Print aligned columns, with a dash for None."""
     from rich.cells import cell_len, set_cell_size
 
     cells = [["-" if c is None else printable(str(c)) for c in row] for row in (header, *rows)]
@@ -88,7 +88,7 @@ def _console() -> "Console":
 
 @contextmanager
 def progress_bar(*, logs: bool = True) -> Iterator[Progress]:
-    """A bar on a terminal. Elsewhere, with `logs`, a line for each stage and every ten seconds."""
+    """Show a bar on a terminal. Elsewhere, `logs` prints a line per stage and every ten seconds."""
     from rich import progress
 
     console = _console()

@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 
 
 def owner_of(prompt: str, verifier: Verifier, developer: Developer, progress: Progress) -> Any:
-    """A `Licensor` for a file, or a `RemoteLicensor` for an id. Each takes its own licences."""
+    """A `Licensor` for a file, or a `RemoteLicensor` for an id. Their licences differ in type."""
     if path := local_file(prompt):
         return wvprompt.Licensor(path, verifier.client, progress)
     return RemoteLicensor(prompt, developer.client, progress)
 
 
 class RemoteLicensor:
-    """Has the methods of `Licensor` that the commands use."""
+    """The methods of `Licensor` that the commands use, for a prompt at the developer service."""
 
     def __init__(self, prompt: str, client: "wvprompt.DeveloperClient", progress: Progress) -> None:
         self._id, self._client, self._progress = prompt, client, progress

@@ -14,7 +14,7 @@ _COLUMNS, _LONGEST_LINE = 4, 30
 
 
 def draw(title: str, panels: Sequence[tuple[Sequence[str], ArrayLike]]) -> bytes:
-    """Each panel is the lines of a caption, and an image."""
+    """Draw a grid of panels as a PNG. Each panel is a caption's lines and an image."""
     rows, columns = math.ceil(len(panels) / _COLUMNS), min(len(panels), _COLUMNS) or 1
     figure = Figure(figsize=(2.6 * columns, 0.5 + 3 * rows), layout="constrained")
     figure.suptitle(title)

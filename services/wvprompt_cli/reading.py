@@ -11,7 +11,7 @@ from wvprompt.errors import InvalidInputError, TooLargeError
 
 
 def local_file(given: str) -> Path | None:
-    """None for the id of something that a service holds."""
+    """The path that `given` names, or None if it is the id of something that a service holds."""
     if Path(given).is_file():
         return Path(given)
     if re.fullmatch("[0-9a-f]{24}", given):
@@ -20,7 +20,7 @@ def local_file(given: str) -> Path | None:
 
 
 def read_bytes(path: Path, limit: int = 2**20) -> bytes:
-    """`-` is standard input."""
+    """Read a file of at most `limit` bytes. The path `-` means standard input."""
     with typer.get_binary_stream("stdin") if str(path) == "-" else path.open("rb") as stream:
         data = stream.read(limit + 1)
     if len(data) > limit:
@@ -29,7 +29,7 @@ def read_bytes(path: Path, limit: int = 2**20) -> bytes:
 
 
 def read_lines(path: Path) -> list[str]:
-    """The lines that are not blank, whichever editor saved them."""
+    """Read a file's non-blank lines, in UTF-8, UTF-16 or UTF-32."""
     data = read_bytes(path)
     try:
         text = data.decode(json.detect_encoding(data))

@@ -24,18 +24,18 @@ class Service(StrEnum):
 
 
 def is_light() -> bool:
-    """The light install has every command, but not the packages that some of them need."""
+    """Whether this is the light install, which has every command but lacks some packages."""
     return version("wvprompt").endswith("+light")
 
 
 def require_full() -> None:
-    """For work that would otherwise begin, and miss a package only later or in another process."""
+    """Raise on the light install, before a missing package fails later or in another process."""
     if is_light():
         raise WvpromptError(NEEDS_FULL)
 
 
 def load_settings(service: str, **overrides: Any) -> "ServiceSettings":
-    """The `WVPROMPT_*` variables, under those overrides that are not None."""
+    """Read a service's settings from `WVPROMPT_*` variables. Overrides that are not None win."""
     if service != Service.VERIFIER:
         require_full()
     kind: type[ServiceSettings] = import_module(f"wvprompt_{service}.settings").Settings

@@ -103,7 +103,7 @@ def _start(home: Path, name: str, port: int) -> Popen[bytes]:
 
 
 def _listens(port: int) -> bool:
-    """A service opens its port only once it has started."""
+    """Whether the port is open, which a service's port is only once it has started."""
     with socket.socket() as probe:
         return probe.connect_ex((HOST, port)) == 0
 
@@ -125,7 +125,7 @@ def _log(home: Path, name: str) -> Path:
 
 
 def _stop_with_parent() -> None:
-    """The pipe closes however the parent ends, so not even `kill -9` leaves a service behind."""
+    """Stop this service when its stdin closes, as it does even if the parent gets `kill -9`."""
     os.read(sys.stdin.fileno(), 1)
     signal.raise_signal(signal.SIGTERM)
 

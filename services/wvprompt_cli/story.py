@@ -36,7 +36,7 @@ _CAUGHT, _CLEARED = ("copy", LEAKED, False), ("no_evidence", None, None)
 
 
 class Story(NamedTuple):
-    settings: dict[str, Any]  # They make the recipe small.
+    settings: dict[str, Any]  # Recipe settings that make the job small.
     expected: dict[str, list[Ending]]  # The tasks that are served, and each one's right verdicts.
 
 
@@ -55,8 +55,8 @@ STORIES = {
         {"canvas": 42, "blocks": 6, "images": 8000, "code_bits": 256, "code_strength": 1},
         _EXPECTED,
     ),
-    # The paper's frame has no head, and a smaller one needs a stronger code. Fine-tuning at the
-    # full rate may wear that away, but naming anyone else would be wrong.
+    # The paper's frame has no head to replace, and a small frame needs a stronger code. Fine-tuning
+    # at the full rate may wear the code away, but must never get another licensee named.
     "quick": Story(
         {"canvas": 96, "images": 5760, "code_steps": 30, "code_strength": 1.25},
         {task: endings for task, endings in _EXPECTED.items() if task != "new-head"}
@@ -110,7 +110,7 @@ def tell(home: Path, data: str, reader: Reader, name: StoryName, changes: dict[s
         note(f"2. The owner trains and marks a `{recipe.form}` prompt for {recipe.backbone}.")
         prompt = _train(developer, developer.start_job(dataset, name, name=_JOB_NAME, **job))
         assert prompt.report
-        # A frame is not protected against a new head, but its story fits none.
+        # Do not require `protected`: a frame fails under a new head, but its demo never fits one.
         if not (code := prompt.report.code) or code.verdict != "copy":
             raise WvpromptError(" ".join(prompt.report.notes))
 
@@ -173,7 +173,7 @@ def _as_account(provider: ProviderClient, account: str) -> ProviderClient:
 
 
 def _cancel_leftovers(developer: DeveloperClient) -> None:
-    """The job of a demo that was cut short would resume, and keep this one waiting."""
+    """Cancel an interrupted demo's job, which would otherwise resume and delay this one."""
     for job in developer.jobs():
         if job.name == _JOB_NAME and job.status in UNFINISHED:
             developer.cancel(job.id)
@@ -191,7 +191,7 @@ def _train(developer: DeveloperClient, job: Job) -> PromptInfo:
 
 
 def _independent(like: PromptFile, images: Dataset, recipe: Recipe) -> PromptFile:
-    """With the owner's backbone, form, mapping and seed, and none of the values of `like`."""
+    """Train a rival's prompt from scratch, with the owner's backbone, form, mapping and seed."""
     # torch comes into this process only now, when the developer service has done its training.
     from wvprompt.attacks.tuning import from_nothing
 
@@ -203,7 +203,7 @@ def _independent(like: PromptFile, images: Dataset, recipe: Recipe) -> PromptFil
 def _disguises(
     leak: PromptFile, images: Dataset, recipe: Recipe
 ) -> dict[str, Callable[[Progress], PromptFile]]:
-    """The pirate's images are from the validation split, so the owner did not train on them."""
+    """The pirate's attacks, by task. They use validation images, not the owner's training ones."""
     from wvprompt.attacks.pirate import Pirate
     from wvprompt.attacks.pruning import prune
     from wvprompt.attacks.refitting import with_new_mapping
@@ -222,7 +222,7 @@ def _disguises(
 def _audit(
     verifier: VerifierClient, claim: str, urls: Mapping[str, str], key: str
 ) -> dict[str, Audit]:
-    """An audit sends one query at a time, so they all start at once, the longest first."""
+    """Audit every task. Each audit is sequential, so all start at once, the longest first."""
     headers = {"Authorization": f"Bearer {key}"}
     started = {
         task: verifier.start_audit(claim, Suspect(url=urls[task], headers=headers), rate=1000).id
@@ -237,7 +237,7 @@ def _audit(
 
 
 def _picture(bundle: Bundle, classify: Callable[[bytes], str]) -> bytes:
-    """The captions are the answers that `classify` really gives."""
+    """Draw the prompt and its trigger, captioned with the answers that `classify` gives."""
     panels = [(["The prompt"], bundle.prompt.picture())]
     if (claim := bundle.claim) and claim.trigger:
         sample = next(image for image in claim.clean if image.triggered_answer is not None)

@@ -19,13 +19,13 @@ _SHOWN |= {"status", "reference", "expires_at", "revoked_at", "history"}
 
 
 def held_by(licensee: str, licences: Iterable[L]) -> L | None:
-    """The name is tidied as the verifier tidies it before it draws a licence."""
+    """Find a licensee's licence, normalising the name as the verifier does."""
     name = unicodedata.normalize("NFC", licensee.strip())
     return next((each for each in licences if each.licensee == name), None)
 
 
 def facts(licence: "AnyLicence", **more: object) -> dict[str, object]:
-    """All but the secrets: the signs, the nonce, and the receipt that holds them."""
+    """A licence as JSON fields, without its secrets: the signs, the nonce and the receipt."""
     return licence.model_dump(mode="json", include=_SHOWN) | more
 
 

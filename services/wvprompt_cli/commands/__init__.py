@@ -1,1 +1,1 @@
-"""The commands. Their docstrings and help texts are also the manual's reference."""
+"""The commands. docs/reference.md is generated from their docstrings and help texts."""

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from wvprompt.prompting.datasets.files import File
 
 _AT_ONCE = 64
-_REQUEST_BYTES = 8 * 2**20  # A request that has this much takes no further image.
+_REQUEST_BYTES = 8 * 2**20  # A request is sent once its images reach this size.
 _DECODERS = min(8, os.cpu_count() or 1)
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
 _UNUSABLE = (InvalidInputError, TooLargeError)
@@ -98,7 +98,7 @@ def classify(
 
 
 def _files(path: Path) -> list["File"]:
-    """What a dataset would take for images, at any depth. None of them is read yet."""
+    """List the images at `path`, at any depth, by a dataset's rules. None is read yet."""
     from wvprompt.images import MAX_IMAGE_BYTES
     from wvprompt.prompting.datasets.files import File, list_files
     from wvprompt.prompting.datasets.sources import is_hidden, may_be_image
@@ -112,7 +112,7 @@ def _files(path: Path) -> list["File"]:
 
 
 def _load(path: Path) -> "wvprompt.Prompt":
-    """Collecting garbage among torch's objects would take a fifth of a short command's time."""
+    """Load a prompt with the garbage collector off. It would take a fifth of a short run's time."""
     keep_freed_memory()
     gc.disable()
     try:
@@ -145,7 +145,7 @@ def _ask_provider(
     provider: "wvprompt.ProviderClient", task: str, files: Sequence["File"]
 ) -> Iterator[_Result]:
     def label(batch: list[tuple[_Result, bytes]]) -> None:
-        """One bad image fails its whole request, so halve such a request until it stands alone."""
+        """Label a batch. One bad image fails its whole request, so bisect to find that image."""
         try:
             labels = provider.classify_many(task, [data for _, data in batch]) if batch else []
             for (result, _), answer in zip(batch, labels, strict=True):

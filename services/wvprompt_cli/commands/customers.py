@@ -1,4 +1,4 @@
-"""`wvprompt share` and `usage`: who may use a provider's tasks, and who has."""
+"""`wvprompt share` and `usage`: who may use a provider's tasks, and who has used them."""
 
 from datetime import datetime
 from pathlib import Path

@@ -109,7 +109,7 @@ def _require_room(picture: Path | None) -> None:
 
 
 def _draw(path: Path, worst: list["Mistake"], thumbnails: Iterable[Any] | None) -> None:
-    """The images are numbered as in the printed table, which has each name in full."""
+    """Save a picture of the mistakes, numbered as in the table, which has their full names."""
     from wvprompt_cli.pictures import draw
 
     captions = [
@@ -122,7 +122,7 @@ def _draw(path: Path, worst: list["Mistake"], thumbnails: Iterable[Any] | None) 
 
 
 def _bundle_beside(file: Path, required: bool) -> "wvprompt.Bundle | None":
-    """A bundle that is there but cannot be read is only a warning, unless it is `required`."""
+    """Load the file's bundle, if any. An unreadable one is only a warning, unless `required`."""
     from wvprompt.formats.bundle import find_bundle
 
     try:

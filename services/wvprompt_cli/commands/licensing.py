@@ -141,20 +141,20 @@ def _require_room(owner: Any, folder: Path | None) -> None:
 
 
 def _require_writable_below(folder: Path) -> None:
-    """The folder is not made yet, since the command may still be refused."""
+    """Check that `folder` could be written, but do not make it: the command may yet be refused."""
     require_writable(next(each for each in (folder, *folder.parents) if each.exists()) / "copy")
 
 
 def _require_same_copy(owner: Any, licensee: str, out: Path) -> None:
-    """Refuse a file that the copy could not replace, before anything is drawn or changed."""
+    """Refuse an existing `out`, before any draw or change, unless it is this very copy."""
     if (held := terms.held_by(licensee, owner.licences())) is None:
         require_new(out)
     elif held.status == "active":
-        save(out, owner.copy(held).to_bytes())  # It accepts only the very bytes that are there.
+        save(out, owner.copy(held).to_bytes())  # This raises unless the file has the same bytes.
 
 
 def _write_copies(owner: Any, licences: Sequence[Any], folder: Path | None) -> list[dict[str, Any]]:
-    """With no folder, each copy is left to be made when it is first asked for."""
+    """Write each copy into `folder`, and return its facts. With no folder, no copy is made yet."""
     if folder and isinstance(owner, RemoteLicensor):
         owner.start_copies(licences)  # So that all the service's workers make them at once.
     written = []

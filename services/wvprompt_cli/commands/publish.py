@@ -85,13 +85,13 @@ def publish(
 
 
 def _unless_licensable(path: Path) -> "wvprompt.PromptFile | None":
-    """The prompt file, unless a bundle can make licensed copies of it."""
+    """Read the prompt file, or return None if its bundle can make licensed copies instead."""
     from wvprompt.formats.bundle import find_bundle
 
     has_bundle = find_bundle(path) is not None
     if has_bundle and (wvprompt.load_bundle(path).bits or path.suffix == ".bundle"):
         return None
-    # Read here, so that neither a renamed bundle nor a rehearsal copy ever leaves.
+    # Parse it here, so that neither a renamed bundle nor a rehearsal copy is ever uploaded.
     file = read_prompt(path)
     file.require_servable()
     return replace(file, untraceable="uncoded") if has_bundle else file
@@ -104,7 +104,7 @@ def _upload(
     change_classes: bool,
     sharing: "Sharing | None",
 ) -> "PromptVersion":
-    """Serve the file as it is. With `sharing`, it answers only once that is in place."""
+    """Serve the file as it is. With `sharing`, it goes live only once the sharing is set."""
     from wvprompt.licensing.publishing import check_task
 
     if sharing is None:

@@ -46,7 +46,7 @@ def trace(
 
 
 def _answers(verifier: Verifier) -> bool:
-    """A verifier that the command names must answer. The usual home's may be missing or stopped."""
+    """Whether a verifier answers. One named by an option must; the default home's need not."""
     # WVPROMPT_HOME names no verifier: a container sets it, whether or not one runs there.
     source = verifier.context.get_parameter_source("home")
     named = verifier.verifier_url or (source and source.name == "COMMANDLINE")

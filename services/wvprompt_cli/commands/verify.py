@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from wvprompt.schemas.verifier import Audit, TaskAudit
 
 _URL = Argument(envvar="WVPROMPT_SUSPECT_URL", help="The suspect's full URL.")
-_WIDTH = 60  # Of a reply in a preview.
+_WIDTH = 60  # The most characters of a reply that a preview shows.
 PreviewOnly = Annotated[
     bool, Option("--preview", help="Only send a few images, and show the labels that were read.")
 ]
@@ -107,7 +107,7 @@ def verify(
         save(public_key, client.public_key())
 
     if owner and estimate and owner.registered is None:
-        # It is worked out here, since registering would upload secrets and count as an attempt.
+        # Estimate locally, since registering would upload secrets and count as an attempt.
         from wvprompt.audit.cost import Sizes
         from wvprompt_verifier.estimates import estimate_for
 
@@ -206,7 +206,7 @@ def _audit(
     all_claims: bool,
     limits: dict[str, Any],
 ) -> "tuple[Audit | TaskAudit, str | None]":
-    """Also gives the id of the audit that the verdict rests on."""
+    """Run an audit or task audit. Return it, and the id of the audit that its verdict rests on."""
     start = verifier.start_task_audit if all_claims else verifier.start_audit
     started = start(claim_id, suspect, **limits).id
     try:
@@ -226,7 +226,7 @@ def _audit(
 
 @contextmanager
 def _lent_key(provider: "wvprompt.ProviderClient", task: str, seconds: float) -> Iterator[str]:
-    """It can only classify with that task. If the command is killed, it lasts until it expires."""
+    """Yield a key that can only classify with `task`, then revoke it. It also expires by itself."""
     from wvprompt.schemas.common import LONGEST_LOAN
 
     lent = provider.lend_key(["client"], min(seconds, LONGEST_LOAN), tasks=[task])
