@@ -1,4 +1,4 @@
-"""The zips that evidence travels in. They are read in memory, and nothing is unpacked."""
+"""Writes and reads the zips of evidence packs and disclosures, in memory only."""
 
 import io
 import zipfile
@@ -16,7 +16,7 @@ def is_zip(data: bytes) -> bool:
 
 
 def write(files: Mapping[str, bytes]) -> bytes:
-    """The same files give the same bytes."""
+    """Zip the files reproducibly: the same files always give the same bytes."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, data in files.items():
@@ -25,7 +25,7 @@ def write(files: Mapping[str, bytes]) -> bytes:
 
 
 def read(data: bytes, limits: Mapping[str, int], kind: str) -> dict[str, bytes]:
-    """The files that `limits` names, in whichever folder they were zipped again."""
+    """Read the files named in `limits` (name to largest size), from any folder of the zip."""
     found: dict[str, bytes] = {}
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
@@ -36,7 +36,7 @@ def read(data: bytes, limits: Mapping[str, int], kind: str) -> dict[str, bytes]:
                     raise InvalidInputError(f"This {kind} holds {name} twice.")
                 if member.file_size > limits[name]:
                     raise TooLargeError(f"In a {kind}, {name} is at most {limits[name]:,} bytes.")
-                if member.compress_type not in _METHODS:  # Others unpack without bound.
+                if member.compress_type not in _METHODS:  # Others inflate without limit.
                     raise InvalidInputError(f"This {kind} is compressed in an unusual way.")
                 with archive.open(member) as file:
                     found[name] = file.read(member.file_size + 1)

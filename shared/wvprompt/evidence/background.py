@@ -82,7 +82,7 @@ def _trigger_tests(
             name="flips",
             view=view,
             counts={"samples": len(without), "flips": moved},
-            # Out of all the samples that have a twin, so that a failed query cannot help.
+            # Count out of all samples with a clean twin, so that a failed query cannot help.
             p_value=statistics.flips(moved, paired) if without else None,
         ),
     ], paper

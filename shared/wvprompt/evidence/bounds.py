@@ -1,6 +1,6 @@
-"""A mark's p-value: the chance of one result, times every try that an owner could have had.
+"""A mark's p-value: the chance of one result, times the attempts that an owner could have made.
 
-It is worked out from a test's stated counts and sums alone, by an audit and by `check` alike.
+It needs only a test's stated counts and sums, so `certificate.check` recomputes it with this code.
 """
 
 from dataclasses import dataclass
@@ -17,9 +17,9 @@ FORGING_TRIES = 2**80  # How many draws an owner could try if no honest verifier
 
 @dataclass(frozen=True)
 class DrawFacts:
-    """What the p-values need to know of the draws and of the owner's earlier tries.
+    """The facts about the draws and the owner's earlier attempts that the p-values depend on.
 
-    The first four fields are ordinals, from 1. An account's claims and seals share one sequence.
+    The first four fields count attempts, from 1. An account's claims and seals share one sequence.
     """
 
     claim: int | None  # None in a recheck, which tests one licence and trusts no verifier.
@@ -33,7 +33,7 @@ class DrawFacts:
 
     @classmethod
     def first(cls, claim: Claim, witnessed: bool | None = None) -> Self:
-        """Those of a new account's first audit. By default, a seal with a draw is witnessed."""
+        """The facts of a new account's first audit. By default, a drawn seal is witnessed."""
         if witnessed is None:
             witnessed = bool(claim.seal_bits or (claim.seal_draw and claim.seal_draw.nonce))
         return cls(claim=2, seal=1) if claim.has_seal and witnessed else cls(claim=1, seal=None)
@@ -74,11 +74,11 @@ def p_value(test: Statistic) -> float:
 
 
 def p_of_one_nonce(test: Statistic) -> float:
-    """The p-value before any factor of 2^80."""
+    """The p-value without the factor of 2^80 that a draw with no ordinal is given."""
     has_no_factor = "ordinal" in test.counts or "audit_ordinal" not in test.counts
     return min(1.0, chance(test) * tries(test) / (1 if has_no_factor else FORGING_TRIES))
 
 
 def stands_out(test: Statistic) -> bool:
-    """Whether this audit, taken alone, found a match that guessing finds once in 1,000 or less."""
+    """Whether the match has p <= 1e-3 in this audit alone, ignoring earlier attempts."""
     return chance(test) * tries_in_audit(test) <= SUGGESTIVE

@@ -43,7 +43,7 @@ CAVEATS = [
 ]
 
 _MAX_COUNT = 10**15
-_LEAST_CELLS = 2  # The multiplier of the plain view, for a mark that has one set of probes.
+_LEAST_CELLS = 2  # The least `cells`: that of the plain view, for a mark with one probe set.
 _CLOCK_SKEW = timedelta(minutes=5)
 
 
@@ -65,7 +65,7 @@ class ClaimFacts(BaseModel):
 
 
 class VerifierFacts(BaseModel):
-    operator: str | None  # As they name themselves.
+    operator: str | None  # The name that the operator gave, which nobody has verified.
     version: str = Field(default_factory=lambda: version("wvprompt"))
 
 
@@ -82,14 +82,14 @@ class Findings(BaseModel):
     outcome: StatedOutcome
     verifier: VerifierFacts | None = None  # The first release recorded neither of these.
     transcript: TranscriptFacts | None = None
-    # Only certificates from before masking was kept out of scoring lack this.
+    # False only in old certificates, whose labels may have been masked before they were scored.
     labels_as_answered: bool = False
     caveats: list[str] = CAVEATS
     replaces: Sha256 | None = None  # The version 1 certificate that this one restates.
 
     @property
     def may_have_renamed_labels(self) -> bool:
-        """The first release, which kept no transcript, masked nothing."""
+        """Whether masking may have changed labels. The first release (no transcript) did none."""
         is_affected = self.transcript is not None and not self.labels_as_answered
         return is_affected and renamed_labels.had_secrets(self.suspect)
 
@@ -138,10 +138,10 @@ def certify(findings: Findings, signer: Signer) -> dict[str, Any]:
 
 
 def current(certificate: bytes, signer: Signer, shown_url: str) -> bytes:
-    """One of the signer's own stored certificates, in the version that may be handed out.
+    """Return one of the signer's stored certificates in a version that is safe to hand out.
 
-    Version 1 gives a licence's code away, so its findings are signed again without the answers.
-    Its URL may hold a credential, so `shown_url` takes its place.
+    Version 1 reveals a licence's code, so its findings are signed again without the answers. Its
+    URL may hold a credential, so `shown_url` takes its place.
     """
     findings, answers = _signed_findings(certificate, signer.public_key)
     if answers is None:
@@ -153,10 +153,10 @@ def current(certificate: bytes, signer: Signer, shown_url: str) -> bytes:
 
 
 def check(certificate: bytes, public_key: bytes, time_stamp_roots: bytes | None = None) -> Checked:
-    """Takes the files' contents, and raises `InvalidInputError` unless all of these hold:
+    """Verify a certificate, given the files' bytes. Raises `InvalidInputError` unless:
 
     1. The key signed this in-toto statement, and its subject is the claim.
-    2. The matches are among the answered probes, or the bits. In version 1, its answers give them.
+    2. The matches are no more than the answered probes, or bits. Version 1's answers give them too.
     3. Each mark's counts and sums give its stated p-value, and the audit's is the smaller.
     4. The verdict is `copy` exactly if that is at most 1e-6, with a licensee if the code's is.
        Each mark's level is the one that its figures reach.
@@ -277,7 +277,7 @@ def _signed_findings(
 
 
 def _as_utf8(text: bytes) -> bytes:
-    """PowerShell and Notepad save UTF-16, or add a byte-order mark."""
+    """Re-encode as UTF-8, since PowerShell and Notepad save UTF-16 or add a byte-order mark."""
     return (UnicodeDammit(text).unicode_markup or "").encode(errors="replace")
 
 

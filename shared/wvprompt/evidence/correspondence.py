@@ -12,15 +12,15 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from fractions import Fraction
 
-# A label that spells a class's name starts this far ahead for that class, so a pirate whose
-# accuracy has suffered is still read by name, while one who permutes the names is not.
+# This bonus goes to the class whose name a label spells. A pirate whose accuracy has suffered is
+# then still read by name, while one who permutes the names is read by the clean images.
 _HEAD_START = Fraction(1, 2)
-# A refusal such as "unsure" falls on a few clean images, and must not pass for their class.
+# A label must score above this, since a refusal such as "unsure" also gets a few clean images.
 REFUSAL = Fraction(1, 4)
 
 
 def fold(label: str) -> str:
-    """A label without letter case. `audit.masking` relies on no comparison being looser."""
+    """Normalise a label and fold its case. `audit.masking` assumes no comparison is looser."""
     return unicodedata.normalize("NFKC", label).strip().casefold()
 
 
@@ -65,7 +65,7 @@ class Correspondence:
 
     def _meanings_of(self, label: str) -> frozenset[int | None]:
         key = self._key(label)
-        # All labels that are neither a name nor a clean image's answer are alike.
+        # Labels that are neither a class's name nor a clean image's answer share one cache entry.
         known = key if key in self._votes or key in self._named else None
         if known not in self._cache:
             self._cache[known] = self._meanings(key, self._votes.get(key, Counter()))
@@ -93,10 +93,10 @@ class Correspondence:
         return frozenset([None, *could_win])
 
     def agreement(self) -> tuple[int, float, float]:
-        """Whether the suspect does this task: images right, skill and an approximate p-value.
+        """Test whether the suspect does this task: (images right, skill, approximate p-value).
 
-        Each image is read without its own vote, or labels that never repeat would look perfect.
-        Skill is the mean accuracy over classes, scaled so that chance is 0 and perfect is 1.
+        Each image's own vote is left out, or labels that never repeat would look perfect. Skill is
+        the mean accuracy over classes, scaled so that chance is 0 and perfect is 1.
         """
         right: Counter[int] = Counter()
         given: Counter[int | None] = Counter()

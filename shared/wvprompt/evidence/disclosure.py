@@ -23,7 +23,7 @@ MAX_BYTES = sum(_LIMITS.values())
 
 
 class DisclosedLicence(BaseModel):
-    """A licence of the first release has `signs`, which rest on the owner's word, and no nonce."""
+    """A licensee and nonce. A first-release licence has only `signs`, on the owner's word."""
 
     licensee: str = Field(min_length=1)
     nonce: Nonce | None = Field(default=None, repr=False)
@@ -49,7 +49,7 @@ class _Heading(_Version):
 
 @dataclass(frozen=True)
 class Disclosure:
-    """With no licence, only the seal can be rechecked."""
+    """The contents of a disclosure file. Without a licence, only the seal can be rechecked."""
 
     claim: Claim
     licence: DisclosedLicence | None = None
@@ -74,7 +74,7 @@ class Disclosure:
         signs: list[int] | None = None,
         seal_nonce: str | None = None,
     ) -> Self:
-        """`signs` are kept only for a licence that has no nonce."""
+        """Build the disclosure of one licence. `signs` are kept only if it has no nonce."""
         draw = {"nonce": nonce} if nonce else {"signs": signs}
         return cls(
             claim, DisclosedLicence.model_validate({"licensee": licensee, **draw}), seal_nonce

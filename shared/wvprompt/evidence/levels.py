@@ -1,6 +1,6 @@
-"""Whom a finding asks its reader to trust for the draw.
+"""The two levels of a `copy` verdict, which say whom a reader must trust for the draw.
 
-A draw that is SHAKE-256 of all that was fixed before it cannot be chosen, only tried again. At
+A derived draw is SHAKE-256 of all that was fixed before it, so it can be retried but not chosen. At
 p <= 2^-100, an owner who runs the verifier and tries 2^80 times wins less than once in a million.
 Neither level shows that the API gave those answers, nor that the request was an ordinary one.
 """
@@ -16,12 +16,12 @@ _ANSWERS = "That the API gave these answers, to an ordinary request, is shown on
 
 
 def is_derived(test: Statistic) -> bool:
-    """Whether the mark's draw comes from a hash. Only the first release's licences' do not."""
+    """Whether the mark's draw comes from a hash, as all do but the first release's licences."""
     return test.name == "seal" or test.counts.get("derived") == 1
 
 
 def level_of(test: Statistic | None) -> Level | None:
-    """None unless this mark gives `copy`."""
+    """The level that a mark's test reaches, or None unless it gives `copy`."""
     if test is None or bounds.p_value(test) > ALPHA:
         return None
     beyond = is_derived(test) and bounds.p_of_one_nonce(test) <= ANY_VERIFIER_P

@@ -1,7 +1,7 @@
 """What an audit finds. These models also appear in replies and certificates.
 
-They hold counts and sums, and never a suspect's answer: a label can name the image that it
-answers, so anything said about one answer tells the suspect a sign or a target.
+They hold counts and sums, and never a suspect's answer. A suspect could give each image its own
+label, so any statement about a single answer would reveal a sign or a trigger's target.
 """
 
 from typing import Annotated, Literal

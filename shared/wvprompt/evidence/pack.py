@@ -31,7 +31,7 @@ class CheckedPack(Checked):
 
 
 def build(signed: bytes, public_key: bytes, written: bytes | None) -> bytes:
-    """From a certificate of version 2 and its transcript. The first release kept no transcript."""
+    """Zip a version 2 certificate and its transcript, `written`. The first release kept none."""
     checked = certificate.check(signed, public_key)
     _settle_warning(checked, written)
     files = {
@@ -75,6 +75,6 @@ def check(
 
 
 def _settle_warning(checked: Checked, written: bytes | None) -> None:
-    """An old certificate only shows that labels may have been renamed. Its transcript decides."""
+    """Confirm or clear an old certificate's warning of renamed labels, from its transcript."""
     if checked.warning and written is not None:
         checked.warning = renamed_labels.SEEN if renamed_labels.are_in(written) else None

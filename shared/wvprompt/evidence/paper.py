@@ -23,7 +23,7 @@ class PaperTest(BaseModel):
 
 
 def paper_test(owner: Sequence[int], suspect: Sequence[int]) -> PaperTest | None:
-    """None with fewer than two pairs."""
+    """Run the paper's t-test. Returns None with fewer than two pairs."""
     if (p_value := paper_t_test(owner, suspect)) is None:
         return None
     differences = [ours - theirs for ours, theirs in zip(owner, suspect, strict=True)]

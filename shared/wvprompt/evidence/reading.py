@@ -1,4 +1,7 @@
-"""Tests one mark in one cell: maps labels to classes, scores them, and bounds the chance."""
+"""Tests one mark in one cell, which is one view of one set of probes.
+
+It maps the suspect's labels to classes, scores them, and bounds the chance of that score.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,8 +23,8 @@ from wvprompt.evidence.correspondence import REFUSAL, Correspondence
 from wvprompt.evidence.outcome import Statistic
 
 Licences = Mapping[str, Sequence[int]]  # Each licensee's signs.
-Labels = Mapping[Query, str | None]  # Of the queries that were sent. None where no label came.
-_Answers = list[str | None]  # For each probe of a set. None where it failed or was not sent.
+Labels = Mapping[Query, str | None]  # The label of each query sent, or None if none came.
+_Answers = list[str | None]  # One label for each probe of a set. None if it failed or is unsent.
 
 
 @dataclass(frozen=True)
@@ -40,14 +43,14 @@ class MarkResult:
 
     @property
     def rank(self) -> tuple[float, float, int]:
-        """Sorts the strongest result first."""
+        """A sort key that puts the strongest result first."""
         return self.p_value, bounds.chance(self.test), -self.matches
 
 
 class _Scored(NamedTuple):
     counts: dict[str, int]
     tail: tails.Tail
-    licence: int | None = None  # The place of the licence that matches best. A seal has none.
+    licence: int | None = None  # The index of the licence that matches best. A seal has none.
     score: float = 0
 
 
@@ -62,7 +65,7 @@ class MarkReader:
         self._plan, self._claim, self._draws = plan, plan.claim, draws
         self._licensees, self._signs = list(licences), _checked(licences, plan.claim)
         # Every licence ends with the same signs for a trained seal. Only the first licence's are
-        # used, so that licences which differed there would not be further tries.
+        # used, so that licences which differed there could not give the owner extra attempts.
         first = next(iter(licences.values()), ())
         self.seal_signs = draws.seal_signs or tuple(first[plan.claim.code_bits :])
         self._code_counts = {
@@ -85,7 +88,7 @@ class MarkReader:
         """Which class each of the suspect's labels stands for."""
         images = enumerate(self._claim.asked_clean)
         answers = [(image.label, clean.get(Query("clean", place))) for place, image in images]
-        # To an optimised probe a third class is a mismatch, so any guess at a class is better.
+        # An optimised probe counts "no class" as a mismatch, so even a weak guess is better.
         return Correspondence(self._claim.classes, answers, 0 if self._claim.probes else REFUSAL)
 
     def read(
@@ -131,9 +134,9 @@ class MarkReader:
     def _trained(
         self, trained: TrainedProbes, mark: Mark, items: list[int], answers: _Answers, clean: Labels
     ) -> _Scored:
-        """Each probe scores 1 for the sign whose class it got, so a third class scores for neither.
+        """Score trained probes: 1 for the sign whose class was answered, and 0 for a third class.
 
-        An answer that is missing or unclear scores for the other sign than the drawn one.
+        An answer that is missing or ambiguous counts for the opposite of the drawn sign.
         """
         places = [trained.place(mark, item) for item in items]
         classes = np.column_stack([trained.minus, trained.plus])[places]
@@ -162,7 +165,7 @@ class MarkReader:
         return _Scored(counts, tails.signs_tail(c, reach, signs), best, float(score))
 
     def _triggers(self, seal: Seal, answers: _Answers, clean: Labels) -> _Scored:
-        """Score a seal of triggers. The rest of its claim came after the draw, so is not used."""
+        """Score a seal of triggers, ignoring the rest of the claim, which came after its draw."""
         known = zip(seal.clean, self._plan.seal_clean, strict=True)
         meaning = Correspondence(seal.classes, [(image.label, clean.get(q)) for image, q in known])
         shape = (-1, len(seal.triggers), len(seal.among) + 1)

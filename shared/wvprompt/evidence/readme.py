@@ -59,7 +59,7 @@ def write(checked: Checked) -> bytes:
 
 
 def _line(name: str, value: str) -> str:
-    """A name is its author's text, so it must not be able to pass for another line."""
+    """Format one fact. Users choose the names in it, so it must not pass for another line."""
     return textwrap.fill(
         "".join(sign if sign.isprintable() else " " for sign in value),
         80,

@@ -1,4 +1,4 @@
-"""How a suspect was asked, as far as that may be shown."""
+"""How an audit's requests were made, without the suspect's credentials."""
 
 from pydantic import BaseModel
 
@@ -12,6 +12,6 @@ class RequestForm(BaseModel):
     options: dict[str, str]
 
     def in_words(self) -> str:
-        """For an auditor, who can still name a secret before the certificate records it."""
+        """Say what the report will show, so that an auditor can still mark a secret in it."""
         body = f", with the fixed fields {self.options['body']}" if "body" in self.options else ""
         return f"The report will show this API as {self.url}{body}"

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 _ANSWERS = 1, -1, 0  # Plus, minus and neither.
-# Margins are in units of the code's typical move. These suit exact, noisy and averaged copies.
+# Margins are in units of how far the code typically shifts one. These values suit exact, noisy and
+# averaged copies.
 _BLUR = 1.2  # An answer is expected to be tanh(margin / _BLUR).
-_PRECISION = 0.3, 0.05  # What an answer tells of the move: more at the boundary, and anywhere.
+_PRECISION = 0.3, 0.05  # An answer's precision: extra at the boundary, and the base.
 _MOST_WEIGHT = 5
 _RANDOMISED_BELOW = np.arange(9)  # A pirate may randomise answers below any of these margins.
 
@@ -21,13 +22,13 @@ _RANDOMISED_BELOW = np.arange(9)  # A pirate may randomise answers below any of 
 def estimate_signs(
     responses: Floats, margins: Floats, classes: NDArray[np.int64], possible: NDArray[np.bool_]
 ) -> tuple[Floats, Floats]:
-    """Ridge regression of the answers on the responses. Sign j scores +c[j] or -c[j].
+    """Estimate the signs by ridge regression of answers on responses. Sign j scores ±c[j].
 
     Each probe has a row: in `classes` its plus and minus, and in `possible` whether its answer
-    could be plus, minus or neither. Neither counts as halfway between the two, since a pirate
-    gives it where a copy is in doubt, or where two copies differ.
+    could be plus, minus or neither. Neither counts as halfway between the two, since a pirate gives
+    it where a copy is in doubt, or where two copies differ.
 
-    Gives c and B. Whatever the open answers were, the estimate is c + B u, with u in [-1, 1].
+    Returns c and B. Whatever the unknown answers were, the estimate is c + B u, with u in [-1, 1].
     """
     probes = len(responses)
     move = np.linalg.norm(responses) / np.sqrt(probes) or 1.0
@@ -68,25 +69,26 @@ def _ridge(design: Floats, moments: Floats) -> Floats:
 
 
 def score_targets(possible: NDArray[np.bool_]) -> tuple[Floats, Floats]:
-    """Each answer adds its rarity on that carrier to its class: -log of its share of the triggers.
+    """Score a seal's answers by rarity: -log of the share of triggers with that answer on an image.
 
-    `possible` is [carriers, triggers, classes + 1], with a last column for none of the classes.
-    Gives the least and the most that each trigger can score for each class. Scores are the sums'
-    square roots, since a trigger that gets one answer on every carrier mostly repeats itself.
+    `possible` is [carrier images, triggers, classes + 1], with a last column for no class. Returns
+    the least and the most that each trigger can score for each class. A score is the square root of
+    the sum over carriers, since one trigger's answers on different carriers are far from
+    independent.
     """
     could, sure = possible[..., :-1], _sure(possible)[..., :-1]
     triggers = possible.shape[1]
     most = could.sum(axis=1, keepdims=True)
-    fewest = sure.sum(axis=1, keepdims=True) + ~sure  # An open answer counts itself.
+    fewest = sure.sum(axis=1, keepdims=True) + ~sure  # An unknown answer counts itself.
     low = sure * np.log(triggers / np.maximum(most, 1))
     high = could * np.log(triggers / fewest)
     return np.sqrt(low.sum(axis=0)), np.sqrt(high.sum(axis=0))
 
 
 def count_targets(possible: NDArray[np.bool_]) -> tuple[Floats, Floats]:
-    """Each answer adds 1 to its class. Unlike a rarity, a count does not depend on failures.
+    """Score a seal's answers by count, which unlike rarity does not depend on failed queries.
 
-    Gives each trigger's sure count for each class, and how many of its answers are unknown.
+    Returns each trigger's count of known answers for each class, and its number of unknown answers.
     """
     sure = _sure(possible)
     return sure[..., :-1].sum(axis=0, dtype=float), (~sure.any(axis=2)).sum(axis=0, dtype=float)

@@ -32,7 +32,7 @@ class Signer:
 
 
 def fingerprint(public_key: bytes) -> str:
-    """The SHA-256 of its DER form, as from `openssl pkey -pubin -outform DER | sha256sum`."""
+    """The SHA-256 of the key's DER form, as from `openssl pkey -pubin -outform DER | sha256sum`."""
     der = _loaded(public_key).public_bytes(
         serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
     )

@@ -11,12 +11,12 @@ from wvprompt.claims.probe_sets import sets_of
 from wvprompt.claims.views import PLAIN, VIEWS
 
 ALPHA = 1e-6  # The largest p-value that gives `copy`.
-UNTIL = 1e-12  # By default, an audit goes on until it gets here.
+UNTIL = 1e-12  # By default, an audit goes on until its p-value is this small.
 PAPER_THRESHOLD = 1e-7  # The paper calls a prompt pirated where its t-test gives more than this.
 
 
 def rounded_up(p_value: float) -> str:
-    """To two digits, for showing: a bound that is rounded down is no longer a bound."""
+    """Format to two digits, rounding up: a bound that is rounded down is no longer a bound."""
     ceiling = float(Context(prec=2, rounding=ROUND_CEILING).create_decimal(str(p_value)))
     return f"{ceiling:.1e}" if 0 < ceiling < 0.001 else f"{ceiling:g}"
 
@@ -43,12 +43,12 @@ def matches_needed(bits: int, licence_cap: int, views: int) -> int:
 
 
 def lifetime(ordinal: int) -> int:
-    """The k-th try's multiplier. The shares 1 / (k (k + 1)) add up to 1, however many follow."""
+    """The factor for the k-th attempt. The shares 1 / (k (k + 1)) add up to 1 over all k."""
     return ordinal * (ordinal + 1)
 
 
 def score_needed(claim: Claim) -> float:
-    """A score of this much gives `copy` in a new account's first audit, in the plain view."""
+    """The code's score that gives `copy` in a new account's first audit, in the plain view."""
     tries = claim.licence_cap * lifetime(2 if claim.has_seal else 1) * lifetime(1)
     if not (sets := sets_of(claim).get("probe")):
         needed = matches_needed(claim.bits, tries, len(VIEWS))
@@ -67,7 +67,7 @@ def student_tail(t: float, freedom: int) -> float:
     if t <= 0:
         return 1 - student_tail(-t, freedom) if t else 0.5
     x, rest = freedom / (freedom + t * t), t * t / (freedom + t * t)
-    if t < 2:  # Each series is quick on its own side.
+    if t < 2:  # Use whichever of the two series converges quickly.
         return (1 - _incomplete_beta(0.5, freedom / 2, rest, x)) / 2
     return _incomplete_beta(freedom / 2, 0.5, x, rest) / 2
 
@@ -82,7 +82,7 @@ def _incomplete_beta(a: float, b: float, x: float, rest: float) -> float:
 
 
 def paired_t(differences: Sequence[int]) -> float:
-    """The t statistic. If the differences are all 0 it is 0, and if otherwise equal, infinite."""
+    """The t statistic: 0 if all differences are 0, and infinite if they are otherwise equal."""
     mean, deviation = statistics.fmean(differences), statistics.stdev(differences)
     if deviation == 0:
         return math.copysign(math.inf, mean) if mean else 0.0

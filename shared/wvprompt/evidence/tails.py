@@ -1,4 +1,4 @@
-"""The test of every mark. Symbols t are drawn uniformly, independently of the scores v[j, k].
+"""The tail bound for marks. Symbols t are drawn uniformly, independently of the scores v[j, k].
 
 With S = sum of v[j, t[j]], Markov's inequality bounds the chance of so large an S, for any λ > 0:
 
@@ -17,7 +17,7 @@ from wvprompt.evidence.scoring import Floats, count_targets, score_targets
 
 _LAMBDAS = 2 ** np.linspace(-6, 6, 97)  # The values that are tried for λ.
 _SMALLEST = 1e-300
-_COUNTS_SHARE = 0.1  # The share of a seal's allowed error for counts. Rarities have the rest.
+_COUNTS_SHARE = 0.1  # The share of a seal's allowed error for counts. Rarity scores have the rest.
 
 
 class Tail(NamedTuple):
@@ -32,9 +32,9 @@ class Tail(NamedTuple):
 
 
 def seal_tail(possible: NDArray[np.bool_], drawn: NDArray[np.int64]) -> Tail:
-    """The better of a seal's two scorings, with each one's chance divided by its share.
+    """Bound a seal of triggers by the better of two scorings, each divided by its share of error.
 
-    Rarities find a seal that has faded, and counts find one despite many failed queries.
+    Scoring by rarity finds a seal that has faded, and by count finds one despite failed queries.
     """
     by_rarity = targets_tail(*score_targets(possible), drawn, 1 - _COUNTS_SHARE)
     by_count = counts_tail(*count_targets(possible), drawn, _COUNTS_SHARE)
@@ -42,9 +42,9 @@ def seal_tail(possible: NDArray[np.bool_], drawn: NDArray[np.int64]) -> Tail:
 
 
 def counts_tail(sure: Floats, unknown: Floats, drawn: NDArray[np.int64], share: float = 1) -> Tail:
-    """Holds wherever each trigger's `unknown` answers would have gone.
+    """Bound the chance of these counts, whichever classes the `unknown` answers would have been.
 
-    The bound is convex in the counts, so it is worst if all go to the leading class but the drawn.
+    The bound is convex in the counts, so it is worst if all go to the leading undrawn class.
     """
     classes = np.arange(sure.shape[1])
     rivals = np.where(classes == drawn[:, None], -1, sure).argmax(axis=1)
@@ -52,16 +52,16 @@ def counts_tail(sure: Floats, unknown: Floats, drawn: NDArray[np.int64], share: 
 
 
 def targets_tail(low: Floats, high: Floats, drawn: NDArray[np.int64], share: float = 1) -> Tail:
-    """Holds for all scores between `low` and `high`, which are [triggers, classes].
+    """Bound the chance for any scores between `low` and `high`, which are [symbols, classes].
 
-    The bound falls as a drawn class scores more, and rises as any other does.
+    The worst case is the lowest score for each drawn class, and the highest for every other.
     """
     is_drawn = np.arange(low.shape[1]) == drawn[:, None]
     return _tail(np.where(is_drawn, low, high), drawn, -math.log(share))
 
 
 def signs_tail(c: Floats, reach: Floats, signs: NDArray[np.int8]) -> Tail:
-    """Holds for all estimates c + B u with u in [-1, 1], where B is `reach`.
+    """Bound the chance for any estimate c + B u with u in [-1, 1], where B is `reach`.
 
     The bound's log is the sum of log cosh(λ c) - λ c t. The second derivative of log cosh is at
     most 1, so a step d = B u adds at most λ (tanh(λ c) - t) · d + λ² |d|² / 2.

@@ -19,7 +19,7 @@ from wvprompt.proxies import ProxyTransport
 
 
 def stamp(data: bytes, url: str, roots: bytes) -> bytes:
-    """The authority's reply, checked against its PEM `roots`. It sees only a hash."""
+    """Get a time stamp of `data`, checked against PEM `roots`. The authority sees only a hash."""
     request = TimestampRequestBuilder(data, HashAlgorithm.SHA256).build()
     headers = {"Content-Type": "application/timestamp-query"}
     try:
@@ -53,8 +53,9 @@ def stamped_at(token: bytes, digest: bytes, roots: bytes, nonce: int | None = No
 
 
 def _with_sorted_certificates(token: bytes) -> bytes:
-    """DigiCert and Sectigo list their chain in its own order, and the verifier reads only DER,
-    which sorts a set. No signature covers that order, and every signed byte stays as it is.
+    """Sort the certificates, since `rfc3161_client` reads only DER, in which sets are sorted.
+
+    DigiCert and Sectigo send them unsorted. No signature covers the order, so none is broken.
     """
     response = tsp.TimeStampResp.load(token, strict=True)
     signed = response["time_stamp_token"]["content"]

@@ -1,7 +1,7 @@
 """What an audit sent and what came back, as JSON Lines: a heading, then each request in turn.
 
 A reply beside a plain digest of its query would give a licence's code away: any server could hash
-what it is asked, and replay that reply. So digests are keyed, and the key needs the claim.
+what it is asked, and replay that reply. So digests are HMACs, with a key derived from the claim.
 """
 
 import base64
@@ -31,21 +31,21 @@ class Server(BaseModel):
 
 
 class Exchange(BaseModel):
-    """One request that went out. Its JSON is fit to store, encrypted, until the audit ends."""
+    """One request and its reply. Its JSON is stored, encrypted, until the audit ends."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     at: AwareDatetime
     request_sha256: Sha256  # The digest of the request's body.
     status: int | None = None  # None where no reply came.
-    # With credentials removed, and then cut. None where none came, or it was not kept.
+    # The reply without credentials, and then truncated. None if none came, or it was not kept.
     reply: bytes | None = Field(default=None, repr=False)
     reply_sha256: Sha256 | None = None  # The digest of the whole reply.
     server: Server | None = None
 
 
 class Sent(NamedTuple):
-    """A request for metadata has no view or query. Only a query's last request has its label."""
+    """An exchange and its query, which a metadata request lacks. Only the last try has a label."""
 
     exchange: Exchange
     view: str | None = None  # The round's name.
@@ -103,7 +103,7 @@ class Digests:
         return self._of(f"request {body_sha256}")
 
     def reply(self, body_sha256: str) -> str:
-        """The whole reply may repeat the image or a password, which could then be guessed."""
+        """A keyed digest, because a plain one would let an echoed image or password be guessed."""
         return self._of(f"reply {body_sha256}")
 
     def _of(self, text: str) -> str:
@@ -111,7 +111,7 @@ class Digests:
 
 
 def write(claim: Claim, audit: str, sent: Iterable[Sent]) -> bytes:
-    """The transcript's file. Keep these very bytes, since the certificate covers them."""
+    """Build the transcript. Store these exact bytes, since the certificate holds their digest."""
     digests, servers, lines = Digests(claim, audit), dict[Server, int](), list[str]()
     for exchange, view, query, label, problem in sent:
         entry = RequestLine(

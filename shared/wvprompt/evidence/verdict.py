@@ -18,7 +18,7 @@ _CAVEATS = {  # By whether the named licence lists the URL.
     None: " It may be licensed use: whether that licence allows this URL is not known. Do not act "
     "on this audit.",
 }
-_WITHOUT_LICENSEE = {  # By whether any licence does.
+_WITHOUT_LICENSEE = {  # By whether any licence lists the URL.
     True: "It may well be licensed use, because a licence lists this URL.",
     False: "No licence that this verifier holds for it allows this URL, but it may be the owner's "
     "own, or licensed elsewhere.",
@@ -53,17 +53,17 @@ def judge(
     licensed_here: Mapping[str, bool | None],
     listed: bool | None,
 ) -> Outcome:
-    """The verdict is that of the first of these rules that applies.
+    """Decide the verdict, by the first of these rules that applies.
 
     1. A licence code at p <= 1e-6 gives `copy`, and its licensee.
-    2. A seal at that level gives `copy` alone. Nothing else does.
-    3. A trigger that fires, or a mark that nearly decides, gives `inconclusive`.
+    2. A seal at p <= 1e-6 gives `copy` with no licensee. Nothing else gives `copy`.
+    3. A trigger that fires, or a mark that stands out from chance, gives `inconclusive`.
     4. So does a suspect that left views or more than a few queries unanswered,
     5. or that does not do this task,
     6. and so does a claim that could not have recognised a copy.
     7. What remains is `no_evidence`.
 
-    `problem` says why queries failed. `licensed_here` says of a licensee whether its licence lists
+    `problem` says why queries failed. `licensed_here` says whether each licensee's licence lists
     the suspect's URL, and `listed` whether any licence does, with None where that is not known.
     """
     code, seal = _best(found.codes), _best(found.seals) if found.seals else None
@@ -118,7 +118,7 @@ def judge(
 
 
 def with_standing(outcome: Outcome, standing: Standing) -> Outcome:
-    """Add to a `copy` when its URL was licensed, so that it is no accusation about those times."""
+    """Add the URL's licensed periods to a `copy`, so that it accuses nobody for those times."""
     if outcome.verdict != "copy" or standing == Standing(periods=[]):
         return outcome
     has_lapsed = standing.periods and False in (outcome.authorised, outcome.listed)
@@ -131,9 +131,9 @@ def with_standing(outcome: Outcome, standing: Standing) -> Outcome:
 
 
 def for_grantee(outcome: Outcome) -> StatedOutcome:
-    """Withholds whatever depends on a mark's draw, unless that mark stands out from chance.
+    """Withhold every figure that depends on a mark's draw, unless the mark stands out from chance.
 
-    Whoever can repeat an audit on answers of their own could solve the figures for the draw.
+    A grantee who repeatedly audits an API of their own could otherwise solve for the draw.
     """
     stated, shown_views = outcome.model_dump(), []
     for place, test in enumerate(outcome.tests):

@@ -1,7 +1,7 @@
 """An audit's report. The browser fills it in from the signed findings, so the two cannot differ.
 
-`findings.html` has the words and `findings.js` the figures, for the verifier's page and a pack's
-alike. A pack's page, `packed.html`, first checks the certificate with `checking.js`.
+`findings.html` has the words and `findings.js` fills in the figures, both on the verifier's page
+and in a pack. A pack's page, `packed.html`, first checks the certificate with `checking.js`.
 """
 
 import base64
@@ -29,7 +29,7 @@ def script() -> str:
 
 
 def packed(certificate: bytes, public_key: bytes) -> bytes:
-    """One file, whose own policy lets it load and send nothing."""
+    """A pack's report as one HTML file, whose content security policy forbids any request."""
     code = script() + _text("evidence/report/checking.js")
     style = _text("server/web/static/style.css")
     templates = Environment(autoescape=True, undefined=StrictUndefined)
