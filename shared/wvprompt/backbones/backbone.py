@@ -1,4 +1,4 @@
-"""The one interface: a frozen model, from normalised images to logits or features."""
+"""The interface of every backbone: a frozen model from normalised images to logits or features."""
 
 import copy
 import hashlib
@@ -26,18 +26,18 @@ class Facts:
     """What a source knows about a pretrained model."""
 
     name: str
-    classes: int  # 0 with no classifier. What the model gives then stands for its logits.
+    classes: int  # 0 with no classifier. The model's output is then treated as its logits.
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     only_canvas: int | None = None  # Set if the model takes no other input size.
-    antialias: bool = True  # How a transformer's own library resamples its positions.
-    colours_known: bool = True  # False where `mean` and `std` are only the usual ones of its kind.
+    antialias: bool = True  # Whether its own library antialiases resized position embeddings.
+    colours_known: bool = True  # False if `mean` and `std` are only its model type's defaults.
 
 
 class Backbone(nn.Module, ABC):
-    """
-    Gives logits in fp32 for [n, 3, side, side] or, with `pooled`, features. `deep` holds a deep
-    form's tensors, each with or without an axis for the images. Its weights are never trained.
+    """A frozen model that maps [n, 3, side, side] to fp32 logits or, with `pooled`, features.
+
+    `deep` holds a deep form's tensors, each with or without a leading batch axis.
     """
 
     model: Any
@@ -52,7 +52,7 @@ class Backbone(nn.Module, ABC):
     @staticmethod
     @abstractmethod
     def pretrained(name: str) -> tuple[nn.Module, Facts]:
-        """The stock model."""
+        """Load the unmodified pretrained model, and the facts about it."""
 
     def __init__(self, name: str, device: torch.device | None = None) -> None:
         super().__init__()
@@ -71,7 +71,7 @@ class Backbone(nn.Module, ABC):
         self.model.to(memory_format=torch.channels_last)
         self.bf16 = devices.has_bf16(self.device)
         self._bytes_per_image: dict[tuple[int | str, ...], int] = {}
-        # Its copies on Apple's GPU and in bf16. As submodules they would move with this one.
+        # Copies on Apple's GPU and in bf16. They are not submodules, which `to` would move too.
         self._helpers: list[Backbone] = []
         self._rounded: dict[torch.device, Backbone] = {}
         self.classes = facts.classes or self._count_outputs(pooled=False)
@@ -85,7 +85,7 @@ class Backbone(nn.Module, ABC):
 
     @staticmethod
     def load(name: str) -> "Backbone":
-        """The process's one copy of this backbone, on the best device."""
+        """This process's shared instance of the backbone, on the best device."""
         return _shared(resolve(name))
 
     def unshared(self) -> Self:
@@ -94,7 +94,7 @@ class Backbone(nn.Module, ABC):
         return copy.deepcopy(self, {id(kept): kept for kept in shared})
 
     def as_in(self, geometry: Geometry) -> Self:
-        """The same weights, cut short and pooled as the geometry says."""
+        """A backbone with the same weights, and the geometry's number of blocks and pooling."""
         if (blocks := geometry.blocks) and not self.transformer:
             raise InvalidInputError(f"{self.name} is no plain transformer, so it has no blocks.")
         if not self.transformer:
@@ -157,14 +157,14 @@ class Backbone(nn.Module, ABC):
         return self._head(features.float() if isinstance(features, Tensor) else features, pooled)
 
     def pooled_by_block(self, inputs: Tensor) -> Tensor:
-        """See `Transformer.pooled_by_block`. It is as approximate as `approximate`."""
+        """Run `Transformer.pooled_by_block`, in bf16 where the hardware has it."""
         transformer = (self._in_bf16() if self.bf16 else self).transformer
         assert transformer
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
             return transformer.pooled_by_block(inputs).float()
 
     def _in_bf16(self) -> "Backbone":
-        """A copy whose matrices are rounded once. Autocast would round them again at every pass."""
+        """A cached copy with bf16 matrices, which autocast would otherwise cast at every pass."""
         if self.device not in self._rounded:
             with torch.inference_mode(False):
                 rounded = self.unshared()
@@ -198,7 +198,7 @@ class Backbone(nn.Module, ABC):
         return self.forward(inputs, pooled=pooled).shape[1]
 
     def share_work_with(self, device: torch.device) -> None:
-        """Let `approximate` run there, if that device gives this one's logits and gradient."""
+        """Run `approximate` on `device` from now on, if its logits and gradients match ours."""
         side = self._small_canvas
         with torch.inference_mode(False), torch.enable_grad():
             inputs = torch.linspace(-1, 1, 3 * side**2).view(1, 3, side, side).requires_grad_()
@@ -287,7 +287,7 @@ def _source_of(name: str) -> type[Backbone]:
 
 
 def pretrained(name: str) -> nn.Module:
-    """The stock model, frozen, in fp32 on the processor."""
+    """The unmodified pretrained model, frozen, in fp32 on the CPU."""
     name = resolve(name)
     return _source_of(name).pretrained(name)[0].eval().requires_grad_(False)
 

@@ -13,7 +13,7 @@ MAX_GPU_BATCH = 256
 
 @cache
 def best_device() -> torch.device:
-    """torch also calls a card available that is too old for its kernels, so one is tried."""
+    """A CUDA GPU if a test kernel runs, else the CPU. torch lists cards too old for its kernels."""
     if torch.cuda.is_available():
         try:
             ones = torch.ones(1, 1, 3, 3, device="cuda")
@@ -29,7 +29,7 @@ def best_device() -> torch.device:
 
 
 def helper_device() -> torch.device | None:
-    """Apple's GPU. It lacks float64 and some linear algebra, so it runs the backbone alone."""
+    """Apple's GPU, if any. It lacks float64 and some linear algebra, so only backbones use it."""
     return torch.device("mps") if torch.backends.mps.is_available() else None
 
 
@@ -41,7 +41,7 @@ def has_bf16(device: torch.device) -> bool:
 
 
 def free_memory(device: torch.device) -> int:
-    """What torch has reserved and is not using counts as free."""
+    """Free GPU memory in bytes, including what torch has reserved but is not using."""
     spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + spare
 
@@ -49,7 +49,7 @@ def free_memory(device: torch.device) -> int:
 @torch.inference_mode(False)
 @torch.enable_grad()
 def bytes_per_image(model: Callable[[Tensor], Tensor], canvas: int, device: torch.device) -> int:
-    """How much memory each further image makes a pass keep for its gradient."""
+    """How many bytes each extra image adds to what a forward pass saves for the backward pass."""
 
     def kept(count: int) -> int:
         saved: dict[int, Tensor] = {}
@@ -65,5 +65,5 @@ def bytes_per_image(model: Callable[[Tensor], Tensor], canvas: int, device: torc
 
 
 def images_that_fit(free: int, each: int) -> int:
-    """A power of two, in a third of the memory: gradients and smooth ReLUs need the rest."""
+    """The largest power-of-two batch in a third of `free`. Gradients and smooth ReLUs need room."""
     return min(MAX_GPU_BATCH, 1 << max(0, (free // (3 * each)).bit_length() - 1))

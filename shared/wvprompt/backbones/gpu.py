@@ -1,4 +1,4 @@
-"""The check that a process which is meant for a GPU makes before it starts."""
+"""The start-up check for a process that must run on a GPU."""
 
 import warnings
 
@@ -9,7 +9,7 @@ from wvprompt.errors import UnavailableError
 
 
 def require_gpu() -> None:
-    """Otherwise the process would look healthy, and do its work many times slower."""
+    """Raise unless a GPU works. Without one, the process would look healthy but run far slower."""
     # torch says why it cannot use a card only in a warning.
     with warnings.catch_warnings(record=True, action="always") as causes:
         if best_device().type == "cuda":

@@ -17,7 +17,7 @@ SHARPNESS = 6  # The sigmoid's slope, per standard deviation of the layer's inpu
 
 @contextmanager
 def smooth_gradients() -> Iterator[None]:
-    """A pass that starts in this block has a sigmoid as each ReLU's gradient."""
+    """Use a sigmoid as each ReLU's gradient, for forward passes made inside this block."""
     token = _SMOOTH.set(True)
     try:
         yield

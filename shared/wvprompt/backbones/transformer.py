@@ -71,13 +71,13 @@ class Transformer:
 
     @property
     def sites(self) -> list[int]:
-        """How many values each of a block's norms and linear layers gives, in their order."""
+        """The output width of each of a block's norms and linear layers, in `LAYERS` order."""
         block, width = self.model.blocks[0], self.width
         return [width, block.attn.qkv.out_features, width, width, block.mlp.fc1.out_features, width]
 
     @property
     def linear_sizes(self) -> tuple[list[int], list[int]]:
-        """How many values each of a block's linear layers reads, and how many each gives."""
+        """The input widths and the output widths of a block's linear layers."""
         layers = linear_layers(self.model.blocks[0])
         return [each.in_features for each in layers], [each.out_features for each in layers]
 
@@ -101,7 +101,7 @@ class Transformer:
         return torch.stack([self.pooled(self.model.norm(each)) for each in sequences], 1)
 
     def _sequences(self, inputs: Tensor, deep: Deep) -> Iterator[Tensor]:
-        """The model's own tokens after each block."""
+        """Yield the model's own tokens, without the prompt's, after each block."""
         sequence = self._embedded(inputs)
         own = sequence.shape[1]
         tokens = deep["tokens"].unbind(-3) if "tokens" in deep else ()
@@ -132,7 +132,7 @@ class Transformer:
         return blocks
 
     def pooled(self, sequence: Tensor) -> Tensor:
-        """The class token, where there is one, and then the mean patch token."""
+        """The class token, if any, joined to the mean patch token. Or the model's own pooling."""
         if self.own_pooling:
             features: Tensor = self.model.forward_head(sequence, pre_logits=True)
             return features
@@ -141,7 +141,7 @@ class Transformer:
 
     @property
     def trained_side(self) -> int:
-        """How many patches lay along the side of the images that it was trained on."""
+        """The side, in patches, of the images that the model was pretrained on."""
         return int(self.model.patch_embed.grid_size[0])
 
     def positions(self, side: int) -> Tensor:
@@ -177,18 +177,18 @@ def _scaled(layer: Any, values: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
 
 
 def _adapted(layer: Any, values: Tensor, down: Tensor, up: Tensor) -> Tensor:
-    """A linear layer with LoRA's two matrices, which may have an axis for the images."""
+    """Apply a linear layer with LoRA's two matrices, which may have a batch axis."""
     values = values.to(down.dtype)
     if down.ndim == 3:
         return torch.baddbmm(layer(values), values @ down.mT, up)
-    # On plain rows the sum can be made in place, which saves a copy of the layer's output.
+    # On a 2-D input the sum can be made in place, which saves a copy of the layer's output.
     rows = values.flatten(0, 1)
     outputs: Tensor = layer(rows).addmm_(rows @ down.T, up)
     return outputs.view(*values.shape[:2], outputs.shape[1])
 
 
 def _block(block: Any, sequence: Tensor, pairs: Pairs, run: Callable[..., Tensor]) -> Tensor:
-    """timm's block, where `run` applies each layer that has a pair of the prompt's tensors."""
+    """Run a timm block, using `run` for each layer that has a pair of the prompt's tensors."""
 
     def apply(name: str, values: Tensor) -> Any:
         layer = block.get_submodule(name)
@@ -215,14 +215,14 @@ def _resizer(old: int, new: int, antialias: bool, device: Any, dtype: Any) -> Te
     return torch.tensor(_bicubic(old, new, antialias), device=device, dtype=dtype)
 
 
-# For a GPU, since a CUDA graph cannot record a copy from the host. Elsewhere the cache might keep
-# one of the fake tensors that an export traces with.
+# Used only on a GPU, since a CUDA graph cannot record a copy from the host. On a CPU the cache
+# might keep one of the fake tensors that an export traces with.
 _cached_resizer = cache(_resizer)
 
 
 @cache
 def _bicubic(old: int, new: int, antialias: bool) -> Any:
-    """Bicubic resampling as a matrix. Calling torch's would add a tenth to a small pass."""
+    """Bicubic resampling as a matrix. torch's own resize would slow a small pass by a tenth."""
     if antialias:  # As in timm, and the same as Pillow's.
         identity = Image.fromarray(np.eye(old, dtype=np.float32))
         return np.asarray(identity.resize((old, new), Image.Resampling.BICUBIC)).tolist()

@@ -37,7 +37,7 @@ _Size = Annotated[int, Field(ge=1, le=4096)]
 
 
 class _TimmArguments(BaseModel):
-    """Those of `timm.create_model` that are understood. Others could name a file to read."""
+    """The allowed arguments of `timm.create_model`. Others could name a file to read."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -57,7 +57,7 @@ class _TimmArguments(BaseModel):
 
 
 class _TransformersResNet(BaseModel):
-    """The settings under which it is timm's ResNet. Its widths are checked with its tensors."""
+    """The settings with which Transformers' ResNet equals timm's. Widths are checked later."""
 
     depths: tuple[_Count, _Count, _Count, _Count] = (3, 4, 6, 3)
     layer_type: Literal["basic", "bottleneck"] = "bottleneck"
@@ -67,7 +67,7 @@ class _TransformersResNet(BaseModel):
 
 
 class WholeModel(Backbone):
-    """`deep` holds all of its weights, so each pass serves one prompt."""
+    """A backbone whose weights all come in `deep`, so that each pass serves only one prompt."""
 
     def __init__(self, name: str, architecture: Architecture) -> None:
         self.architecture = architecture
@@ -208,6 +208,6 @@ def unsupported(config: Mapping[str, Any]) -> InvalidInputError:
 
 @lru_cache(32)
 def _skeleton(architecture: Architecture, _thread: int) -> _Skeleton:
-    """One for each thread, because `functional_call` puts its tensors into the module."""
+    """A skeleton for each thread, because `functional_call` puts its tensors into the module."""
     with loading("the model"), torch.inference_mode(False):
         return _Skeleton(architecture).eval()

@@ -1,4 +1,7 @@
-"""The one image decoder, so that training, serving and audits all see the same pixels."""
+"""The one image decoder, so that training, serving and audits all see the same pixels.
+
+`depth` scales samples down to 8 bits, and `colour` converts other colour spaces to sRGB.
+"""
 
 import io
 import struct
@@ -60,7 +63,7 @@ def decode(data: bytes, *, side: int | None = None) -> Image.Image:
 
 
 def stored_size(data: bytes, *, side: int | None = None) -> tuple[int, int]:
-    """The width and height that `decode` will read, before any turn, from the header alone."""
+    """The width and height that `decode` will read, before EXIF rotation, from the header alone."""
     with _opened(data, side) as image:
         return image.size
 
@@ -74,7 +77,7 @@ def pixel_count(data: bytes, *, side: int | None = None) -> int:
 def fit(
     image: Image.Image, side: int, *, resized: int = 0, how: str = "squash", bicubic: bool = False
 ) -> NDArray[np.uint8]:
-    """Make it a square of `side`: squash it, crop its longer axis, or pad its shorter one.
+    """Make the image a square of `side`: squash it, crop its longer axis, or pad its shorter one.
 
     With `resized`, do as Resize(resized) and CenterCrop(side) would, which trims a square too.
     """
@@ -134,7 +137,7 @@ def _opened(data: bytes, side: int | None) -> Iterator[ImageFile.ImageFile]:
 
 
 def _why_unread(data: bytes) -> str:
-    """Pillow says the same of a damaged header, an unusual TIFF and a file that is no image."""
+    """Say why a file is unreadable. Pillow has one error for damage, odd TIFFs and non-images."""
     if data.startswith(b"version https://git-lfs"):
         return "This is a Git LFS pointer, not the image. Run `git lfs pull`."
     if data.startswith(tuple(TiffImagePlugin.PREFIXES)):
@@ -160,14 +163,14 @@ def _why_unread(data: bytes) -> str:
 
 
 def _orientation(image: Image.Image) -> int:
-    # Viewers show a photo whose EXIF block is damaged as it is stored.
+    # If the EXIF block is damaged, show the photo as it is stored, as viewers do.
     with suppress(*_DAMAGE):
         return int(image.getexif().get(ExifTags.Base.Orientation, 1))
     return 1
 
 
 def _rescale_colour_key(image: ImageFile.ImageFile) -> None:
-    """Pillow scales a PNG's pixels to 8 bits, but not the colour that stands for transparent."""
+    """Scale a PNG's transparent colour to 8 bits. Pillow scales only the pixels."""
     key = image.info.get("transparency")
     if image.format != "PNG" or key is None:
         return
@@ -201,8 +204,8 @@ def _to_rgb(file: ImageFile.ImageFile, data: bytes) -> Image.Image:
 
 
 def _flatten(rgb: Image.Image, alpha: Image.Image) -> Image.Image:
-    """Over white or, where that would leave nothing to see, over black."""
-    if not alpha.getbbox():  # Some programs leave the channel at 0, and mean nothing by it.
+    """Composite over white, or over black if white would leave nothing to see."""
+    if not alpha.getbbox():  # Some programs leave an unused alpha channel at 0.
         if rgb.getcolors(1):
             raise InvalidInputError("The image is wholly transparent.")
         return rgb
@@ -213,5 +216,5 @@ def _flatten(rgb: Image.Image, alpha: Image.Image) -> Image.Image:
 
 
 def _as(image: Image.Image, mode: str) -> Image.Image:
-    """`convert`, without its copy of a photo that is in that mode already."""
+    """Convert to `mode`, without the copy that `convert` makes if the mode is the same."""
     return image if image.mode == mode else image.convert(mode)

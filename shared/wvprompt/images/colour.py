@@ -1,4 +1,4 @@
-"""From an ICC profile, or a colour tag as ITU-T H.273 numbers them, to sRGB."""
+"""Converts to sRGB from an ICC profile, or from a colour tag with ITU-T H.273's numbers."""
 
 import functools
 import io
@@ -18,13 +18,13 @@ _PRIMARIES = {
 }
 _D65 = (0.3127, 0.3290)
 _LINEAR, _SRGB, _PQ, _HLG = 8, 13, 16, 18
-# Pillow does not report these: a PNG's chunk, and an AVIF's box.
+# Finds the colour tags that Pillow does not report: a PNG's cICP chunk and an AVIF's colr box.
 _TAG = re.compile(rb"(?:\0\0\0\x04cICP|colrnclx\0)(.)\0?(.)|IDAT|mdat", re.DOTALL)
 
 
 @functools.lru_cache(maxsize=8)
 def profile_to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """Viewers ignore a profile that is damaged or is for other channels, and so do we."""
+    """The transform to sRGB, or None for a damaged or mismatched profile, which viewers ignore."""
     try:
         srgb = ImageCms.createProfile("sRGB")
         return ImageCms.buildTransform(io.BytesIO(profile), srgb, mode, "RGB")
@@ -46,7 +46,7 @@ def tag_of(image: Image.Image, data: bytes) -> tuple[int, int] | None:
 
 def tag_to_srgb(image: Image.Image, primaries: int, curve: int) -> Image.Image:
     pixels, levels = np.array(image), _light(np.linspace(0, 1, 256), curve)
-    # Highlights are clipped, unless most of the picture is one, and would be lost.
+    # Highlights are clipped, unless most of the picture would be. It is then darkened instead.
     usual = np.median(levels[pixels[::8, ::8].max(axis=2)])
     matrix = np.linalg.solve(_to_xyz(1), _to_xyz(primaries)).T / (1 if usual < 1.05 else 2 * usual)
     # sRGB's curve is undone by looking up the nearest of its 256 levels.
@@ -62,7 +62,7 @@ def _to_xyz(primaries: int) -> Floats:
 
 
 def _light(signal: Floats, curve: int) -> Floats:
-    """1 is the white of paper, which BT.2408 puts at 203 nits in PQ and at 75% in HLG."""
+    """Decode to linear light, where 1 is paper white: 203 nits in PQ and 75% in HLG (BT.2408)."""
     if curve == _PQ:
         power = signal ** (32 / 2523)
         ratio = np.maximum(power - 107 / 128, 0) / (2413 / 128 - 2392 / 128 * power)

@@ -32,7 +32,10 @@ def grey_to_eight_bits(image: Image.Image) -> Image.Image:
 
 
 def load(image: ImageFile.ImageFile, data: bytes) -> Image.Image:
-    """Pillow keeps the high byte of 16-bit colour, which is near black for a 12-bit sensor."""
+    """Load the pixels, rescaling dark 16-bit colour.
+
+    Pillow keeps only the high byte, which is near black for a 12-bit sensor.
+    """
     tags = image.tag_v2 if isinstance(image, TiffImagePlugin.TiffImageFile) else None
     deep = 16 in tags.get(BITSPERSAMPLE, ()) if tags else image.format == "PNG" and data[24] == 16
     if not (deep and image.mode in ("RGB", "RGBA")):
@@ -56,7 +59,7 @@ def load(image: ImageFile.ImageFile, data: bytes) -> Image.Image:
 
 
 def _bytes(image: ImageFile.ImageFile, order: str, *, swapped: bool) -> NDArray[np.uint8]:
-    """The high bytes or, read in the other byte order, the low ones."""
+    """Each sample's high byte or, with `swapped`, its low byte, by reversing the byte order."""
     for index, tile in enumerate(image.tile):
         args = tile.args if isinstance(tile.args, tuple) else (tile.args,)
         # Pillow forgets the depth of a TIFF whose bands are stored one by one.

@@ -1,1 +1,4 @@
-"""Where backbones come from. Each file's `SOURCE` is a `Backbone` that loads some names."""
+"""Where backbones come from: `timm`, `hub` and `folder` each have a `Backbone` as `SOURCE`.
+
+`weights` reads weight files, and `converting` and `renaming` make timm models of Transformers'.
+"""

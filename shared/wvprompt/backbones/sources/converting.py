@@ -1,4 +1,4 @@
-"""What Transformers saved, as timm's VisionTransformer. No code of the model's own is run."""
+"""Converts a saved Transformers model to timm's VisionTransformer, running none of its code."""
 
 import math
 import re
@@ -25,7 +25,7 @@ from wvprompt.formats.geometry import IMAGENET_COLOURS
 
 @dataclass(frozen=True)
 class _Kind:
-    """What Transformers does for a type of model, where the saved files say nothing."""
+    """The defaults of Transformers for one model type, used where the saved files give no value."""
 
     eps: float
     colours: tuple[tuple[float, ...], tuple[float, ...]]
@@ -58,7 +58,7 @@ def converted(name: str, saved: Saved) -> tuple[nn.Module, Facts]:
         state = timm_state(read_weights(saved.weights), kind := config["model_type"])
         with torch.device("meta"):
             model: Any = empty_model(state, config)
-        # Copies, so that nothing is left mapped from a file that may be replaced.
+        # Copy the tensors, so that none stays memory-mapped from a file that may be replaced.
         model.load_state_dict(
             {key: tensor.to(torch.float32, copy=True) for key, tensor in state.items()}, assign=True
         )
@@ -70,12 +70,12 @@ def converted(name: str, saved: Saved) -> tuple[nn.Module, Facts]:
 
 
 def antialiases(model_type: str | None) -> bool:
-    """Whether its library smooths its positions as it resamples them. None stands for timm."""
+    """Whether the model's library antialiases resized position embeddings. None means timm."""
     return model_type is None or _KINDS[model_type].antialias
 
 
 def label_names(config: Mapping[str, Any]) -> list[str]:
-    """In the order of their indices, from the config of either library."""
+    """The class names in index order, from the config of either timm or Transformers."""
     names = config.get("id2label") or config.get("label_names")
     names = names or config.get("pretrained_cfg", {}).get("label_names") or []
     names = [names[key] for key in sorted(names, key=int)] if isinstance(names, dict) else names
@@ -104,7 +104,7 @@ def timm_state(saved: Mapping[str, Tensor], model_type: str) -> dict[str, Tensor
 
 
 def empty_model(state: dict[str, Tensor], config: dict[str, Any]) -> VisionTransformer:
-    """Its sizes are the tensors' own, so that a config cannot ask for more than is there."""
+    """Build the model with sizes taken from the tensors, so that a config cannot inflate them."""
     kind = _KINDS[config["model_type"]]
     width, channels, patch, _ = state["patch_embed.proj.weight"].shape
     registers = state["reg_token"].shape[1] if "reg_token" in state else 0
@@ -123,7 +123,7 @@ def empty_model(state: dict[str, Tensor], config: dict[str, Any]) -> VisionTrans
         embed_dim=width,
         depth=sum(key.endswith(".norm1.weight") for key in state),
         num_heads=config.get("num_attention_heads", 12),
-        # timm multiplies this back and rounds down.
+        # timm multiplies this by the width and rounds down, hence the 0.5.
         mlp_ratio=(len(state["blocks.0.mlp.fc1.weight"]) + 0.5) / width,
         qkv_bias="blocks.0.attn.qkv.bias" in state,
         init_values=1 if "blocks.0.ls1.gamma" in state else None,
@@ -136,7 +136,7 @@ def empty_model(state: dict[str, Tensor], config: dict[str, Any]) -> VisionTrans
 
 
 def preprocessing(processor: Path | None, model_type: str, side: int) -> dict[str, Any]:
-    """In the words of timm's `pretrained_cfg`, for pixels in 0..1. `side` is the model's own."""
+    """The preprocessing as a timm `pretrained_cfg`, for pixels in 0..1. `side` is the default."""
     kind, saved = _KINDS[model_type], read_json(processor) if processor else {}
     saved = saved.get("image_processor") or saved
     colours = saved.get("image_mean", kind.colours[0]), saved.get("image_std", kind.colours[1])
@@ -146,7 +146,7 @@ def preprocessing(processor: Path | None, model_type: str, side: int) -> dict[st
     mean, std = ((torch.tensor(each, dtype=torch.float64) / white).expand(3) for each in colours)
     crop_pct, crop_mode = kind.crop_pct, kind.crop_mode
     if size := saved.get("size"):
-        # An older file gives a bare number, which ViT takes for a square.
+        # An older file gives a bare number, which ViT reads as the side of a square.
         keeps_shape = "shortest_edge" in size if isinstance(size, dict) else crop_mode == "center"
         crop = saved.get("do_center_crop", crop_mode == "center") and saved.get("crop_size")
         side = _side(crop or size)
@@ -165,6 +165,6 @@ def preprocessing(processor: Path | None, model_type: str, side: int) -> dict[st
 
 
 def _side(size: Any) -> int:
-    """A processor gives a size as a number, as a pair, or by the names of its sides."""
+    """The shorter side of an image processor's size, which is a number, a pair or a dict."""
     sides = size.values() if isinstance(size, dict) else size if isinstance(size, list) else [size]
     return int(min(filter(None, sides)))

@@ -36,14 +36,14 @@ class HubBackbone(Backbone):
             try:
                 return Path(hf_hub_download(name, file))
             except LocalEntryNotFoundError as error:
-                # Without a network, a file that serves as well may be in the cache.
+                # The hub is unreachable, but an alternative file may be in the cache.
                 unreachable.append(error)
             except RemoteEntryNotFoundError:
                 pass
             return None
 
         def first(files: Iterable[T | None], what: str) -> T:
-            """A model lacks a file only if the hub says so: one out of reach may well exist."""
+            """Return the first file found. Report it missing only if the hub could be reached."""
             unreachable.clear()
             for file in filter(None, files):
                 return file
@@ -51,7 +51,7 @@ class HubBackbone(Backbone):
 
         try:
             config = first(map(find, [folders.CONFIG]), folders.CONFIG)
-            folders.vision_config(folders.read_config(config))  # Refuses before the weights come.
+            folders.vision_config(folders.read_config(config))  # Refuse before a large download.
             processor = first(folders.processor_files(find), "image processor")
             weights = first(folders.weight_files(find), "weights")
         except (RepositoryNotFoundError, HFValidationError) as error:

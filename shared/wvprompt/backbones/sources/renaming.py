@@ -1,4 +1,4 @@
-"""The names of a model's tensors. We use timm's, and translate those of Transformers and VPT."""
+"""Translates tensor names from Transformers and VPT to timm's, which wvprompt uses."""
 
 import re
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-# Applied in this order, each to what the one before left.
+# These substitutions are applied in order, each to the result of the one before.
 _RENAMES = {
     r"^(vit|dinov2|dinov2_with_registers|vision_model|transformer)\.": "",
     r"^embeddings\.(cls_token|class_embedding)$": "cls_token",
@@ -42,14 +42,14 @@ _JOINED = {
 
 @lru_cache(4096)  # The form `model` renames its tensors at every pass.
 def timm_name(name: str) -> str:
-    """A part of one of timm's layers, such as the queries of `qkv`, keeps a name of its own."""
+    """Translate one name. A part of a fused timm layer, such as `q` in `qkv`, keeps its own."""
     for pattern, replacement in _RENAMES.items():
         name = re.sub(pattern, replacement, name)
     return name
 
 
 def joined_name(name: str) -> str:
-    """timm's name for the tensor that is, or holds, this one."""
+    """Translate one name, giving the fused timm tensor's name for a part of it."""
     name = timm_name(name)
     for whole, parts in _JOINED.items():
         for part in parts:
@@ -58,7 +58,7 @@ def joined_name(name: str) -> str:
 
 
 def in_timm_names(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """A name that no rule knows is kept, so that the caller can refuse it."""
+    """Rename and fuse tensors as in timm. Unknown names are kept, for the caller to refuse."""
     renamed = {timm_name(name): tensor for name, tensor in state.items()}
     for whole, parts in _JOINED.items():
         for first in [name for name in renamed if parts[0] in name]:
@@ -70,7 +70,7 @@ def in_timm_names(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def transformers_layers(model_type: str, *, older: bool) -> tuple[str, dict[str, list[str]]]:
-    """The other way: Transformers' name for the blocks, and for the layers that it has renamed.
+    """Map timm's names back to Transformers': the blocks' prefix, and the layers that differ.
 
     Transformers still saves weights under its `older` names, but an adapter needs the module names
     of the version that loads it.

@@ -10,7 +10,7 @@ from torch import nn
 from wvprompt.backbones.backbone import Backbone, Facts
 from wvprompt.errors import InvalidInputError, UnavailableError
 
-# A ValueError is a proxy that cannot be used, and a RuntimeError a client that the hub has closed.
+# An unusable proxy raises ValueError, and a client that huggingface_hub closed raises RuntimeError.
 DOWNLOAD_ERRORS = (OSError, ValueError, RuntimeError, httpx.HTTPError)
 
 
@@ -27,7 +27,7 @@ class TimmBackbone(Backbone):
         except DOWNLOAD_ERRORS as error:
             raise not_downloaded(name, error) from error
         config = model.pretrained_cfg
-        # With its tag, because a bare name's default weights may change with timm's version.
+        # Keep the tag, because a bare name's default weights may change with timm's version.
         tagged = ".".join(filter(None, (config["architecture"], config.get("tag"))))
         return model, facts_of(model, tagged)
 

@@ -37,7 +37,7 @@ DAMAGE = (
 
 @contextmanager
 def loading(name: str) -> Iterator[None]:
-    """Blame the files of the model `name` for any of those errors in the block."""
+    """Turn any error that damaged files cause in this block into an `InvalidInputError`."""
     try:
         yield
     except pickle.UnpicklingError as error:
