@@ -19,10 +19,10 @@ AT_ONCE = 2
 
 
 def cut(count: int, size: int, in_pairs: bool) -> list[slice]:
-    """`count` items in batches of about `size`."""
+    """Split `count` items into batches of about `size`."""
     parts = -(-count // size)
     if in_pairs and 2 * count > size:
-        # As many for each half of the threads, so that neither ends up waiting.
+        # An even number of batches, so that neither half of the threads is left waiting.
         parts = min(count, AT_ONCE * max(1, round(count / (AT_ONCE * size))))
     return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
@@ -54,16 +54,16 @@ def in_parallel(work: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
 
 def use_threads(count: int) -> None:
     """Set how many cores torch uses for the calling thread."""
-    # A thread's first use of torch resets its count, so that use must come first.
+    # A thread's first call to torch resets its count, so make that call before setting it.
     torch.get_num_threads()
     torch.set_num_threads(count)
 
 
 @cache
 def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
-    """One for each process, as threads do not outlive a fork."""
+    """A thread pool for each process, since threads do not survive a fork."""
     pool = ThreadPoolExecutor(AT_ONCE, "pass", use_threads, (threads // AT_ONCE,))
     list(pool.map(Barrier.wait, [Barrier(AT_ONCE)] * AT_ONCE))  # Starts both threads.
-    # The last count that was set is also what each new thread starts with.
+    # Restore the count, since new threads start with whichever was set last.
     torch.set_num_threads(threads)
     return pool

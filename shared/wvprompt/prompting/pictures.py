@@ -1,4 +1,4 @@
-"""Images in whichever form a program holds them, read as the provider reads their files."""
+"""Reads images from paths, bytes, PIL or arrays, just as the provider reads their files."""
 
 import io
 from collections.abc import Iterable
@@ -51,7 +51,7 @@ def fitted(image: Picture | NDArray[Any], geometry: Geometry) -> NDArray[np.uint
 
 
 def _as_seen(image: Image.Image) -> Image.Image:
-    """`Image.open` leaves a photo on its side, and `convert` would ignore its profile and alpha."""
+    """Apply a PIL image's EXIF rotation, colour profile and alpha, which `convert` ignores."""
     image = ImageOps.exif_transpose(image)
     if image.mode == "RGB" and not image.info.keys() & {"icc_profile", "transparency"}:
         return image

@@ -23,9 +23,10 @@ T = TypeVar("T")
 
 
 class Prompt(nn.Module):
-    """
-    Takes floats in 0..1 as [n, 3, height, width], or uint8 as [n, height, width, 3], and gives a
-    score for each of `classes`. Its parameters are the prompt's alone: the backbone is frozen.
+    """A prompt and its frozen backbone, which give a score for each of `classes`.
+
+    It takes floats in 0..1 as [n, 3, height, width], or uint8 as [n, height, width, 3]. Its
+    parameters are the prompt's alone.
     """
 
     def __init__(self, file: PromptFile, backbone: Backbone | None = None) -> None:
@@ -74,7 +75,7 @@ class Prompt(nn.Module):
         return self.form.apply(normalised, tensors or self.tensors(), random)
 
     def deep(self, tensors: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:
-        """What goes to the backbone's layers, which for a form of pixels is nothing."""
+        """The tensors that act inside the backbone's layers. A pixel form has none."""
         tensors = {**self.tensors(), **(tensors or {})}
         return {name: tensors[name] for name in self.form.shapes()} if self.form.deep else {}
 
@@ -97,7 +98,7 @@ class Prompt(nn.Module):
         return self.mapping.scores(logits, tensors or self.tensors())
 
     def forward(self, images: Images) -> Tensor:
-        """Bytes of the geometry's own size count as fitted, as `geometry.prepare` gives them."""
+        """Score images. uint8 of the fitted size, as from `geometry.prepare`, is not resized."""
         side = self.geometry.image_side
         if images.dtype not in (np.uint8, torch.uint8) or images.shape[1:3] != (side, side):
             floats = resizing.as_floats(images, self.backbone.device)
@@ -105,7 +106,7 @@ class Prompt(nn.Module):
         return self.scores(self.outputs(images))
 
     def batches(self, count: int, passes: int = 1, side: int = 0) -> list[slice]:
-        """`count` items of `passes` images each, in batches of about the backbone's size."""
+        """Split `count` items, of `passes` images each, into batches that suit the backbone."""
         canvas = side if side and self.form.deep else self.geometry.canvas
         size = max(1, self.backbone.batch_size(canvas, self.deep()) // passes)
         return batching.cut(count, size, in_pairs=self.backbone.on_processor)
@@ -113,7 +114,7 @@ class Prompt(nn.Module):
     def over_batches(
         self, count: int, work: Callable[[slice], T], passes: int = 1, side: int = 0
     ) -> Iterator[tuple[slice, T]]:
-        """Each batch with its result, in order. `work` may run in another thread."""
+        """Run `work` on each batch, perhaps in another thread. Yields (batch, result) in order."""
         parts = self.batches(count, passes, side)
         together = self.backbone.on_processor and len(parts) >= batching.AT_ONCE
         results = batching.in_parallel(work, parts) if together else map(work, parts)
@@ -147,7 +148,7 @@ class Prompt(nn.Module):
 
     @torch.no_grad()
     def scores_of(self, images: Any) -> Tensor:
-        """For what `classify` takes. Files are read a batch at a time, to bound the memory used."""
+        """Score anything that `classify` takes, reading one batch at a time to bound memory."""
         listed = [images] if pictures.is_single(images) else list(images)
 
         def score(rows: slice) -> Any:
@@ -158,7 +159,7 @@ class Prompt(nn.Module):
 
 
 def blank_prompt(classes: list[str], model: str, geometry: Geometry, kind: MappingName) -> Prompt:
-    """A form at zero, and a mapping that is yet to be fitted."""
+    """A new prompt whose form is all zeros, and whose mapping is not yet fitted."""
     backbone, count = backbone_for(model, geometry), len(classes)
     if count > backbone.classes and not MAPPINGS[kind].class_rows:
         raise InvalidInputError(f"{backbone.name} has too few classes to map {count}.")

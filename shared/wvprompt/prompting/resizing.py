@@ -16,7 +16,7 @@ from wvprompt.images import PADDING, fit
 def fit_bytes(
     images: NDArray[np.uint8] | Sequence[Image.Image], geometry: Geometry
 ) -> NDArray[np.uint8]:
-    """[n, side, side, 3]. An array of that shape is fitted already."""
+    """Fit images to [n, side, side, 3]. An array that has this shape is returned as it is."""
     side = geometry.image_side
     if isinstance(images, np.ndarray):
         if images.shape[1:3] == (side, side):
@@ -50,7 +50,7 @@ def fit_floats(images: Tensor, geometry: Geometry) -> Tensor:
 
 
 def as_floats(images: NDArray[np.uint8] | Tensor, device: torch.device) -> Tensor:
-    """Bytes of [n, height, width, 3] as floats in 0..1 of [n, 3, height, width]."""
+    """Convert uint8 [n, height, width, 3] to floats in 0..1 as [n, 3, height, width]."""
     batch = (images if isinstance(images, Tensor) else torch.tensor(images)).to(device)
     return batch.permute(0, 3, 1, 2) / 255 if batch.dtype == torch.uint8 else batch
 

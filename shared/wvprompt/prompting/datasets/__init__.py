@@ -1,8 +1,9 @@
 """Labelled images, from a folder, an archive or a named set.
 
-`open_dataset` lists the files (`files`), labels them (`labelling`) by their folders (`layout`) and
-by tables (`records`, `sheet`, `columns`, `table`), decodes each once to check it, and splits them
-(`splitting`, `lookalikes`). A `Split` holds positions and labels. Its `pixels` stay on disk.
+`open_dataset` (in `opening`) lists the files (`sources`, `files`, `named`), and labels them
+(`labelling`, `names`) by their folders (`layout`) and by tables (`records`, `finder`, `sheet`,
+`columns`, `table`). It decodes each once to check it, and splits them (`splitting`, `lookalikes`)
+into a `dataset`. A `Split` holds indices and labels. Its `pixels` stay on disk, in `scratch`.
 """
 
 from wvprompt.prompting.datasets.dataset import AmbiguousDatasetError, Dataset, Skipped, Split

@@ -28,7 +28,7 @@ class Column:
     name: str
     labels: list[str]
     headed: bool = True  # Its heading has a word such as `label`.
-    plain: bool = True  # Its heading has nothing else, unlike `predicted_label`.
+    plain: bool = True  # Its heading is only such a word, unlike `predicted_label`.
 
 
 def one_to_one(pairs: Iterable[tuple[str, str]]) -> bool:
@@ -38,7 +38,7 @@ def one_to_one(pairs: Iterable[tuple[str, str]]) -> bool:
 
 
 def split_column(sheet: Sheet) -> int | None:
-    """The column with a heading such as `split`, or else one of only splits' names and gaps."""
+    """The column with a heading such as `split`, or else one that holds only splits' names."""
     columns = range(max(len(sheet.header.cells), *(len(row.cells) for row in sheet.rows[:100])))
 
     def holds_splits(column: int) -> bool:
@@ -98,7 +98,7 @@ def label_columns(sheet: Sheet, chosen: str | None) -> list[Column]:
 
 
 def _one_hot(sheet: Sheet, flags: list[int]) -> list[Column]:
-    """A column for each class, with a 1 in each row, as Roboflow exports."""
+    """Merge one-hot columns, as Roboflow exports, into one column of labels, if they are so."""
     ones = [
         [sheet.header[c] for c in flags if row[c].startswith(("1", "t", "T"))] for row in sheet.rows
     ]

@@ -20,14 +20,14 @@ OWN_ANSWERS = "the model's own answers"
 
 
 def some(names: Iterable[str], shown: int = 5) -> str:
-    """A list of any length, short enough for a message."""
+    """Quote the first few names, and count the rest, for a message."""
     names = list(names)
     rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
     return ", ".join(map(repr, names[:shown])) + rest
 
 
 class AmbiguousDatasetError(InvalidInputError):
-    """Each of the `readings` is an option, the value that picks it, and what would be read."""
+    """The labels can be read in several ways. A reading is (option, value, what it would read)."""
 
     def __init__(self, why: str, readings: Iterable[tuple[str, str, Iterable[str]]]) -> None:
         self.why = why
@@ -68,7 +68,7 @@ class Split:
 
     classes: list[str]
     labels: NDArray[np.int64]
-    # The first eight bytes of each file's SHA-256, by which a later job knows it again.
+    # The first eight bytes of each file's SHA-256, by which a later job recognises the image.
     hashes: NDArray[np.int64]
     _rows: NDArray[np.int64]
     _cache: PixelCache
@@ -100,7 +100,7 @@ class Split:
         return replace(self, classes=list(classes), labels=renumber[self.labels])
 
     def decoded(self, side: int, *, progress: Progress = silent, **fitting: Any) -> Pixels:
-        """Fitted to `side`, unless all of the dataset's images are squares of one smaller size."""
+        """Decode and fit to `side`, or less if all the images are squares of one smaller size."""
         return self._cache.decoded(self._rows, side, progress, fitting)
 
 
@@ -116,7 +116,7 @@ class Dataset:
     has_test: bool
     skipped: list[Skipped]
     warnings: list[str]
-    # How many labels the folders gave, and each table's column.
+    # How many labels came from the folders, and from each table's column.
     origins: dict[str, int]
     options: DatasetOptions = field(default_factory=DatasetOptions)
 
@@ -131,9 +131,10 @@ class Dataset:
         return int(np.median([min(stored_size(file.read())) for file in files]))
 
     def unseen(self, trained_on: NDArray[np.int64] | None) -> "Dataset":
-        """Without the validation and test images that a prompt was trained on, by their hashes.
+        """Drop the validation and test images whose hashes are in `trained_on`.
 
-        The splits shift as a dataset grows, and a prompt would look too good on those images.
+        The splits shift as a dataset grows, and a prompt would look too good on its training
+        images.
         """
         if trained_on is None:
             return self
@@ -149,7 +150,7 @@ class Dataset:
         return replace(self, val=val, test=test)
 
     def require_trainable(self) -> None:
-        """A dataset too small to train on still opens, since a prompt can be evaluated on it."""
+        """Raise if too small to train on. Such a dataset still opens, since it can evaluate."""
         if len(self.classes) < 2:
             raise InvalidInputError(
                 f"Training needs two classes or more, and the only one is {some(self.classes)}. "

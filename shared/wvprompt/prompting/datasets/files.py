@@ -53,7 +53,7 @@ _allowance: ContextVar[int | None] = ContextVar("allowance", default=None)
 
 @dataclass(frozen=True, slots=True, eq=False)
 class File:
-    """A folder is listed too, with a final `/`, so that an empty one can be named."""
+    """A dataset's file or, with a final `/`, a folder, so that a warning can name an empty one."""
 
     path: str
     read: Callable[[], bytes] = bytes
@@ -74,7 +74,7 @@ class File:
 
 
 def list_files(source: Path) -> list[File]:
-    """Every file but clutter, in the order of their paths. An archive's kind is in its content."""
+    """List every file but clutter, sorted by path. An archive's kind is told from its content."""
     if source.is_dir():
         files = list(_walk(source, "", (), Budget()))
     else:
@@ -87,7 +87,7 @@ def list_files(source: Path) -> list[File]:
 
 
 def tidy(name: str) -> str:
-    """One spelling of a path, whichever system wrote it."""
+    """Normalise a path's separators and Unicode form, whichever system wrote it."""
     text = name.encode(errors="surrogateescape").decode(errors="replace")
     parts = unicodedata.normalize("NFC", text).replace("\\", "/").split("/")
     return "/".join(part for part in parts if part not in ("", "."))
@@ -133,7 +133,7 @@ def _too_large(path: str) -> bytes:
 
 
 def _entry_path(name: str, *, link: bool) -> str:
-    """Empty for an entry that is not listed."""
+    """Check and tidy an archive entry's path. Returns "" for an entry to ignore."""
     path = tidy(name)
     if len(path) > MAX_PATH_LENGTH:
         raise TooLargeError(f"An entry's path is longer than {MAX_PATH_LENGTH:,} characters.")
@@ -156,7 +156,7 @@ def _walk(folder: Path, prefix: str, above: tuple[Path, ...], budget: Budget) ->
             if _CLUTTER.search(entry.name):
                 continue
             path = prefix + tidy(entry.name)
-            # A link that leads nowhere, or to itself, is listed, and named when it is read.
+            # A broken or circular link is listed, so that reading it reports its name.
             if Path(entry).is_dir() if entry.is_symlink() else entry.is_dir():
                 yield File(f"{path}/")
                 yield from _walk(Path(entry), f"{path}/", (*above, real), budget)
@@ -203,7 +203,7 @@ def _list_zip(source: Path) -> list[File]:
 
 
 def _check_zip_index(source: Path) -> None:
-    """ZipFile parses the whole index on opening, and has no public way to ask its size first."""
+    """Refuse a huge index before ZipFile parses it all. No public API gives its size."""
     with source.open("rb") as stream:
         end = zipfile._EndRecData(stream)  # type: ignore[attr-defined]
     if end:
@@ -225,7 +225,7 @@ def _read_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
 
 
 def _list_tar(source: Path) -> list[File]:
-    """A compressed tar reads only forwards, so its files are copied to a scratch file."""
+    """List a tar's files, copying them to a scratch file: a compressed tar reads only forwards."""
     scratch = Scratch()
     return [
         File(path, partial(_too_large, path) if data is None else scratch.keep(data))
@@ -237,7 +237,7 @@ def _read_tar(source: Path) -> Iterator[tuple[str, bytes | None]]:
     budget = Budget()
 
     class Header(tarfile.TarInfo):
-        """Checks each header before tarfile acts on it, which reads a name of any length."""
+        """Checks each header's size first, since tarfile would read a name of any length."""
 
         def _proc_member(self, archive: tarfile.TarFile) -> Self:
             if self.size < 0 or (not self.isreg() and self.size > _MAX_TAR_HEADER_BYTES):

@@ -1,4 +1,4 @@
-"""Which image a cell of a table means."""
+"""Finds the image that a table's cell names."""
 
 import re
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ class Finder:
 
     def _find(self, cell: str, table: File) -> list[File]:
         parts, home = tidy(cell).split("/"), table.path.split("/")[:-1]
-        # A path on the author's own machine ends with a path in the dataset.
+        # The cell may be a path on its author's machine, so try its shorter endings too.
         for start in (0, *range(max(1, len(parts) - _DEPTH), len(parts))):
             whole = "/".join(home + parts[start:])
             # But a missing `cat/1.png` is not `dog/1.png`.

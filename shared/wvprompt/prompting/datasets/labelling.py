@@ -24,7 +24,7 @@ _IMAGE_NAME = re.compile(rb"\.(jpe?g|png|webp|gif|bmp|tiff?|avif|hei[cf])\b", re
 
 
 def label(files: Sequence[File], options: DatasetOptions, classes: Collection[str] = ()) -> Labels:
-    """A name such as `no_label` is no class, unless it is known to be one of the `classes`."""
+    """Label the images. A name such as `no_label` means unlabelled, unless it is in `classes`."""
 
     def unlabelled(name: str) -> bool:
         return means_unlabelled(name) and name not in classes
@@ -37,7 +37,7 @@ def label(files: Sequence[File], options: DatasetOptions, classes: Collection[st
         tables = []
     placed = [file for file in images if not any(map(unlabelled, file.folder.split("/")))]
     labels, read = label_by_folder(placed, options.layout), images
-    # If only one class is left, `no_label` is the other: think of bottles with and without labels.
+    # If only one class is left, `no_label` is a class too, as for bottles with and without labels.
     if len(placed) < len(images) and not (labels.doubt or _several(labels.examples)):
         labels = label_by_folder(images, options.layout)
     if tables:
@@ -95,7 +95,7 @@ def _left_out(
     full = {str(up) for path in {f.folder for f in read} for up in PurePosixPath(path, "_").parents}
     empty = {file.folder for file in files if file.folder and not is_hidden(file)} - full
     unlabelled = [file for file in read if file not in labelled and not is_table(file)]
-    # A folder stands for its images, if none of them has a label.
+    # Name the folder in place of its images, if none of them has a label.
     counts = Counter(file.folder for file in unlabelled if file.folder)
     whole = {folder for folder in counts if counts[folder] > 1} - {f.folder for f in labelled}
     names = {f"{file.folder}/" if file.folder in whole else file.path for file in unlabelled}

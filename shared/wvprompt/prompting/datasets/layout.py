@@ -21,7 +21,7 @@ Placed = list[tuple[list[str], File]]
 
 
 def label_by_folder(images: Sequence[File], layout: Layout | None) -> Labels:
-    """With no `layout`, folders that fit several are read by the first, and `doubt` is set."""
+    """Label images by their folders. If several layouts fit, use the first and set `doubt`."""
     placed = _unwrap([(file.folder.split("/") if file.folder else [], file) for file in images])
     if layout == "file-name":
         placed = [([], file) for file in images]
@@ -62,7 +62,7 @@ def _layouts_that_fit(placed: Placed) -> tuple[str, list[Layout]]:
             "its own folder inside them, or add a table of labels.",
             ["split/class", "file-name", "class"],
         )
-    # Among three classes or more, `train` is a railway train.
+    # Among three classes or more, `train` is taken for a class, as in a railway train.
     if held_out := [top for top in sure if split_named(top) != "train" and len(tops) > 1]:
         return f"{some(held_out)} may be a class, or a split.", ["class", "class+split"]
     for top in nested if len(nested) == 1 < len(tops) else ():

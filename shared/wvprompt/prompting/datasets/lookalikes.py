@@ -1,4 +1,4 @@
-"""Images that are a held-out image saved again with some loss, or at another size."""
+"""Finds near-duplicates of held-out images, such as recompressed or resized ones."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from wvprompt.prompting.datasets.names import SplitName
 Rows = NDArray[np.int64]
 
 _SIDE = 8
-# A copy differs from its image by less than these shares of the image's contrast, and of its
+# A duplicate's distance from its image is under these shares of the image's contrast, and of its
 # distance to other neighbours. The second test is for a fixed camera, whose images are all alike.
 _OF_CONTRAST, _OF_NEIGHBOURS = 0.15, 0.15
 _NEIGHBOUR = 5
@@ -42,7 +42,7 @@ def _copies(
         theirs = pixels[candidates].astype(np.float32)
         lengths = np.square(theirs).sum(1)
         for rows in np.array_split(held, len(held) * len(candidates) // _DISTANCES_AT_ONCE + 1):
-            # All of these are squares of distances, and whole numbers that float32 holds exactly.
+            # These are squared distances, and are whole numbers that float32 holds exactly.
             ours = pixels[rows].astype(np.float32)
             apart = np.square(ours).sum(1)[:, None] + lengths - 2 * ours @ theirs.T
             usual = np.partition(apart, _NEIGHBOUR, axis=1)[:, _NEIGHBOUR]

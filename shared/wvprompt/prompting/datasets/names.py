@@ -1,4 +1,4 @@
-"""What the names of folders, files and columns say."""
+"""Recognises splits and unlabelled images from the names of folders, files and columns."""
 
 import re
 import unicodedata

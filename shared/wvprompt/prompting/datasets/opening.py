@@ -24,7 +24,7 @@ from wvprompt.prompting.datasets.splitting import split_rows
 # An audit sends 100 triggered samples, and recognises each class by 8 clean images.
 ENOUGH_IMAGES = 100
 ENOUGH_PER_CLASS = 12
-# A large JPEG is decoded at reduced size, which is far quicker and still tells it from any other.
+# A large JPEG is checked at reduced size, which is far quicker and still tells images apart.
 _COMPARED_SIDE = 32
 
 
@@ -43,7 +43,7 @@ class BrokenImagesError(InvalidInputError):
 @dataclass(frozen=True, slots=True)
 class _Checked:
     example: Example
-    # The file's hash orders the dataset. That of its pixels finds a copy in any format.
+    # The file's hash orders the dataset. The pixels' hash finds a duplicate in any format.
     digest: bytes
     pixel_digest: bytes
     thumbnail: bytes

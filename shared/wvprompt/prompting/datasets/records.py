@@ -41,7 +41,7 @@ def csv_rows(text: str, delimiter: str) -> Iterator[Row]:
 
 
 def json_rows(text: str) -> list[Row]:
-    """The first row holds the keys."""
+    """Parse JSON Lines into rows. The first row holds the keys."""
     records: dict[int, dict[str, object]] = {}
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
         _check_size(number, 1)
@@ -58,7 +58,7 @@ def json_rows(text: str) -> list[Row]:
 
 
 def _plain(record: dict[str, Any]) -> dict[str, Any]:
-    """A row of plain cells, from the lines in which Vertex AI and SageMaker nest their labels."""
+    """Flatten a record of Vertex AI or SageMaker, which nest their labels. Others pass through."""
     if "imageGcsUri" in record:
         found = record.get("classificationAnnotations") or [record.get("classificationAnnotation")]
         use = (record.get("dataItemResourceLabels") or {}).get("aiplatform.googleapis.com/ml_use")
@@ -79,7 +79,7 @@ def _plain(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def parquet_rows(file: File, keep: Callable[[str, bytes], None]) -> Iterator[Row]:
-    """The first row holds the columns' names. An image goes to `keep`, and its cell names it."""
+    """Yield a Parquet file's header and rows. An image goes to `keep`, and its cell names it."""
     import pyarrow
     import pyarrow.parquet
 

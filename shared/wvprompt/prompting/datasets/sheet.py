@@ -31,7 +31,7 @@ class Sheet:
     rows: list[Row]
     # The images that each row may mean.
     found: list[list[File]]
-    # The first is used. Any others name the same images, or number the rows.
+    # The columns that name images. The first is used, and others repeat it or number the rows.
     file_columns: list[int]
     windows_1252: bool
 
@@ -56,7 +56,7 @@ def column_named(header: Row, name: str, width: int) -> int | None:
 def read_sheet(
     file: File, finder: Finder, file_column: str | None, keep: Callable[[str, bytes], None]
 ) -> Sheet | None:
-    """None for a table that names no images. `keep` stores any images that the table holds."""
+    """Read a table, or None if it names no images. `keep` stores any images that it embeds."""
 
     def scores(rows: Sequence[Row]) -> list[tuple[int, int]]:
         """For each column, how many cells name an image: with its extension, and in all."""
@@ -98,7 +98,7 @@ def read_sheet(
             return Sheet(file, header, [], [], [], False)
         columns = [chosen]
     elif columns == [0] and header.cells and not header[0] and not with_extension:
-        # These may be row numbers, and any column with no repeats the real names of missing files.
+        # This column may be row numbers, and any unique column the real names of missing files.
         columns = [c for c in range(len(score)) if not c or len({r[c] for r in rows}) == len(rows)]
     found = {column: [finder.find(row[column], file) for row in rows] for column in columns}
     columns.sort(key=lambda column: -sum(len(files) == 1 for files in found[column]))
@@ -114,7 +114,7 @@ def read_sheet(
 
 
 def _with_every_split(rows: list[Row]) -> list[Row]:
-    """Vertex AI's rows may start with their split or leave it out, which shifts their cells."""
+    """Give every Vertex AI row a split cell, since a row that omits it has its cells shifted."""
     if not any(row[1].startswith("gs://") and not row[0].startswith("gs://") for row in rows):
         return rows
     return [Row(r.line, ["", *r.cells]) if r[0].startswith("gs://") else r for r in rows]
@@ -138,7 +138,7 @@ def _body(rows: list[Row], column: int, exists: Callable[[str], bool]) -> tuple[
         last += 1
     above = [row for row in rows[:first] if len(row.cells) > 1]
     headed = [row for row in above if LABEL_HEADING.search(words(" ".join(row.cells)))]
-    # The row with the most words, so not one of units or dashes. Of equals, the nearest.
+    # The header has the most distinct words, unlike units or dashes. The lowest wins a tie.
     header = max(
         reversed(headed or above or [Row(0, [])]),
         key=lambda row: len({cell for cell in row.cells if re.search(r"\w", cell)}),

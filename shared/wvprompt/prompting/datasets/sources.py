@@ -43,7 +43,7 @@ def may_hold_labels(file: File) -> bool:
 
 
 def is_text_table(source: str | Path) -> bool:
-    """A table that is given by its path overrules the folders beside it."""
+    """Whether the source is a text table. Given by its path, it overrules the folders beside it."""
     return str(source).lower().endswith(_TEXT_TABLES) and Path(source).expanduser().is_file()
 
 

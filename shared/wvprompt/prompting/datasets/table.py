@@ -24,7 +24,7 @@ _GARBLED = re.compile("[^\0-\x7fÀ-ÿŒœ\u2019\u2013°€]|[À-ÿ]{3}")
 def label_by_table(
     tables: Sequence[File], images: Sequence[File], folders: Labels, options: DatasetOptions
 ) -> tuple[Labels, list[File]]:
-    """The labels of tables and folders together, and the tables and images that go with them."""
+    """Combine the tables' labels with the folders'. Also returns the tables and images read."""
     finder, in_folder = Finder(images), {each.file: each.label for each in folders.examples}
     in_folder = in_folder if len(set(in_folder.values())) > 1 else {}  # One folder is no label.
     read = list(_sheets(tables, finder, options.file_column))
@@ -91,7 +91,7 @@ def _sheets(tables: Sequence[File], finder: Finder, file_column: str | None) -> 
 def _choose(
     sheet: Sheet, columns: list[Column], in_folder: dict[File, str], layout: str
 ) -> Column | None:
-    """The column of labels. Beside class folders, a sheet may hold none."""
+    """Choose the sheet's column of labels. If folders give classes, there may be none."""
     folder_labels = [in_folder.get(found[0], "") if found else "" for found in sheet.found]
     readings = [("label_column", column.name, filter(None, column.labels)) for column in columns]
     if any(folder_labels):
@@ -125,7 +125,7 @@ def _examples(
     table, split_at, origin = sheet.file, split_column(sheet), f"{sheet.file.path}: {column.name}"
     distinct = set(column.labels)
     empty = set(filter(_NO_LABEL.fullmatch, distinct))
-    # `NA` and `None` are gaps, but not among labels like them: `EU` and `NA`, `Rust` and `None`.
+    # `NA` and `None` mean no label, unless the others look alike: `EU` and `NA`, `Rust` and `None`.
     rest = distinct - empty - {"NA", "None"}
     empty |= set() if all(map(str.isupper, rest)) else {"NA"}
     empty |= set() if any(re.search(r"[^\W\d]", label) for label in rest) else {"None"}
@@ -155,12 +155,12 @@ def _examples(
 
 
 def _missing(table: File, line: int) -> bytes:
-    """Reads a listed image that is not there, to be reported with the broken ones."""
+    """Stands in for reading a listed image that is missing, so that it is reported as broken."""
     raise InvalidInputError(f"Line {line} of {table.path!r} lists it; it is missing.")
 
 
 def _respell(examples: list[Example], folders: set[str]) -> list[Example]:
-    """pandas writes 1 as 1.0 in a column with gaps."""
+    """Turn labels such as 1.0 back into 1. pandas writes them so in a column with gaps."""
     labels = {example.label for example in examples}
     if not any(map(str.isdigit, labels | folders)):
         return examples
@@ -193,7 +193,7 @@ def _join(
             f"{some(f'{each.file.path} is listed as {each.label}' for each in wrong)}.",
             [("layout", folders.layout, classes), ("layout", "table", labels)],
         )
-    # A table that lists most of a split is a selection from it.
+    # If a table lists most of a split, the split's unlisted images were left out on purpose.
     renamed, files = dict(pairs), {example.file for example in listed}
     rest = [example for example in folders.examples if example.file not in files]
     spare = Counter(each.split for each in rest) - Counter(each.split for each in both)

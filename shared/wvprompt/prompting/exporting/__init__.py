@@ -1,4 +1,8 @@
-"""A copy in a form that runs with nothing of ours installed: ONNX, an adapter, or a whole model."""
+"""Exports a copy to run without wvprompt: as ONNX, a PEFT adapter, or a whole model.
+
+ONNX comes from `graph` and `fitting`, an adapter from `adapter`, and a whole model from `merged` or
+`whole`. `saving` writes the files that those folders share.
+"""
 
 import io
 import json
@@ -28,9 +32,9 @@ def export(copy: PromptFile | str | Path, out: str | Path, format: Format = "onn
     if not out.is_dir() or any(out.iterdir()):
         require_new(out)
     name = file.header.backbone
-    # As PEFT itself does, an adapter names a base in a folder by its path.
+    # If the base model is a local folder, the adapter names it by its path, as PEFT does.
     files = _files(file, format, str(folder_of(name)) if LOCAL.fullmatch(name) else None)
-    # The folder is filled only when every file is written, so a full disk leaves no half of it.
+    # Move the files in only once all are written, so that a full disk leaves no partial folder.
     with tempfile.TemporaryDirectory(dir=out.resolve().parent) as scratch:
         for name, data in files.items():
             save(Path(scratch, name), data)
@@ -63,12 +67,13 @@ def _files(file: PromptFile, format: Format, base: str | None = None) -> dict[st
 
 
 def export_onnx(file: PromptFile) -> bytes:
-    """
-    Its input `image` is RGB uint8 [n, height, width, 3] of any size, and its output `scores` has a
-    column for each of the metadata's `classes`. The file's tensors are its initialisers `prompt.*`.
+    """Export to ONNX, with the prompt's tensors as the initialisers `prompt.*`.
+
+    The input `image` is RGB uint8 [n, height, width, 3] of any size. The output `scores` has a
+    column for each of the metadata's `classes`.
     """
     file.require_servable()
-    # They take seconds to import, and few of this module's importers ever export.
+    # These imports take seconds, and most importers of this module never export.
     import onnx
 
     from wvprompt.prompting.exporting.graph import PREFIX, graph_for

@@ -20,7 +20,7 @@ _TIMM_DINOV2 = re.compile(r"vit_(small|base|large)_patch14_dinov2\.lvd142m")
 
 
 def adapter_files(file: PromptFile, base: str | None) -> saving.Files:
-    """`base` is the path of the base model, if that is a folder."""
+    """The files of a PEFT adapter. `base` is the base model's path, if that is a folder."""
     prompt = Prompt(file)
     transformer, name = prompt.backbone.transformer, prompt.backbone.name
     if not (transformer and prompt.form.rank and prompt.pooled):
@@ -28,7 +28,7 @@ def adapter_files(file: PromptFile, base: str | None) -> saving.Files:
             "Only the form `lora` with the mapping `head` is an adapter, and this is "
             f"{prompt.geometry.form} with {prompt.header.mapping}. Export it as `model` or ONNX."
         )
-    # Transformers' type of the base, or None for timm. `saved` holds the modules that go whole.
+    # `kind` is Transformers' model type, or None for timm. `saved` holds `modules_to_save`.
     kind, saved = transformer.model.pretrained_cfg.get("model_type"), dict[str, Tensor]()
     if (twin := _TIMM_DINOV2.fullmatch(name)) and not transformer.own_pooling:
         kind, name, saved = "dinov2", f"facebook/dinov2-{twin[1]}", _embeddings(prompt, transformer)
@@ -42,7 +42,7 @@ def adapter_files(file: PromptFile, base: str | None) -> saving.Files:
     head = "classifier" if kind else "head"
     saved |= merged.head_tensors(prompt, head, transformer.width if kind == "vit" else 0)
 
-    # Each layer takes only the rows that it uses, so an adapter goes back with its own rank.
+    # Keep only the rows that each layer uses, so that an imported adapter regains its own rank.
     pairs = {}
     for index, block in enumerate(transformer.by_layer(prompt.deep())):
         for layer, (down, whole_up) in block.items():
@@ -78,7 +78,7 @@ def adapter_files(file: PromptFile, base: str | None) -> saving.Files:
 
 
 def _require_head_fits(prompt: Prompt, transformer: Transformer, kind: str | None) -> None:
-    """An adapter cannot change what its base's classifier reads."""
+    """Raise unless the prompt fits its base's classifier, whose input an adapter cannot change."""
     if str(kind).startswith("dinov2"):
         # The giant's gated MLP is two layers in Transformers, and one in the form.
         reads, gives = transformer.linear_sizes
@@ -95,7 +95,7 @@ def _require_head_fits(prompt: Prompt, transformer: Transformer, kind: str | Non
 
 
 def _embeddings(prompt: Prompt, transformer: Transformer) -> dict[str, Tensor]:
-    """Transformers resamples positions with no antialiasing. These come out as timm's would."""
+    """Embeddings that match timm's once Transformers has resized them without antialiasing."""
     side, trained = prompt.geometry.canvas // transformer.patch, transformer.trained_side
     identity = torch.eye(trained)[None, None]
     forward = F.interpolate(identity, (side, trained), mode="bicubic")[0, 0]

@@ -1,6 +1,6 @@
-"""`images.fit` in ONNX, to the byte: the licence code is read from images that are close to a tie.
+"""`images.fit` in ONNX, exact to the byte, since a probe's answer can turn on a tiny change.
 
-ONNX's own Resize rounds otherwise than Pillow. The functions below are compiled, never called.
+ONNX's own Resize rounds differently from Pillow. The functions below are compiled, never called.
 """
 
 # mypy: ignore-errors
@@ -13,9 +13,9 @@ from wvprompt.formats.geometry import Geometry
 from wvprompt.images import PADDING
 
 OPSET = op.version
-# The first that has this opset. torch writes a later one, which ONNX Runtime 1.17 refuses.
+# The first version with this opset. torch writes a later one, which ONNX Runtime 1.17 refuses.
 IR_VERSION = 9
-# Pillow's weights are whole numbers, in units of one over this.
+# Pillow's filter weights are fixed-point integers, in which this value stands for 1.
 _ONE = 2**22
 _HALF, _PADDING = _ONE // 2, PADDING * _ONE
 
@@ -32,7 +32,7 @@ def fitting(geometry: Geometry) -> onnx.ModelProto:
         start, length, size, offset = window(op.Shape(image, start=1, end=3), side, resized)
         rows, row_weights, row_bias = _taps(start[0], length[0], size[0], offset[0], side, cubic)
         columns, weights, bias = _taps(start[1], length[1], size[1], offset[1], side, cubic)
-        # Pillow rounds after each axis. It takes the height first where that shrinks far more.
+        # Pillow rounds after each axis, and does the height first if that shrinks far more.
         shrinks = length - size
         if shrinks[0] > op.Max(2 * shrinks[1], 0):
             half = _filter(op.Transpose(image, perm=[1, 2, 0, 3]), rows, row_weights, row_bias)
@@ -43,7 +43,7 @@ def fitting(geometry: Geometry) -> onnx.ModelProto:
         return fitted
 
     model = optimizer.optimize(ir.from_proto(fit.to_model_proto(ir_version=IR_VERSION)))
-    # So that no name meets one of the backbone's. `onnx.compose.add_prefix` breaks the branches.
+    # Prefix names to avoid the backbone's. `onnx.compose.add_prefix` breaks the If branches.
     named = [value for graph in model.graphs() for value in graph.initializers.values()]
     named += [each for node in model.graph.all_nodes() for each in (node, *node.outputs)]
     for each in named:
@@ -53,7 +53,7 @@ def fitting(geometry: Geometry) -> onnx.ModelProto:
 
 @script(default_opset=op)
 def _taps(start, length, size, offset, side, cubic):
-    """For each place along the square's side: the pixels that it reads, their weights, a bias."""
+    """For each output position on one axis: the pixels that it reads, their weights, a bias."""
     places = op.Unsqueeze(op.Range(0, side, 1) + offset, [1])
     scale = op.Cast(length, to=DOUBLE.dtype) / op.Cast(size, to=DOUBLE.dtype)
     stretch = op.Max(scale, 1.0)
@@ -92,13 +92,13 @@ def _filter(pixels, read, weights, bias):
 
 @script(default_opset=op)
 def _rounded(above, below):
-    """Their quotient, with ties to the even number, as in Python."""
+    """Divide and round, with ties to the even number, as in Python."""
     quotient = op.Cast(above, to=DOUBLE.dtype) / op.Cast(below, to=DOUBLE.dtype)
     return op.Cast(op.Round(quotient), to=INT64.dtype)
 
 
-# A window gives, for the height and the width: the start and the length of what is resized, the
-# size that it gets, and where in that the square begins.
+# Each window function below returns four (height, width) pairs: the start and the length of the
+# region to resize, its size after resizing, and where in the result the output square begins.
 
 
 @script(default_opset=op)

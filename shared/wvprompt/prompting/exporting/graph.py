@@ -23,7 +23,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 def graph_for(file: PromptFile) -> onnx.ModelProto:
-    """The whole model but for the prompt's own tensors, which it calls `PREFIX` and their name."""
+    """The ONNX model without the prompt's tensors, which it refers to as `PREFIX` + their name."""
     header = file.header
     backbone = backbone_for(header.backbone, header.geometry)
     backbone.check(file)
@@ -35,7 +35,7 @@ def graph_for(file: PromptFile) -> onnx.ModelProto:
 
 
 class _Scores(nn.Module):
-    """The prompt's tensors are inputs here, so that none is folded into the backbone's."""
+    """Takes the prompt's tensors as inputs, so that none is folded into the backbone's weights."""
 
     def __init__(self, prompt: Prompt) -> None:
         super().__init__()
@@ -49,7 +49,7 @@ class _Scores(nn.Module):
 
 @lru_cache(2)
 def _graph(name: str, geometry: Geometry, mapping: MappingName, classes: int) -> onnx.ModelProto:
-    """Tracing takes seconds, and every copy of a prompt has the same graph."""
+    """Build the graph. It is cached, since tracing takes seconds and every copy has the same."""
     blank = blank_prompt([str(index) for index in range(classes)], name, geometry, mapping)
     scoring = _traced(Prompt(blank.file(), blank.backbone.unshared().cpu()))
     fitter = fitting(geometry)

@@ -36,7 +36,7 @@ def model_files(file: PromptFile, config: Mapping[str, Any], tensors: Tensors) -
 
 
 def _licence_note(file: PromptFile) -> dict[str, str]:
-    """The export of a licensed copy says that it is one, so that no new prompt is built on it."""
+    """Metadata that flags an export as a licensed copy, so that no new prompt is built on it."""
     return {} if file.untraceable else {LICENSED: "true"}
 
 
@@ -60,7 +60,7 @@ def timm_preprocessing(geometry: Geometry, usual_colours: Colours) -> dict[str, 
     return {
         "input_size": [3, geometry.canvas, geometry.canvas],
         "interpolation": "bicubic" if geometry.bicubic else "bilinear",
-        # Rounded down, because the libraries round down the size that they get from it.
+        # Rounded down, since the libraries divide by it and then round the size down.
         "crop_pct": math.floor(1e4 * geometry.canvas / geometry.resized_side) / 1e4,
         "crop_mode": "center" if geometry.crop or geometry.fit == "crop" else "squash",
         "mean": mean,
@@ -75,7 +75,7 @@ def image_processor(geometry: Geometry, usual_colours: Colours, model_type: str)
     sizing: dict[str, Any]
     if settings["crop_mode"] == "squash":
         kind, sizing = "ViT", {"size": square}
-    elif model_type == "resnet" and side < 384:  # From that size on, this class does not crop.
+    elif model_type == "resnet" and side < 384:  # From 384 on, ConvNext does not crop.
         kind, sizing = "ConvNext", {"size": {"shortest_edge": side}}
         sizing["crop_pct"] = settings["crop_pct"]
     else:

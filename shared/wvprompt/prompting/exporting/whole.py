@@ -1,4 +1,4 @@
-"""A copy of the form `model`, in the files that it came in. That needs no torch."""
+"""Exports a copy of the form `model` in its original library's files, without importing torch."""
 
 import numpy as np
 
@@ -21,7 +21,7 @@ def whole_files(file: PromptFile, architecture: Architecture) -> saving.Files:
         arguments = (config.get("model_args") or {}) | counted
         if settings["input_size"] != before.get("input_size"):
             settings["pool_size"] = None
-            if is_vit:  # It then resamples its positions as we do.
+            if is_vit:  # timm then resizes its position embeddings as we do.
                 arguments["dynamic_img_size"] = True
         config |= counted | {"label_names": classes, "model_args": arguments}
         config["pretrained_cfg"] = settings | {"custom_load": False}

@@ -1,7 +1,8 @@
-"""Prompt files from a linear head, or from another project's checkpoint.
+"""Makes prompt files from linear heads, other projects' checkpoints, and existing classifiers.
 
-`reading` opens the file and runs nothing in it. `pixels`, `vpt` or `heads` converts what it holds,
-with the `answers` to what it does not record. `checking` tries the result on labelled images.
+`reading` opens a checkpoint and runs nothing in it. `pixels`, `vpt` or `heads` converts it, using
+the owner's `answers` for what it does not record. `checking` tries the result on labelled images.
+`models` and `adapters` convert a whole model or a PEFT adapter, for `wvprompt protect`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -31,10 +32,10 @@ def import_checkpoint(
     images: str | Path | None = None,
     **options: Any,
 ) -> PromptFile:
-    """A prompt that gives the checkpoint's own labels. `path` may also be a dict of its arrays.
+    """Convert a checkpoint to a prompt with the same labels. `path` may be a dict of its arrays.
 
-    `options` are the other fields of `Answers`, as `wvprompt import` takes them.
-    With `images`, which are a labelled dataset, a prompt that fails on them is refused.
+    `options` are the other fields of `Answers`, as `wvprompt import` takes them. With `images`,
+    which are a labelled dataset, a prompt that fails on them is refused.
     """
     tensors, recorded = read(path)
     name = name_of(backbone) if backbone else None

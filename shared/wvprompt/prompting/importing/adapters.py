@@ -24,7 +24,7 @@ CONFIG = "adapter_config.json"
 WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 PREFIX = "base_model.model."
 MERGE = "merge it with PEFT's `merge_and_unload()`, save that model, and protect its folder."
-# Which of a block's four linear layers this is, and which part of it, out of how many parts.
+# For each layer: its index among a block's four linear layers, its part, and the number of parts.
 _LAYERS = {
     "attn.qkv": (0, 0, 1),
     "attn.q": (0, 0, 3),
@@ -35,7 +35,7 @@ _LAYERS = {
     "mlp.fc2": (3, 0, 1),
 }
 _MATRIX = re.compile(r"(?:base_model\.model\.)?(.*)\.lora_([AB])(?:\.\w+)?\.weight")
-# With any other start, PEFT also changes the base's weights, which the adapter does not hold.
+# With any other initialisation, PEFT also changes base weights, which the adapter does not hold.
 _PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
 
 
@@ -49,7 +49,7 @@ class Place(NamedTuple):
 
 
 def place_of(transformer: Transformer, layer: str) -> Place | None:
-    """`layer` is a module's name in timm or in Transformers."""
+    """Locate a layer, named as in timm or Transformers, in the form. None if it has no place."""
     found = re.fullmatch(r"blocks\.(\d{1,3})\.(.*)\.weight", timm_name(f"{layer}.weight"))
     if not found or found[2] not in _LAYERS or int(found[1]) >= transformer.layers:
         return None
@@ -71,7 +71,7 @@ def pairs_in(names: Iterable[str]) -> dict[str, tuple[str, str]]:
 def stacked(
     transformer: Transformer, pairs: Iterable[tuple[Place, Tensor, Tensor]]
 ) -> dict[str, Tensor]:
-    """The form, from each layer's A of [rank, reads] and its B of [gives, rank]."""
+    """Pack each layer's A [rank, inputs] and B [outputs, rank] into the form's two tensors."""
     used, placed = defaultdict[tuple[int, int], int](int), []
     for place, down, up in pairs:
         start = used[place[:2]]
@@ -130,7 +130,7 @@ def as_form(
 
 def _scale(config: Mapping[str, Any], layer: str, rank: int) -> float:
     patterns = (config.get("alpha_pattern") or {}).items()
-    # PEFT takes a key for a regular expression. One from an upload could run for hours.
+    # PEFT reads each key as a regular expression, and an uploaded one could run for hours.
     if any(re.search(r"[^\w.^$\\]", key) for key, _ in patterns):
         raise _not_plain("has a regular expression in `alpha_pattern`")
     own = (alpha for key, alpha in patterns if re.fullmatch(rf"(.*\.)?({key})", layer))

@@ -1,4 +1,4 @@
-"""What a checkpoint does not record, so that its owner is asked for it."""
+"""The facts that a checkpoint does not record, which its owner must give as options."""
 
 import warnings
 from collections.abc import Sequence
@@ -65,7 +65,7 @@ class Answers:
         return replace(self, classes=self.classes or classes)
 
     def model(self, hint: str, count: int | None, **more: str) -> Backbone:
-        """The backbone, once nothing is left to ask. `more` are the caller's own questions."""
+        """Load the backbone, or raise any open questions. `more` are the caller's own questions."""
         questions = self.about_classes(count) | more
         if not self.backbone:
             raise UnrecordedError({"backbone": _BACKBONE.format(hint)} | questions)
@@ -86,7 +86,7 @@ class Answers:
             raise InvalidInputError(f"This is {kind}, so leave out: {', '.join(unused)}.")
 
     def sizing(self, model: Backbone, usual_fit: Fitting | None = None) -> dict[str, Any]:
-        """A geometry's canvas and fit: as given, or else as the backbone's makers have them."""
+        """A geometry's canvas and fit: as the owner gave them, or else the backbone's defaults."""
         config = getattr(model.model, "pretrained_cfg", {})
         canvas = config.get("input_size", [model.only_canvas or 224])[-1]
         fit: str = "crop" if config.get("crop_pct", 1) >= 0.95 else "trim"
@@ -106,7 +106,7 @@ class Answers:
         return {"canvas": canvas} | ({"crop": True} if fit == "trim" else {"fit": fit})
 
     def colours(self, recorded: bool) -> dict[str, Any]:
-        """A geometry's colours, if they are not the backbone's. One number stands for all three."""
+        """A geometry's mean and std, if the owner gave them. One number serves all channels."""
         given = {"mean": self.mean, "std": self.std}
         lacking = [name for name, values in given.items() if values is None]
         if lacking and not recorded:
@@ -127,7 +127,7 @@ def require_shapes(shapes_fit: bool) -> None:
 
 
 def is_stock(saved: Tensor, stock: Tensor | None) -> bool:
-    """Whether it is the backbone's own tensor, though perhaps saved at half precision."""
+    """Whether `saved` equals the backbone's `stock` tensor, perhaps at half precision."""
     if stock is None or saved.shape != stock.shape:
         return False
     return torch.allclose(saved.float(), stock.to(saved.dtype).float(), rtol=0, atol=1e-6)

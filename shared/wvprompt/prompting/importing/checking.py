@@ -47,7 +47,7 @@ def check_import(file: PromptFile, dataset: Dataset) -> Checked:
             f"{found} Its classes seem to be in another order, in which it gets "
             f"{np.mean(order[answers] == labels):.0%}: {some((classes[i] for i in order), 20)}."
         )
-    # Each class counts alike, so that always naming the commonest one does not pass.
+    # Balanced accuracy, so that always naming the commonest class does not pass.
     balanced = np.mean([right[labels == label].mean() for label in np.unique(labels)])
     chance = 1 / len(classes)
     if balanced < min(3 * chance, chance + (1 - chance) / 4):
@@ -60,7 +60,7 @@ def check_import(file: PromptFile, dataset: Dataset) -> Checked:
 
 
 def _votes(scores: NDArray[np.float32]) -> Labels:
-    """What an SVC of three classes answers. Each of its rows decides between one pair of them."""
+    """Read the scores as a three-class SVC would: each one decides between a pair of classes."""
     winners = np.where(scores > 0, [0, 0, 1], [1, 2, 2])
     votes: Labels = np.eye(3)[winners].sum(1).argmax(1)
     return votes
@@ -74,6 +74,6 @@ def _best_order(answers: Labels, labels: Labels, count: int) -> Labels:
 
 
 def _clearly_better(other: NDArray[np.bool_], right: NDArray[np.bool_]) -> bool:
-    """A sign test at three deviations, on the images that only one of the two gets right."""
+    """Whether `other` is mostly right, and beats `right` in a sign test at three deviations."""
     won, lost = int(np.sum(other & ~right)), int(np.sum(right & ~other))
     return won - lost > 3 * math.sqrt(won + lost) and other.mean() > 0.5

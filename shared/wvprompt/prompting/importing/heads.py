@@ -1,4 +1,4 @@
-"""A linear head, as a prompt whose form is at zero. Its width tells which features it reads."""
+"""Imports a linear head as a prompt with an all-zero form. Its width tells what it reads."""
 
 import re
 from typing import NamedTuple
@@ -85,7 +85,7 @@ def linear_layer(tensors: dict[str, Tensor], answers: Answers) -> tuple[Tensor, 
         bias = bias.flatten().expand(len(weight))
     if len(weight) > 1:
         return weight, bias
-    # One row tells two classes apart: the second wins where it is above zero.
+    # A single row is a binary classifier: the second class wins where its score is above zero.
     halves = torch.tensor([-0.5, 0.5])
     return halves[:, None] * weight, None if bias is None else halves * bias
 
@@ -103,12 +103,12 @@ def mapping_of(
 
 
 def pools_by_itself(model: Backbone) -> bool:
-    """Whether a transformer's own classifier reads anything but its class token as it is."""
+    """Whether a transformer's own classifier reads anything other than the plain class token."""
     return model.model.global_pool != "token" or not isinstance(model.model.fc_norm, nn.Identity)
 
 
 def _learned(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Without the counters and scores that training scripts save beside a head."""
+    """Drop the counters and scores that training scripts save beside a head."""
     return {
         name: tensor
         for name, tensor in tensors.items()
@@ -119,9 +119,9 @@ def _learned(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 def _without_backbone(
     tensors: dict[str, Tensor], model: Backbone
 ) -> tuple[dict[str, Tensor], list[str]]:
-    """A whole model's state dict is a head if all the rest is still the backbone's.
+    """Extract the head from a whole model's state dict, by dropping the backbone's own tensors.
 
-    The head may be the backbone's own too. The classes that its files record then come with it.
+    If the head is the backbone's own classifier, the class names in its files are returned too.
     """
     net = pretrained(model.name)
     stock = net.state_dict()
@@ -186,7 +186,7 @@ def _choose_features(model: Backbone, width: int, given: str | None) -> str:
         raise InvalidInputError(f"The head reads {width} features, and {model.name} gives {gives}.")
     if given in fitting:
         return str(given)
-    # The first is what the model calls its features, and what it gives if it has no classifier.
+    # The first offered is the model's default feature, and its output if it has no classifier.
     usual = next(iter(offered))
     if usual in fitting and given in ("pooled", "logits") and given not in offered:
         return usual

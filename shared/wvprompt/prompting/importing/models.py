@@ -43,7 +43,7 @@ _CROPS: dict[str, dict[str, Any]] = {"trim": {"crop": True}, "crop": {"crop": Tr
 def read_model(
     path: Path, answers: Answers, named: Callable[[str], str] = folders.name_of
 ) -> PromptFile:
-    """`named` gives the backbone's name for an adapter's base, and may refuse it."""
+    """Convert a model or adapter. `named` resolves an adapter's base, and may refuse it."""
     if path.name in (folders.CONFIG, adapters.CONFIG, *folders.WEIGHTS, *adapters.WEIGHTS):
         is_saved = any(path.with_name(name).exists() for name in (folders.CONFIG, adapters.CONFIG))
         path = path.parent if is_saved else path
@@ -179,7 +179,7 @@ def _split_head(tensors: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], dict[
 
 
 def _classifier(head: Mapping[str, Tensor], answers: Answers) -> dict[str, Tensor]:
-    """Its weight and bias, once each of its classes has a name."""
+    """The head's weight and bias. Raises if its classes have no names yet."""
     weights = [tensor.float().cpu() for name, tensor in head.items() if name.endswith("weight")]
     if len(weights) != 1 or weights[0].ndim != 2 or len(weight := weights[0]) < 2:
         raise InvalidInputError(

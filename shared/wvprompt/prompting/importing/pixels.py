@@ -106,7 +106,7 @@ def _hole(mask: Tensor) -> int:
 
 
 def _usual_border(mask: Tensor) -> Border | None:
-    """Both kinds save the same tensors. Only the projects' own sizes tell them apart."""
+    """Guess the kind of border from its size, since both kinds save the same tensors."""
     if (hole := _hole(mask)) == _CLIP_HOLE:
         raise InvalidInputError(
             "A border of 30 pixels is what the CLIP scripts save. Their classes are text "
@@ -142,6 +142,6 @@ def _from_mapping(
     if _LAYER in saved:  # BayesianLM's layer may hold a bias, but never adds it
         weight = saved[_LAYER].sigmoid() if restrict == "sigmoid" else saved[_LAYER]
         return "linear", {"weight": weight.float(), "bias": torch.zeros(count)}
-    if saved["matrix"].ndim == 1:  # how the sources were chosen changes no label
+    if saved["matrix"].ndim == 1:  # ILM, FLM and RLM all label in the same way
         return "ilm", {"sources": saved["matrix"].long()}
     return "blm", {"weight": saved["matrix"].float().T, "bias": torch.zeros(count)}

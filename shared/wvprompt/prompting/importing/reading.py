@@ -33,13 +33,13 @@ _UNREADABLE = (
 
 
 class Pickled(NamedTuple):
-    """The file has class names under `key`, but as a pickle. NumPy does that to pandas' text."""
+    """Marks class names that the file pickles under `key`, as NumPy does with pandas' text."""
 
     key: str
 
 
 def read(source: str | Path | Mapping[str, Any]) -> tuple[dict[str, Tensor], list[str] | Pickled]:
-    """Each tensor by its dotted path, a lone one by "", and the classes' names if it has them."""
+    """Read a file's tensors by dotted path (a lone tensor's is ""), and any class names."""
     try:
         saved = source if isinstance(source, Mapping) else _load(Path(source).expanduser())
         if isinstance(saved, list | tuple):
@@ -92,7 +92,7 @@ def _tensors(saved: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Tensor]]:
     if isinstance(saved, Mapping):
         for key, inner in saved.items():
             if not str(key).startswith(_TRAINING_STATE) and key not in _CLASSES:
-                # DataParallel and torch.compile each put a part of their own in every name.
+                # DataParallel and torch.compile each add a prefix to every name.
                 parts = (p for p in str(key).split(".") if p not in ("module", "_orig_mod"))
                 yield from _tensors(inner, (*path, *parts))
     elif isinstance(saved, Tensor):
@@ -101,7 +101,7 @@ def _tensors(saved: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Tensor]]:
         kind = np.float32 if array.dtype.kind == "f" else np.int64
         yield name, torch.from_numpy(array.astype(kind))
     elif BIAS.fullmatch(name) and not isinstance(saved, bool | str | None):
-        yield name, torch.tensor(saved)  # Other plain numbers are a script's notes.
+        yield name, torch.tensor(saved)  # Other plain numbers are not weights.
 
 
 def _classes(saved: Any) -> list[str] | Pickled:
@@ -127,7 +127,7 @@ def _as_array(saved: Any) -> np.ndarray[Any, Any]:
 
 
 class _StandIn:
-    """Takes the place of NumPy's constructors in a pickle, because they trust their arguments."""
+    """Replaces NumPy's constructors in a pickle, since those are unsafe on untrusted arguments."""
 
     state: tuple[Any, ...] = ()
 

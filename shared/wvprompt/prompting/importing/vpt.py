@@ -15,7 +15,7 @@ from wvprompt.prompting.importing.reading import read, under
 from wvprompt.prompting.prompt import make_file
 
 _FIRST, _LATER = "prompt_embeddings", "deep_prompt_embeddings"
-# In prompt_ep*.pth, which its trainer saves after each epoch, with no head.
+# The names in prompt_ep*.pth, which VPT's trainer saves after each epoch, with no head.
 _EPOCH_NAMES = {"shallow_prompt": _FIRST, "deep_prompt": _LATER}
 _HINT = "usually vit_base_patch16_224.orig_in21k"
 

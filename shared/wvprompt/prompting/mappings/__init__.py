@@ -1,4 +1,4 @@
-"""Mappings from a backbone's classes to a task's. Each file's `MAPPING` is one kind."""
+"""Mappings from a backbone's outputs to a task's classes. Each file's `MAPPING` is one kind."""
 
 from wvprompt.discovery import discover
 from wvprompt.prompting.mappings.base import LabelMapping

@@ -1,4 +1,4 @@
-"""What every mapping provides. It either picks one logit for each class, or weighs them all."""
+"""The interface of a mapping. It either picks one logit for each class, or weighs them all."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -10,14 +10,14 @@ from wvprompt.formats.recipe import Recipe
 
 
 class Observations:
-    """The backbone's answers to labelled images."""
+    """The backbone's outputs for labelled images. A "source" is one of the backbone's classes."""
 
     def __init__(self, sources: int, classes: int, device: torch.device | None = None) -> None:
         self.counts = torch.zeros(sources, classes, dtype=torch.int64, device=device)
         self.kept: list[tuple[Tensor, Tensor, Tensor]] = []
 
     def count(self, logits: Tensor, labels: Tensor) -> None:
-        """Note each image's top source class under its label."""
+        """Count each image under its top source class and its label."""
         self.counts.index_put_((logits.argmax(1), labels), torch.ones_like(labels), accumulate=True)
 
     def keep(self, logits: Tensor, labels: Tensor, weight: float = 1) -> None:
@@ -26,11 +26,11 @@ class Observations:
 
 class LabelMapping(ABC):
     reads_data = True
-    # Fitted again before every epoch, from the counts of the one before.
+    # Whether it is fitted again before every epoch, from the previous epoch's counts.
     iterative = False
     # Its parameters that are first fitted to logits, and then trained along with the form's.
     trained: tuple[str, ...] = ()
-    # The parameter, if any, with a row for each class whose product with the logits is its score.
+    # The name of the weight matrix that has a row for each class, if there is one.
     class_rows: str | None = None
 
     @abstractmethod

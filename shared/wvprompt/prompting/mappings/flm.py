@@ -1,4 +1,4 @@
-"""Frequency label mapping, equation 3."""
+"""Frequency label mapping (FLM), the paper's equation 3: classes get their commonest sources."""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""Iterative label mapping, equation 4: FLM again before every epoch."""
+"""Iterative label mapping (ILM), the paper's equation 4: FLM again before every epoch."""
 
 from wvprompt.prompting.mappings.flm import Frequency
 

@@ -8,8 +8,8 @@ from wvprompt.formats.recipe import Recipe
 from wvprompt.prompting.mappings.base import Observations, Weighted
 
 PENALTY = 60.0
-# Logits are strongly correlated. Evening out their principal directions, part of the way, makes
-# the fit converge sooner and generalise better.
+# Logits are strongly correlated, so partly whitening them makes the fit converge sooner and
+# generalise better. 0 is no whitening, and 1 is full.
 WHITENING = 0.5
 
 
