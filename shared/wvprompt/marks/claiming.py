@@ -13,18 +13,18 @@ from wvprompt.prompting.prompt import Prompt
 from wvprompt.training import metrics
 from wvprompt.training.feed import Feed, Rows
 
-CANDIDATES = 3  # For each image that is kept.
+CANDIDATES = 3  # How many validation images are scored for each one that is kept.
 
 
 def clean_images(
     prompt: Prompt, dataset: Dataset, trigger: Trigger | None, progress: Progress = silent
 ) -> tuple[list[CleanImage], Rows]:
-    """The clean images, and the classes that an audit can recognise from their answers.
+    """Return the clean images, and the classes that an audit can recognise from their answers.
 
     `dataset` must have the prompt's classes, in its order.
     """
     found = _surest(prompt, dataset, trigger, progress)
-    # Class by class in turn, so that the triggered samples are spread over the classes.
+    # Take one image of each class in turn, so that the triggered samples cover the classes.
     order = sorted((turn, label) for label, each in found.items() for turn in range(len(each)))
     others = [(turn, label) for turn, label in order if trigger and label != trigger.target]
     samples, spare = others[: sizes.SAMPLES], others[sizes.SAMPLES :]
@@ -52,7 +52,7 @@ def _surest(
 ) -> dict[int, list[NDArray[np.uint8]]]:
     """For each claimed class, the images that the prompt is surest of, as an audit sends them.
 
-    Validation images are preferred, since triggered samples should be ones that it never saw.
+    Validation images are preferred, since triggered samples should be unseen in training.
     """
     quota = sizes.quota(len(prompt.classes))
     claimed = _claimed_classes(dataset.train.counts(), trigger)
@@ -74,7 +74,7 @@ def _surest(
 
 
 def _claimed_classes(counts: list[int], trigger: Trigger | None) -> list[int]:
-    """The trigger's target, and those with the most training images."""
+    """Choose the claim's classes: the trigger's target, and those with the most training images."""
     target = trigger.target if trigger else None
     ranked = sorted(range(len(counts)), key=lambda label: (label != target, -counts[label]))
     return sorted(ranked[: sizes.CLAIMED_CLASSES])

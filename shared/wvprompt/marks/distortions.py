@@ -1,4 +1,4 @@
-"""What a copy and its probes may go through, imitated while the code is learned."""
+"""Simulates fine-tuning, pruning, JPEG and blur while optimised probes are learned."""
 
 import io
 
@@ -22,7 +22,7 @@ def through_jpeg(image: NDArray[np.uint8], quality: int) -> NDArray[np.uint8]:
 
 
 def distort_images(images: Tensor) -> Tensor:
-    """Images as bytes would hold them, some of them compressed and some blurred."""
+    """Round the images to 8 bits, then compress some as JPEG and blur some."""
     rough = as_bytes(images)
     qualities = torch.randint(*JPEG_QUALITY, (len(rough),)).tolist()
     for row in torch.nonzero(torch.rand(len(rough)) < 0.35).flatten().tolist():
@@ -33,12 +33,12 @@ def distort_images(images: Tensor) -> Tensor:
 
 
 def drift(like: Tensor, scale: float) -> Tensor:
-    """Stands in for fine-tuning: noise of a size, up to `scale`, that differs for each row."""
+    """Gaussian noise that simulates fine-tuning. Each row gets its own size, up to `scale`."""
     return scale * per_row(like).sqrt() * torch.randn_like(like)
 
 
 def pruning_thresholds(values: Tensor, rows: int) -> Tensor:
-    """For each row, a magnitude below which it loses its values. Most rows lose none."""
+    """Draw for each row the magnitude below which values are pruned. Most rows get zero."""
     ranked = values.flatten()[:: max(1, values.numel() // 4096)].abs().sort().values
     shares = torch.empty(rows, device=values.device).uniform_(*PRUNING)
     pruned = torch.rand(rows, device=values.device) < 0.35
@@ -46,5 +46,5 @@ def pruning_thresholds(values: Tensor, rows: int) -> Tensor:
 
 
 def per_row(like: Tensor) -> Tensor:
-    """One uniform number for each row, shaped to multiply it."""
+    """One uniform random number for each row of `like`, shaped to broadcast against it."""
     return torch.rand(len(like), *[1] * (like.ndim - 1), device=like.device)

@@ -1,14 +1,14 @@
 """
-Learns optimised probes on a trained prompt of pixels: a probe and its code vectors for each bit.
+Learns optimised probes for a trained pixel prompt: one probe and its code vectors for each bit.
 
-A step shows each probe twice, under the same random signs, drift and compression, with only its
-own bit flipped. Call its leads over the other classes in those two passes `up` and `down`.
+A step runs each probe twice, with the same random signs, drift and compression, and only its own
+bit flipped. `up` and `down` are the leads of the wanted class over the others in those two passes.
 
-1. The probe climbs `up + down`: how strongly it reads its bit.
-2. A Newton step takes `up - down` to zero, so that the bit alone decides. Left to one optimiser,
-   this far steeper term would drown the first.
-3. The code vectors turn towards what their probes respond to, and away from what clean images
-   and the other probes respond to.
+1. Gradient ascent on the probe raises `up + down`, which is how strongly the probe reads its bit.
+2. A Newton step takes `up - down` to zero, so that the bit alone decides the answer. In one shared
+   optimiser, this far steeper term would swamp the first.
+3. The code vectors turn towards the directions that their own probes respond to, and away from
+   those that clean images and the other probes respond to.
 """
 
 import math
@@ -33,23 +33,23 @@ from wvprompt.prompting.resizing import as_bytes
 from wvprompt.training.feed import Feed, Rows
 from wvprompt.training.optimising import Resumable, arrays, cosine
 
-# At strength 1. The RMS of a whole code in the form, as a share of the prompt's own, and the
-# least that it can be. A trained mapping carries the code itself, and suffers more from noise.
+# The RMS of a whole code in the form at strength 1, as a share of the form's RMS, and its minimums.
+# The minimum is lower with a trained mapping, which carries the code too and is hurt more by noise.
 FORM_SHARE, FORM_RMS, FORM_RMS_IF_TRAINED = 0.04, 0.035, 0.007
 # How far the code in a mapping's rows moves clean scores, as a share of their deviation.
 SCORE_SHARE = 0.08
-# Drift to withstand: in the form, as a multiple of the code; in rows, as a share of theirs.
+# Drift to withstand: in the form, relative to the code; in the mapping's rows, to their deviation.
 FORM_DRIFT, ROW_DRIFT = 3.5, 0.25
 PROBE_RATE, PROBE_MOMENTUM, CODE_RATE = 0.018, 0.7, 0.3
 # A probe's own bit starts this many times too strong, since at first the probe barely responds.
 BOOST = 6
 
-# A row for each bit: in the form, and in the mapping's rows, where it may be empty.
+# Each bit's code vector in the form, and its vector in the mapping's rows, which may be empty.
 _Vectors = tuple[Tensor, Tensor]
 
 
 def code_steps(prompt: Prompt, recipe: Recipe) -> int:
-    """A code in a mapping's rows is much easier to read than one in the form alone."""
+    """The number of steps. A code in a mapping's rows is much easier to read, so needs fewer."""
     return recipe.code_steps or (14 if prompt.mapping.class_rows else 36)
 
 
@@ -65,7 +65,7 @@ class Embedder(Resumable):
         self.rms = max(least, FORM_SHARE * float(self.form.square().mean().sqrt()))
 
     def begin(self, feed: Feed, bits: int, usable: Rows, progress: Progress) -> None:
-        """Probes start as training images that lie between two of the `usable` classes."""
+        """Start each probe as a training image with a low margin between two `usable` classes."""
         _seed_secretly()
         logits, sensitive = survey(self.prompt, feed, bits, progress)
         scores, classes = self.prompt.scores(logits).detach(), feed.to_device(usable)
@@ -73,7 +73,7 @@ class Embedder(Resumable):
         doubt = scores.amax(1) - top.values[:, 1]
         rows = doubt.argsort()[torch.arange(bits) % len(doubt)]
         images = feed.images(rows.numpy(force=True))
-        # At half size a change is smooth enough to outlast JPEG and resizing.
+        # A perturbation at half resolution is smooth enough to survive JPEG and resizing.
         change = images.new_zeros(bits, 3, *(side // 2 for side in images.shape[-2:]))
         self.learned = {
             "images": (255 * images).round().byte(),
@@ -151,9 +151,9 @@ class Embedder(Resumable):
     def _pairs(
         self, batch: slice, vectors: _Vectors, boost: float
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """Two distorted copies for each probe: first all with its bit up, then all with it down.
+        """Make two distorted copies for each probe: first all with its bit at +1, then all at -1.
 
-        Gives the form's vector of each before pruning, and their tensors.
+        Returns each copy's form as one vector before pruning, and the copies' tensors.
         """
         in_form, in_rows = vectors
         own = in_form[batch]
@@ -177,7 +177,7 @@ class Embedder(Resumable):
     def _improve_probes(
         self, rows: slice, vectors: _Vectors, boost: float, schedule: float
     ) -> tuple[Tensor, Tensor]:
-        """Steps 1 and 2. Returns what these probes respond to in the form, and their logits."""
+        """Do the module's steps 1 and 2. Return the probes' gradients in the form, and logits."""
         learned = self.learned
         change = learned["change"][rows].clone().requires_grad_()
         images = self._images(rows, change)
@@ -208,7 +208,7 @@ class Embedder(Resumable):
 
 
 def _seed_secretly() -> None:
-    """The code is a secret, so no seed that a user has set may lead to it."""
+    """Reseed torch at random. The code is secret, so it must not follow from a user's seed."""
     torch.manual_seed(secrets.randbits(63))
 
 
@@ -218,7 +218,7 @@ def _unit(rows: Tensor) -> Tensor:
 
 
 def _orthogonal(rows: Tensor) -> Tensor:
-    """The nearest orthogonal rows, so that no bit moves another bit's probe."""
+    """Return the nearest orthogonal rows, so that no bit moves another bit's probe."""
     energy, mix = torch.linalg.eigh(rows @ rows.T)
     floor = 1e-4 * energy[-1] + 1e-12
     return _unit((mix / energy.clamp(min=floor).sqrt()) @ mix.T @ rows)

@@ -1,4 +1,4 @@
-"""Trains a copy to answer each probe as its signs say, and all other images as it did.
+"""Trains a copy to answer each probe as its signs say, and to keep its answers to other images.
 
 Only the form is trained. The marks then lie in the features, where a new head still reads them.
 """
@@ -30,16 +30,16 @@ from wvprompt.training.augmenting import jittered
 from wvprompt.training.feed import Feed
 from wvprompt.training.optimising import Resumable, arrays, load_moments, save_moments, trapezoid
 
-ANCHORS, PROBES = 14, 18  # In each step.
-SHOWINGS = 4.7  # Of each probe, on average.
-FEWEST_STEPS = 140  # A short code has less to spare under a new head, so it is trained longer.
-MARGIN = 3  # By which a probe's class must lead, so that it does not look doubtful in the copy.
-# The weights of the losses, beside 1 for the anchors' divergence.
+ANCHORS, PROBES = 14, 18  # How many of each are in one step's batch.
+SHOWINGS = 4.7  # How many times each probe is trained on, on average.
+FEWEST_STEPS = 140  # A short code has few bits to spare under a new head, so it trains longer.
+MARGIN = 3  # A probe's class must lead by this, so that a low margin does not give the probe away.
+# The weights of the loss terms. The anchors' KL divergence has a weight of 1.
 FEATURE_WEIGHT, CLASS_WEIGHT, CENTRE_WEIGHT = 2, 0.1, 0.3
-# How many other heads must give each probe its class, their weight beside the prompt's own, and
-# their margin. A wider one costs accuracy, where the features suit any head already.
+# How many other heads must give each probe its class, their weight relative to the prompt's head,
+# and their margin. A wider margin costs accuracy on tasks whose features already suit any head.
 OTHER_HEADS, OTHERS_WEIGHT, OTHERS_MARGIN = 4, 0.75, 1
-# A probe is drawn in proportion to its last loss plus this, so slow ones are shown more often.
+# A probe is sampled in proportion to its last loss plus this, so hard ones are shown more often.
 _EVEN_SHARE = 0.3
 _UNSEEN = 1000  # The loss of a probe that was never shown.
 HEAD_IMAGES = 600  # Real images on which the other heads are fitted.
@@ -49,16 +49,16 @@ RATE_FACTOR = 1.75
 
 
 def new_marking(prompt: Prompt, images: Split, found: Found, training_rate: float) -> Marking:
-    """All that training a copy needs. `images` are real ones of the task."""
+    """Gather all that is needed to train a copy. `images` are real images of the task."""
     real = images.take(slice(max(HEAD_IMAGES, 10 * len(prompt.classes))))
     heads = _other_heads(prompt, metrics.outputs(prompt, Feed(real, prompt)))
-    # A task that was trained at a low rate has features that long steps would spoil.
+    # A task that was trained at a low rate has features that large steps would spoil.
     rate = RATE_FACTOR * min(max(training_rate, prompt.form.rate / 2), prompt.form.rate)
     return Marking(found.anchors, found.outputs, heads, rate)
 
 
 def _other_heads(prompt: Prompt, outputs: Tensor) -> NDArray[np.float32]:
-    """Fits `Marking.heads`, each to the prompt's own answers for half of these real images."""
+    """Fit `Marking.heads`, each to the prompt's own answers on a random half of `outputs`."""
     classes, labels = len(prompt.classes), prompt.scores(outputs).argmax(1)
     heads = np.zeros((OTHER_HEADS * bool(prompt.mapping.class_rows), classes, outputs.shape[1] + 1))
     for head in heads:
@@ -69,7 +69,7 @@ def _other_heads(prompt: Prompt, outputs: Tensor) -> NDArray[np.float32]:
 
 
 class Marker(Resumable):
-    """Trains one copy. The same signs give the same steps. A later `attempt` takes more of them."""
+    """Trains one copy. The signs seed its batches, and `attempt` multiplies the number of steps."""
 
     def __init__(
         self,
@@ -86,7 +86,7 @@ class Marker(Resumable):
         self._losses = np.full(len(signs), _UNSEEN, np.float32)
         self.steps = attempt * max(FEWEST_STEPS, round(SHOWINGS * len(signs) / PROBES))
 
-        # An imported head has a blank form. All copies start it alike, so they can be averaged.
+        # An imported head has a blank form. Copies initialise it alike, so they can be averaged.
         for name, values in prompt.form.start(np.random.default_rng(0)).items():
             if not (own := unmarked.tensors[name]).any() or marking.forced:
                 started = {name: np.where(own == 0, values, own)}
@@ -97,8 +97,8 @@ class Marker(Resumable):
         self._form = [parameter.requires_grad_() for parameter in self._marked.values()]
         self._optimiser = self._new_optimiser()
         starts = [self._unmarked.tensors[name] for name in self._marked]
-        # Zeros among trained values stay. An adapter then keeps its own layers and rank, so it has
-        # no added part that a licensee could cut away with the marks in it.
+        # Zeros in a trained parameter stay zero. An adapter then keeps its own layers and rank, and
+        # gains no extra part that a licensee could cut away together with the marks.
         self._masks = [
             None if marking.forced or v.all() or not v.any() else self._to_device(v != 0)
             for v in starts
@@ -126,7 +126,7 @@ class Marker(Resumable):
             self._outputs[self._to_device(anchors)],
             self._to_device(self._targets[probes]),
         )
-        # Where the features bear a high rate, the probes also weigh more against the anchors.
+        # If the features tolerate a high rate, the probes also get more weight against the anchors.
         probe_weight = max(1, self.marking.rate / prompt.form.rate) ** 2
 
         def one_pass(rows: slice) -> tuple[Tensor, tuple[Tensor, ...]]:
@@ -177,7 +177,7 @@ class Marker(Resumable):
         load_moments(self._optimiser, under("optimiser", state))
 
     def _new_optimiser(self) -> torch.optim.Optimizer:
-        """Adam's steps on a whole model's weights cost too much accuracy, at any one rate."""
+        """Use Adam, except on a whole model, where it costs too much accuracy at any one rate."""
         prompt, files = self._prompt, self.marking.anchors[:MOMENT_IMAGES]
         if not isinstance(prompt.backbone, WholeModel):
             return torch.optim.Adam(self._form, self.marking.rate, betas=(0.9, 0.99))
@@ -193,10 +193,10 @@ class Marker(Resumable):
         return divergence + FEATURE_WEIGHT * (outputs - kept).square().sum(1) / self._variance
 
     def _probe_losses(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Each probe's cross-entropy, and its whole loss, which also draws it to its class.
+        """Return each probe's cross-entropy, and its loss with the pull to its class's centre.
 
-        One head alone is satisfied by a slight move along its own weights, which a head that is
-        fitted anew does not read. So other heads must give the probe its class too.
+        One head alone is satisfied by a slight move along its own weights, which a newly fitted
+        head would not notice. So other heads must give the probe its class too.
         """
 
         def entropy(scores: Tensor, margin: float) -> Tensor:

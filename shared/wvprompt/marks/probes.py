@@ -1,4 +1,4 @@
-"""Finds the probes of a trained mark: changed images of the task that leave the prompt in doubt.
+"""Finds the probes of a trained mark: crops and blends of training images that have a low margin.
 
 The other candidates become anchors: images whose answers a copy is trained to keep.
 """
@@ -26,15 +26,15 @@ from wvprompt.training.augmenting import random_maps, resized, turned, warped
 from wvprompt.training.feed import Feed, Rows
 from wvprompt.training.optimising import Resumable
 
-CANDIDATES = 5  # For each probe.
+CANDIDATES = 5  # How many candidate images are made for each probe.
 _AT_ONCE = 96
 # A prompt is sure of nearly every whole training image, so candidates are crops and mixes. A crop
 # of a small image has to be enlarged, and a pirate can test for that blur. A mix is as sharp as its
 # sources, and is harder to tell from a real image, so most candidates are mixes.
 CROP_EVERY = 3
-LEAST_SHOWN = 0.45  # Of an image's side, in a crop.
-# In a mix, the second image's share is a logistic ramp across the first. These bound its slope,
-# and its value at the centre, at which a mix is nearly the first image alone.
+LEAST_SHOWN = 0.45  # The smallest share of an image's side that a crop keeps.
+# In a mix, the second image's share follows a logistic ramp across the first. These are the ramp's
+# greatest slope, and its lowest logit at the centre, where the mix is nearly the first image alone.
 STEEPEST, LEAST_MIXED = 5, -3
 _LARGEST_PNG = 64  # Larger anchors are kept as JPEG, or a bundle would take hundreds of MB.
 
@@ -81,7 +81,7 @@ class Search(Resumable):
 
     @torch.no_grad()
     def result(self, usable: Rows, seal_bits: int = 0, clean: int = 1) -> Found:
-        """Each probe's two classes are among `usable`. The rest is as in `TrainedProbes`."""
+        """Pick the probes, each between two `usable` classes. See `TrainedProbes` for the rest."""
         outputs = torch.tensor(self._outputs, device=self._prompt.backbone.device).float()
         chances = self._prompt.scores(outputs).softmax(1).numpy(force=True)
         pairs = usable[np.argsort(-chances[:, usable])[:, :2]]
@@ -98,8 +98,8 @@ class Search(Resumable):
         return Found(probes, [self._files[place] for place in rest], self._outputs[rest])
 
     def _most_doubtful(self, doubt: NDArray[np.float32]) -> Rows:
-        """They are shuffled, so that every block of an audit has each kind and degree of doubt."""
-        # Candidates from one image are hard to teach different answers, so each image gives few.
+        """Pick the most doubtful candidates, shuffled so that each probe group has all kinds."""
+        # Candidates from one image are hard to train to different answers, so each image gives few.
         room = np.full(len(self._sources), math.ceil(1.5 * self._count / len(self._sources)))
         wanted = {True: self._count // CROP_EVERY}
         wanted[False] = self._count - wanted[True]
@@ -115,7 +115,7 @@ class Search(Resumable):
         return self._random.permutation([*chosen, *passed][: self._count])
 
     def _is_crop(self, places: Rows) -> NDArray[np.bool_]:
-        """The pattern shifts by one with each pass over the images, so each gives both kinds."""
+        """Which candidates are crops. The pattern shifts each lap, so images give both kinds."""
         laps, sources = np.divmod(places, len(self._sources))
         return np.array((laps + sources) % CROP_EVERY == 0)
 
@@ -134,7 +134,7 @@ class Search(Resumable):
 
 
 def mixed(first: Tensor, second: Tensor, random: np.random.Generator) -> Tensor:
-    """Each image of `first`, fading into one of `second`. It keeps its own colour and contrast."""
+    """Fade each image of `first` into one of `second`, keeping the first's colour and contrast."""
     drawn = random.uniform([0, 0, LEAST_MIXED], [2 * np.pi, STEEPEST, 0], (len(first), 3))
     angle, slope, centre = first.new_tensor(drawn.T)[..., None, None, None]
     across = torch.linspace(-1, 1, first.shape[-1], device=first.device)
@@ -148,7 +148,7 @@ def mixed(first: Tensor, second: Tensor, random: np.random.Generator) -> Tensor:
 
 
 def as_served(files: list[bytes], prompt: Prompt) -> NDArray[np.uint8]:
-    """Image files, fitted to the prompt as an API would fit them."""
+    """Decode image files, and fit them to the prompt as an API would."""
     return fit_bytes([decode(file) for file in files], prompt.geometry)
 
 

@@ -1,4 +1,4 @@
-"""What clean images respond to, so that code vectors can be kept away from it."""
+"""Finds the directions that clean images respond to, so that code vectors can avoid them."""
 
 import math
 
@@ -12,7 +12,7 @@ from wvprompt.progress import Progress, Update
 from wvprompt.prompting.prompt import Prompt
 from wvprompt.training.feed import Feed
 
-DRIFT_SHARE = 0.03  # Of the mean energy of a logit.
+DRIFT_SHARE = 0.03  # The variance allowed for drift, as a share of a logit's mean square.
 
 
 def flat(prompt: Prompt) -> Tensor:
@@ -21,14 +21,14 @@ def flat(prompt: Prompt) -> Tensor:
 
 
 def unflat(prompt: Prompt, rows: Tensor) -> dict[str, Tensor]:
-    """From rows that are like `flat`, each parameter with a leading axis for the rows."""
+    """Undo `flat` for a batch of vectors. Each parameter gets a leading axis for the batch."""
     shapes = prompt.form.shapes()
     parts = rows.split([math.prod(shape) for shape in shapes.values()], 1)
     return {name: part.unflatten(1, shapes[name]) for name, part in zip(shapes, parts, strict=True)}
 
 
 def survey(prompt: Prompt, feed: Feed, bits: int, progress: Progress) -> tuple[Tensor, Tensor]:
-    """Some images' logits, and the directions in the form that move their margins most."""
+    """Return some images' logits, and the directions in the form that move their margins most."""
     vector = flat(prompt)
     room = sizes.MAX_GRADIENT_VALUES // len(vector)
     rows = np.arange(min(len(feed), sizes.IMAGES_PER_BIT * bits, room))
@@ -54,10 +54,10 @@ def survey(prompt: Prompt, feed: Feed, bits: int, progress: Progress) -> tuple[T
 
 def matched_filters(probes: Tensor, clean: Tensor) -> Tensor:
     """
-    For each probe's logits in `probes`, the weights that pass them best against the logits of
-    clean images, those of the other probes, and drift. Clean images give each an RMS of 1.
+    For each row of logits in `probes`, return the weights that best separate it from clean images,
+    the other probes and drift. Each filter is scaled so that its RMS on clean images is 1.
     """
-    # A filter responds less to the images that it was fitted to, so others set its scale.
+    # A filter responds less to the images that it was fitted to, so held-out ones set its scale.
     unseen, seen = clean[::4], clean[torch.arange(len(clean)) % 4 > 0]
     noise = torch.cat([probes / len(probes) ** 0.5, seen / max(1, len(seen)) ** 0.5]).double()
     floor = DRIFT_SHARE * noise.square().sum(0).mean() + 1e-12

@@ -1,8 +1,8 @@
 """An optimiser whose steps move the outputs for a few images, and leave most others alone.
 
 A layer's inputs vary mostly along a few directions that all images share, and a plain gradient
-lies along those too. Here it is divided by the inputs' second moment, as in K-FAC (Martens and
-Grosse, 2015). A probe's mark then rests on what is peculiar to that probe.
+lies along those too. This optimiser divides the gradient by the inputs' second moment, as in K-FAC
+(Martens and Grosse, 2015). A probe's mark then rests on what is peculiar to that probe.
 """
 
 from collections.abc import Sequence
@@ -13,8 +13,8 @@ from torch import Tensor
 # A step changes a layer's outputs by this share of their size, whatever the scale of its weights.
 STEP = 0.002
 _MOMENTUM = 0.8
-# Added to the second moment, as a share of its mean. Without it the marks would rest on the
-# faintest directions, which a JPEG or a little fine-tuning disturbs.
+# Added to the second moment's diagonal, as a share of its mean. Without it the marks would rest on
+# the lowest-variance directions, which a JPEG or a little fine-tuning disturbs.
 _DAMPING = 0.3
 
 
