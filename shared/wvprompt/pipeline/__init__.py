@@ -1,5 +1,6 @@
-"""Jobs that can be resumed: training a prompt (`stages`), and making a copy (`copying`).
+"""Resumable jobs: training a prompt (`stages`), and making a copy (`copying`).
 
-`planning` needs no torch, and `local` and `protecting` load it only when the work starts. So a job
-that cannot succeed is refused at once.
+`local` and `protecting` run a job on this machine, and `planning` checks it first. These three load
+no torch before the work starts, so a job that cannot succeed is refused at once. `assessing`,
+`rehearsal` and `strength` measure and tune the marks. `checkpoints` and `workload` serve `stages`.
 """

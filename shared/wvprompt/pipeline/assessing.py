@@ -26,11 +26,11 @@ from wvprompt.training.passes import Passes
 MEASURED_COPIES = 3
 REHEARSALS = 6  # For optimised probes, whose licensed copies are not checked one by one.
 TRIGGERED_IMAGES = 200
-TUNING_IMAGES = 600  # Of the validation split, to choose a strength and to fit a new head on.
+TUNING_IMAGES = 600  # Validation images, on which a strength is chosen and a new head is fitted.
 MIN_WSR = 0.8
 MAX_COST_MEAN, MAX_COST_WORST = 2, 4
-LUCKY_IMAGES = 3.5  # Losing fewer images is luck, however many points that is of a small split.
-CLEARLY_WORSE = 2  # Standard deviations, of the difference between two prompts.
+LUCKY_IMAGES = 3.5  # Losing fewer images may be chance, even if it is many points of a tiny split.
+CLEARLY_WORSE = 2  # In standard deviations of the difference between two prompts.
 REDO = "The trained prompt is kept: redo the marks alone with"
 _NEVER = 1e-301  # No p-value is so small, so an audit that waits for it reads every probe.
 
@@ -45,7 +45,7 @@ def assess(
     dataset: Dataset,
     progress: Progress,
 ) -> tuple[Report, NDArray[np.uint8] | None]:
-    """The report, which has no WSR yet, and the thumbnails of its worst images."""
+    """Return the report, still without WSR, and thumbnails of its worst mistakes."""
     results, code, seal = [], None, None
     for done, each in enumerate(measured := copies[:MEASURED_COPIES]):
         progress(Update("measuring copies", done, len(measured)))
@@ -85,7 +85,7 @@ def assess(
 def _audits(
     claim: Claim, copies: Sequence[Rehearsal], val: Split, progress: Progress
 ) -> tuple[list[Outcome], float | None]:
-    """Each copy's audit, and the first one's p-value once a pirate has fitted it a new head."""
+    """Audit each copy. Also return the first copy's p-value after a pirate fits a new head."""
     outcomes, passes, until = [], Passes(), _NEVER if claim.trained else ALPHA
     for done, (file, signs) in enumerate(copies):
         progress(Update("rehearsing audits", done, len(copies)))
@@ -126,7 +126,7 @@ def _code_report(
 
 
 def _unprotected(code: CodeReport) -> str | None:
-    """Why a leak of this prompt might not be traced."""
+    """Explain why a leak of this prompt might not be traced, or return None if it would be."""
     if code.kind == "trained" and code.p_value > UNTIL:
         return (
             f"a rehearsed copy was read at p = {rounded_up(code.p_value)}, and every copy must "
@@ -184,7 +184,10 @@ def is_clearly_worse(ours: NDArray[np.bool_], theirs: NDArray[np.bool_]) -> bool
 
 
 def add_comparison(report: Report, old: Prompt, test: Split, answers: Rows) -> None:
-    """`answers` are the new version's to `test`, whose classes begin with the old version's."""
+    """Add a comparison with the old version to `report`, on the classes that both have.
+
+    `answers` are the new version's answers to `test`, whose classes begin with the old version's.
+    """
     shared = np.flatnonzero(test.labels < len(old.classes))
     if not len(shared):
         return

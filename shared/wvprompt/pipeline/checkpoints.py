@@ -1,4 +1,4 @@
-"""A training job's state between two steps, and its bytes. They hold the owner's secrets."""
+"""Saves and loads a training job's state between two steps. It holds the owner's secrets."""
 
 from typing import Any, Literal
 
@@ -20,7 +20,7 @@ _RENAMED_IN_2 = {"pixels": "directions", "heard": "probe_logits"}
 
 
 class _Pictures(BaseModel):
-    """These are stored in a tensor, as they may be larger than safetensors allows a header."""
+    """The state's images. They are stored in a tensor, as a safetensors header may be too small."""
 
     clean: list[CleanImage] = []
     probes: TrainedProbes | None = None
@@ -46,7 +46,7 @@ class State(_Pictures):
 
 
 def write(state: State, prompt: PromptFile, learned: Tensors, kept: Tensors) -> bytes:
-    """`learned` is the state of the work in progress. `kept` is what later stages need."""
+    """Pack a checkpoint. `learned` is the current stage's state, `kept` what later stages need."""
     pictures = state.model_dump_json(include={*_Pictures.model_fields}).encode()
     header = state.model_copy(update={"version": 3, "prompt": prompt.header, **dict(_Pictures())})
     tensors = {**prefixed("prompt", prompt.tensors), "pictures": np.frombuffer(pictures, np.uint8)}
@@ -54,9 +54,9 @@ def write(state: State, prompt: PromptFile, learned: Tensors, kept: Tensors) -> 
 
 
 def read(data: bytes) -> tuple[State, PromptFile, Tensors, Tensors] | None:
-    """What `write` was given, or None if the job must start again.
+    """Return what `write` was given, or None if the job must start again.
 
-    That is so for a job of an earlier release whose kind of marks is no longer made.
+    A job must start again if an earlier release began it, with marks that are no longer made.
     """
     state, tensors = unpack(data, State, MAX_BYTES)
     learned = under("learned", tensors)

@@ -27,7 +27,7 @@ from wvprompt.prompting.prompt import Prompt
 STEP_SECONDS = 15
 ATTEMPTS = 2
 MAX_EXTRA_COST = 3  # Points of DAcc, beyond what the rehearsal lost.
-_LUCK = 2.5  # Standard deviations. A few test images go either way with any change at all.
+_LUCK = 2.5  # Standard deviations allowed for chance, as any change flips a few test images.
 _SURE = 2.0**-100
 
 
@@ -45,7 +45,7 @@ class _Checkpoint(BaseModel):
 
 
 class CopyJob:
-    """A checkpoint holds part of a licensed copy, so keep it as private as a bundle."""
+    """Trains and checks one copy. A checkpoint holds part of the copy, so keep it secret."""
 
     def __init__(
         self, bundle: Bundle, signs: Sequence[int], checkpoint: bytes | None = None
@@ -108,7 +108,7 @@ class CopyJob:
 def check_copy(
     bundle: Bundle, file: PromptFile, signs: Sequence[int]
 ) -> tuple[CopyCheck, str | None]:
-    """Audit and measure a copy. Gives what was found, and why it must not be handed over, if so."""
+    """Audit and measure a copy. Return the findings, and any reason not to hand it over."""
     claim, marking, copy = bundle.claim, bundle.marking, Prompt(file)
     assert claim and marking
     outcome = audit_copy(claim, signs, copy.classify, _SURE)

@@ -46,12 +46,12 @@ def train(
     opener: Callable[..., Dataset] = _open_and_warn,
     progress: Progress = silent,
 ) -> Bundle:
-    """Writes `out`, a rehearsal copy that no verifier can trace, and the bundle beside it.
+    """Train a prompt. Write a rehearsal copy, which no audit can trace, to `out`, and the bundle.
 
-    The same call resumes a job that was cut short. With `start`, that prompt is given new
-    marks. With `continue_from`, it is first trained on, and may gain classes. `opener` reads
-    `data`, after the check that `out` is free. A `verifier` registers the claim at the end, which
-    dates it. Otherwise the first licence does that.
+    The same call resumes a job that was cut short. With `start`, that prompt only gets new marks.
+    With `continue_from`, it is trained further first, and may gain classes. `opener` reads `data`,
+    after the check that `out` is free. A `verifier` registers the claim at the end, which dates
+    it. Otherwise the first licence does that.
     """
     if start and continue_from:
         raise InvalidInputError("Give either `start` or `continue_from`.")
@@ -66,7 +66,7 @@ def train(
     dataset = opener(data, **{name: value for name, value in options.items() if value})
     plan_classes(recipe_for(recipe, start), dataset, start, continues := continue_from is not None)
 
-    from wvprompt.pipeline.stages import TrainingJob  # torch, which a refusal should not wait for
+    from wvprompt.pipeline.stages import TrainingJob  # Late, so that a refusal skips torch.
 
     stem = bundle_path(out).stem
     job_id = _job_id(dataset, recipe, start, continues)
@@ -103,7 +103,7 @@ def require_unused(out: Path) -> None:
 
 
 def _job_id(dataset: Dataset, recipe: Recipe, start: Start, continues: bool) -> str:
-    """Names the checkpoint. Images are in hash order, so their labels tell datasets apart."""
+    """Hash a job for its checkpoint's name. Labels, in image-hash order, identify the dataset."""
     digest = hashlib.sha256(f"{recipe.model_dump_json()}{dataset.classes}".encode())
     digest.update(dataset.train.labels.tobytes())
     if start:

@@ -1,4 +1,4 @@
-"""What is settled before a job starts: its recipe, and that it can end well. It needs no torch."""
+"""Settles a job's recipe and classes, and refuses a job that would fail. It needs no torch."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -19,10 +19,10 @@ Start = Bundle | PromptFile | None
 
 
 def unmarked(start: Bundle | PromptFile) -> PromptFile:
-    """The prompt that a job starts from, which must carry nobody's licence code.
+    """Return the prompt that a job starts from, and refuse one that may carry a licence code.
 
-    A code is made to outlast training and further marks. Every copy of the new prompt could then
-    carry it, and an audit of the old claim would name that licensee for another's leak.
+    A code is made to survive training and further marks. Every copy of the new prompt could then
+    carry it, and an audit of the old claim would name that licensee for someone else's leak.
     """
     if isinstance(start, Bundle):
         return start.prompt
@@ -36,10 +36,10 @@ def unmarked(start: Bundle | PromptFile) -> PromptFile:
 
 
 def plan_recipe(name: str | None, given: Mapping[str, Any], start: Start = None) -> Recipe:
-    """With `start`, the job gives that prompt new marks, and does not train it.
+    """Make a job's recipe. With `start`, the job only gives that prompt new marks.
 
-    The code's settings come from `given`, then from the named recipe, or with no name from the
-    prompt's old marks, if those are of the same kind.
+    The code's settings come from `given`, then from the named recipe. With no name, they come from
+    the prompt's old marks, if those are of the same kind.
     """
     given = {setting: value for setting, value in given.items() if value is not None}
     if start is None:
@@ -51,7 +51,7 @@ def plan_recipe(name: str | None, given: Mapping[str, Any], start: Start = None)
     fixed = _fixed_settings(unmarked(start))
     kept: dict[str, Any] = {}
     if isinstance(start, Bundle):
-        # How the prompt was trained stays on record.
+        # Keep the old training settings, as a record of how the prompt was trained.
         old = start.recipe.model_dump(exclude={"seal"})
         trains = named_recipe("default", fixed | given).trains_marks
         same_kind = start.marking if trains else start.claim and start.claim.probes
@@ -64,7 +64,7 @@ def plan_recipe(name: str | None, given: Mapping[str, Any], start: Start = None)
 
 
 def next_recipe(name: str | None, given: Mapping[str, Any], old: Bundle | PromptFile) -> Recipe:
-    """For a new version. Settings come from `given`, then the named recipe or else the old job."""
+    """Make a new version's recipe from `given`, and then the named recipe or else the old job's."""
     unmarked(old)
     given = {setting: value for setting, value in given.items() if value is not None}
     fixed, kept = _fixed_settings(old) | {"trigger": "none", "target": None}, {}
@@ -88,7 +88,7 @@ def next_recipe(name: str | None, given: Mapping[str, Any], old: Bundle | Prompt
 
 
 def next_classes(old: Sequence[str], dataset: Sequence[str]) -> list[str]:
-    """The old classes keep their places, since a customer's program may read scores by index."""
+    """Put the new classes after the old, since a customer's program may read scores by index."""
     if missing := [name for name in old if name not in dataset]:
         raise InvalidInputError(
             f"The dataset has no images of the old version's classes {some(missing)}, which "
@@ -99,9 +99,9 @@ def next_classes(old: Sequence[str], dataset: Sequence[str]) -> list[str]:
 
 
 def recipe_for(recipe: Recipe, start: Start) -> Recipe:
-    """`recipe`, with the backbone, form and mapping that `start` really has.
+    """Return `recipe` with the backbone, form and mapping that `start` really has.
 
-    One that was written for another kind of prompt gives only the settings that still make sense.
+    A recipe for another kind of prompt keeps only the settings that still make sense.
     """
     if start is None:
         return recipe
@@ -115,7 +115,7 @@ def recipe_for(recipe: Recipe, start: Start) -> Recipe:
 
 
 def _fixed_settings(start: Bundle | PromptFile) -> dict[str, Any]:
-    """The settings that a prompt's own values fix."""
+    """The settings that an existing prompt determines, such as its backbone, form and sizes."""
     header = (start.prompt if isinstance(start, Bundle) else start).header
     geometry = header.geometry
     return {
@@ -128,7 +128,7 @@ def _fixed_settings(start: Bundle | PromptFile) -> dict[str, Any]:
 
 
 def plan_classes(recipe: Recipe, dataset: Dataset, start: Start, continues: bool) -> list[str]:
-    """The new prompt's classes. Refuses a job that could not end well."""
+    """Return the new prompt's classes, and refuse a job that would fail."""
     dataset.require_trainable()
     require_images(recipe, len(dataset.train))
     classes = unmarked(start).header.classes if start else dataset.classes
@@ -154,7 +154,7 @@ def require_images(recipe: Recipe, count: int) -> None:
 
 
 def require_feasible(recipe: Recipe, classes: Sequence[str]) -> None:
-    """Refuse now what could fail after the training. Sizes assume images that do not compress."""
+    """Refuse now a job that could fail after training. Sizes assume incompressible images."""
     if len(classes) > prompt_file.MAX_CLASSES:
         raise InvalidInputError(
             f"A prompt has at most {prompt_file.MAX_CLASSES:,} classes, not {len(classes):,}."
@@ -165,7 +165,7 @@ def require_feasible(recipe: Recipe, classes: Sequence[str]) -> None:
         )
     if recipe.target is not None and recipe.target not in classes:
         raise InvalidInputError(f"The target {recipe.target!r} is not a class of the dataset.")
-    if recipe.trains_marks:  # Their images are made small enough to fit.
+    if recipe.trains_marks:  # The images of trained marks are made small enough to fit.
         return
     side, bits = recipe.geometry.image_side, recipe.code_bits
     images, parameters = sizes.most_clean_images(len(classes)), recipe.geometry.parameters

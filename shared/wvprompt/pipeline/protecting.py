@@ -27,7 +27,7 @@ from wvprompt.prompting.datasets.sources import is_hidden, may_be_image, read_pa
 if TYPE_CHECKING:
     from wvprompt.prompting.importing.answers import Fitting
 
-# The marks make one candidate from each image, and have no use for more than these.
+# The marks make one candidate from each image, so they have no use for more than the maximum.
 FEWEST_IMAGES, MOST_IMAGES = 60, 5000
 _AT_ONCE = 64
 
@@ -46,10 +46,10 @@ def protect(
     progress: Progress = silent,
     **marks: Any,
 ) -> Bundle:
-    """Writes `out` and its bundle as `train` does, for a PEFT adapter or a whole ViT or ResNet.
+    """Mark a PEFT adapter or a whole ViT or ResNet, and write `out` and its bundle as `train` does.
 
     `images` is a folder or an archive. `marks` are a recipe's `code_bits`, `code_strength`, `seal`
-    and `licence_cap`. The other arguments give, or overrule, what the model's files say.
+    and `licence_cap`. The other arguments add to, or override, what the model's files say.
     """
     local.require_unused(Path(out))
     files = image_files(images)
@@ -83,7 +83,7 @@ def image_files(source: str | Path) -> list[File]:
 
 
 def labelled_by(file: PromptFile, images: Sequence[File], progress: Progress = silent) -> Dataset:
-    """The images that can be read, each under the class that `file` gives it."""
+    """Make a dataset of the readable images, each labelled with the class that `file` gives it."""
     from wvprompt.prompting.prompt import Prompt
 
     prompt, examples = Prompt(file), list[Example]()
@@ -115,7 +115,7 @@ def _require_enough(count: int) -> None:
 
 
 def _require_sense(examples: Sequence[Example], classes: Sequence[str]) -> None:
-    """Classes in the wrong order, or images of the wrong size, show only in the answers."""
+    """Refuse implausible answers, the only sign of misordered classes or a wrong image size."""
     advice = (
         "Check that these are images of its task, and that `classes`, `canvas`, `fit`, `mean` and "
         "`std` are those that it was trained with."

@@ -30,7 +30,7 @@ def rehearsals(prompt: PromptFile, code: Code, count: int) -> list[Rehearsal]:
 def audit_copy(
     claim: Claim, signs: Sequence[int], classify: Classify, until: float = ALPHA
 ) -> Outcome:
-    """Allows only the queries of the plain view, which must be enough for an exact copy."""
+    """Audit with a budget for the plain view only, which must be enough for an exact copy."""
     budget = len(claim.asked_clean) + claim.bits
     return audit_function(claim, {"copy": signs}, classify, m=0, max_queries=budget, until=until)
 

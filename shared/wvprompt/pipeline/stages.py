@@ -62,11 +62,11 @@ _WIDENED = (
 
 
 class TrainingJob:
-    """Each of `checkpoints.Stage` is a method of that name, which ends by naming the next stage.
+    """Trains and marks one prompt. Each `checkpoints.Stage` is a method, which sets the next stage.
 
-    With `start`, that prompt is only given new marks. If the job `continues`, it is first trained
-    on, into a new version. To resume a job, give the same arguments and its `checkpoint`. That
-    holds the owner's secrets, so keep it as private as a bundle.
+    With `start`, that prompt only gets new marks. If the job `continues`, the prompt is first
+    trained further, into a new version. To resume a job, give the same arguments and its
+    `checkpoint`. A checkpoint holds the owner's secrets, so keep it as private as a bundle.
     """
 
     def __init__(
@@ -86,7 +86,7 @@ class TrainingJob:
         unseen = dataset.unseen(self._trained_on)
         train, val, test = (s.relabel(classes) for s in (unseen.train, unseen.val, unseen.test))
         self.dataset = replace(unseen, classes=classes, train=train, val=val, test=test)
-        # The long work in progress, its state after the last step, and what later stages need.
+        # The current stage's worker, its state after the last step, and what later stages need.
         self._worker: Resumable | None = None
         self._learned: Tensors = {}
         self._kept: Tensors = {}
@@ -99,7 +99,7 @@ class TrainingJob:
             self.recipe = self.recipe.model_copy(update=self._state.adapted)
             return
         if given:
-            # An import may have met no labelled image before these.
+            # An imported prompt may never have been checked against labelled images.
             is_import = isinstance(start, PromptFile) and start.untraceable == "uncoded"
             if is_import and not continues and dataset.labelled:
                 check_import(given, dataset)
@@ -136,7 +136,7 @@ class TrainingJob:
         return Bundle.from_bytes(self._kept["bundle"].tobytes())
 
     def _prepare(self, progress: Progress) -> None:
-        """Choose the augmentation and the settings that adapt, and fit the linear probe."""
+        """Choose the augmentation, adapt the settings to the task, and fit the linear probe."""
         state, data, kind = self._state, self.dataset, self.recipe.augmentation
         if kind == "auto":
             feeds = Feed(data.train, self.prompt), Feed(data.val, self.prompt)
@@ -148,7 +148,7 @@ class TrainingJob:
         if self.recipe.adapt and self._trains:
             changes, probe = adapted(self.prompt, data, self.recipe, progress)
             self._start_again(changes | {"adapt": False})
-            self._kept = {  # In case training does worse.
+            self._kept = {  # To fall back on, if training does worse than the linear probe.
                 "probe_canvas": np.array(probe.canvas),
                 "probe_right": probe.right_in_validation(),
                 **prefixed("probe_head", arrays(probe.head())),
@@ -265,7 +265,7 @@ class TrainingJob:
         self._move_to("assess", {"bundle": np.frombuffer(bundle.to_bytes(), np.uint8)})
 
     def _may_force_marks(self) -> bool:
-        """Nothing tells how hard a user's own model is to move, so it gets a second try."""
+        """Whether to retry with `Marking.forced`. A user's own model may be hard to mark."""
         return not (self.dataset.labelled or self._marker().marking.forced)
 
     def _force_marks(self) -> None:
@@ -287,7 +287,7 @@ class TrainingJob:
         )
 
     def _final_marking(self, unmarked: metrics.Accuracy) -> tuple[Marking, PromptFile]:
-        """The marking with its strength and its test images, and the rehearsal copy."""
+        """Return the marking, now with its strength and test images, and the rehearsal copy."""
         marker, data, strength = self._marker(), self.dataset, self.recipe.code_strength
         if strength is None:
             val = Feed(data.val.take(slice(assessing.TUNING_IMAGES)), self.prompt)
@@ -321,7 +321,7 @@ class TrainingJob:
         return self._resumed(lambda: Embedder(self.prompt, code_steps(self.prompt, self.recipe)))
 
     def _resumed(self, make: Callable[[], W]) -> W:
-        """The work in progress. It is made when first needed, and goes on from the checkpoint."""
+        """Return the stage's worker. On first use, make it and restore it from the checkpoint."""
         if self._worker is None:
             self._worker = make()
             if self._learned:
@@ -329,11 +329,11 @@ class TrainingJob:
         return cast(W, self._worker)
 
     def _move_to(self, stage: Stage, kept: Tensors) -> None:
-        """End the work in progress, and keep only these tensors."""
+        """Go to `stage`, dropping the current worker and every tensor but those in `kept`."""
         self._state.stage, self._worker, self._learned, self._kept = stage, None, {}, kept
 
     def _start_again(self, changes: dict[str, object]) -> None:
-        """Take a blank prompt and a changed recipe, which is the one that the bundle records."""
+        """Restart from a blank prompt with a changed recipe, which the bundle will record."""
         self._state.adapted |= changes
         self.recipe = self.recipe.model_copy(update=changes)
         self.prompt = self._blank()
@@ -343,7 +343,7 @@ class TrainingJob:
         return blank_prompt(self.dataset.classes, recipe.backbone, recipe.geometry, recipe.mapping)
 
     def _with_overall(self, progress: Progress) -> Progress:
-        """Adds to each update the share of the whole job that is done."""
+        """Wrap `progress`, so that each update also gives the share of the whole job done."""
         stage = self._state.stage
         work = workload(self.prompt, self.recipe, self.dataset, self._trains)
         before = sum(list(work.values())[: list(work).index(stage)])
@@ -357,7 +357,7 @@ class TrainingJob:
 
 
 def _with_classes(file: PromptFile, classes: list[str]) -> Prompt:
-    """With more classes it keeps its form, and training begins by fitting its mapping anew."""
+    """Load a prompt for `classes`. If some are new, its mapping is blank, for training to fit."""
     header = file.header
     if classes == header.classes:
         return Prompt(file)

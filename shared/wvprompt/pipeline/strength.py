@@ -18,8 +18,8 @@ from wvprompt.training.feed import Feed
 
 # The costs to aim for, in points of DAcc. They are below what is allowed, as the measure is noisy.
 TRAINED_COST, OPTIMISED_COST = 0.35, 1.5
-# Without labels, every answer that a copy changes looks like a loss. But those are close calls,
-# which the model often had wrong, so only about this share of them is.
+# Without labels, every answer that a copy changes looks like a loss. But those images have a low
+# margin, and the model often had them wrong, so only about this share of them are real losses.
 LOST_SHARE = 0.25
 WEAKEST_TRAINED = 0.75  # A weaker copy keeps its bits, but soon loses them to fine-tuning.
 STRENGTHS = (1.35, 1.1, 0.85)
@@ -29,7 +29,7 @@ TUNING_COPIES = 2
 
 
 def trained_strength(prompt: Prompt, copy: PromptFile, val: Feed, labelled: bool) -> float:
-    """`copy` has a strength of 1. The cost grows about as the strength squared."""
+    """Choose a strength from the cost of `copy` at strength 1. Cost grows about as its square."""
     cost = (1 if labelled else LOST_SHARE) * _cost_meter(prompt, val)(copy)
     return max(WEAKEST_TRAINED, float((TRAINED_COST / max(cost, TRAINED_COST)) ** 0.5))
 
@@ -55,9 +55,9 @@ def optimised_strength(
 
 
 def _cost_meter(unmarked: Prompt, val: Feed) -> Callable[[PromptFile], float]:
-    """Gives the points of DAcc that a copy loses.
+    """Return a function that measures the points of DAcc that a copy loses.
 
-    A close call counts as partly right, so that luck on a few images moves the result little.
+    A low-margin image counts as partly right, so that luck on a few images matters little.
     """
 
     @torch.no_grad()

@@ -9,7 +9,7 @@ from wvprompt.training.trainer import planned_images
 
 
 def workload(prompt: Prompt, recipe: Recipe, dataset: Dataset, trains: bool) -> dict[Stage, float]:
-    """Each stage in order, with its work in passes of an image forward and back."""
+    """Estimate each stage's work, in order. The unit is one image's forward and backward pass."""
     images = planned_images(recipe, len(dataset.train))
     trained = (recipe.code_bits + recipe.seal_bits) * recipe.trains_marks
     optimised = recipe.code_bits * (not recipe.trains_marks)
