@@ -10,8 +10,8 @@ from wvprompt.prompting.prompt import Prompt
 from wvprompt.training.linear_probe import LinearProbe
 
 SHORT = 2 / 3  # The share of its blocks that a shortened backbone keeps.
-# A larger canvas, and the last blocks, each cost half as much again or more. So each must take at
-# least this share off the probe's error.
+# A larger canvas, or keeping the last blocks, adds 50% or more to the work. So each must cut the
+# linear probe's error by at least this share.
 WORTH_IT = 0.1
 LARGE_CANVAS, SHORT_CANVAS, SMALL_CANVAS = 1.5, 0.875, 0.625  # Times the usual side.
 UNSUITED_ERROR = 0.2
@@ -21,13 +21,13 @@ SLOW_RATE, FAST_RATE, MORE_IMAGES = 0.55, 1.75, 1.4
 def adapted(
     prompt: Prompt, dataset: Dataset, recipe: Recipe, progress: Progress = silent
 ) -> tuple[dict[str, Any], LinearProbe]:
-    """The settings to change, and the best linear probe that was tried.
+    """Return the settings to change, and the best linear probe that was tried.
 
-    1. Images with the detail for it get a larger canvas, if the probe gains from that.
-    2. A task that gains from the last blocks is one that the backbone already knows. It keeps them
-       all, and trains slowly, since long steps would spoil what is known.
-    3. Any other task drops them. Where the probe does badly too, the features must be learned anew,
-       at a high rate. Small images then gain more from further steps than from being enlarged.
+    1. Large enough images get a larger canvas, if the linear probe gains from that.
+    2. If the last blocks help, the backbone already knows the task. The prompt keeps all blocks,
+       and trains at a low rate, since large steps would spoil the features.
+    3. Otherwise the last blocks are dropped. If the linear probe also does badly, the features must
+       be relearned at a high rate. Small images then gain more from extra steps than enlargement.
     """
     transformer = Backbone.load(prompt.header.backbone).transformer
     assert transformer

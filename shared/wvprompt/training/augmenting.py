@@ -11,15 +11,15 @@ from torch.nn import functional as F
 
 from wvprompt.formats.recipe import Augmentation
 
-Maps = NDArray[np.float64]  # Affine, [n, 2, 3]: from a place in the result to one in its image.
+Maps = NDArray[np.float64]  # Affine maps, [n, 2, 3], from output to source coordinates.
 
-# Each kind adds to those before it.
+# Each kind of augmentation includes those before it.
 KINDS: tuple[Augmentation, ...] = get_args(Augmentation)
-LEAST_SHOWN = 0.85  # Of the side.
+LEAST_SHOWN = 0.85  # The smallest share of an image's side that a crop keeps.
 MOST_TILT = 0.14  # Radians, which is 8 degrees.
-MOST_SLIP = 0.06  # Past the image's edge, as a share of half its side.
-JITTER = 0.35  # The size of a slight crop or tilt, as a share of the usual.
-UNJITTERED = 0.3  # The share of the images that get none.
+MOST_SLIP = 0.06  # How far a crop may pass the image's edge, as a share of half its side.
+JITTER = 0.35  # The size of `jittered`'s crops and tilts, as a share of the usual size.
+UNJITTERED = 0.3  # The share of the images that `jittered` leaves unchanged.
 
 SYMMETRIES: dict[Augmentation, Callable[[Tensor], Tensor]] = {
     "mirror": lambda images: images.flip(3),
@@ -34,21 +34,21 @@ def resized(images: Tensor, side: int) -> Tensor:
 
 
 def augmented(images: Tensor, side: int, kind: Augmentation, random: np.random.Generator) -> Tensor:
-    """[n, 3, side, side], from square images of any size."""
+    """Augment square images of any size, and return them as [n, 3, side, side]."""
     if kind == "none":
         return resized(images, side)
     return warped(images, side, random_maps(len(images), kind, random))
 
 
 def jittered(images: Tensor, random: np.random.Generator) -> Tensor:
-    """Slight crops and tilts, so that what is learned of an image outlasts its being resized."""
+    """Crop and tilt slightly, so that what is learned about an image survives resizing."""
     size = JITTER * (random.random((len(images), 1, 1)) > UNJITTERED)
     maps = (1 - size) * np.eye(2, 3) + size * random_maps(len(images), "crops", random)
     return warped(images, images.shape[-1], maps)
 
 
 def turned(images: Tensor, kind: Augmentation, random: np.random.Generator) -> Tensor:
-    """Flipped and turned as far as the task allows, with no pixel resampled."""
+    """Mirror and turn the images at random, as far as `kind` allows, without resampling."""
     mirrors = random.integers(2, size=len(images)) * (kind in SYMMETRIES)
     turns = random.integers(4, size=len(images)) * (kind == "turns")
     return torch.stack(
@@ -74,6 +74,6 @@ def random_maps(
 
 def warped(images: Tensor, side: int, maps: Maps) -> Tensor:
     grid = F.affine_grid(images.new_tensor(maps), [len(maps), 3, side, side], align_corners=False)
-    # Sampling does not smooth, so a larger image is shrunk first.
+    # `grid_sample` does not antialias, so a larger image is shrunk first.
     images = resized(images, min(side, images.shape[-1]))
     return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)

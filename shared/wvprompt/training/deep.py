@@ -1,4 +1,4 @@
-"""Trains a prompt at every layer. Most steps use a small canvas, where they cost far less."""
+"""Trains a deep prompt. Most steps use a small canvas, where they cost far less."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -19,15 +19,15 @@ from wvprompt.training.trainer import Trainer
 
 HEAD_RATE = 1e-3
 FIRST_FIT_IMAGES = 1000
-# From each share of the steps on, the canvas has this share of its full side.
+# Maps a share of the steps to the share of the full canvas side that is used from then on.
 GROWTH = {0: 0.625, 0.5: 0.75, 0.7: 0.875, 0.85: 1}
 FEWEST_PATCHES = 4
 CHECKED_IMAGES = 200
-TRIAL_CANVAS = 0.5  # The share of the side at which a job chooses its settings.
+TRIAL_CANVAS = 0.5  # The share of the side at which a job chooses its augmentation.
 
 
 def in_patches(prompt: Prompt, share: float) -> int:
-    """About that share of the canvas's side, where the prompt can take another size."""
+    """About `share` of the canvas, in whole patches. Only a deep ViT prompt can change size."""
     canvas, transformer = prompt.geometry.canvas, prompt.backbone.transformer
     if not (transformer and prompt.form.deep):
         return prompt.geometry.image_side
@@ -40,7 +40,7 @@ def _canvas_at(prompt: Prompt, share_of_steps: float) -> int:
 
 
 class DeepTrainer(Trainer):
-    """It ends on its last step: the rate has fallen to nothing, and a check is costly."""
+    """Keeps the last step, not the best: the rate ends near zero, and validation is costly."""
 
     mapping_rate = HEAD_RATE
     betas = (0.9, 0.99)
@@ -59,7 +59,7 @@ class DeepTrainer(Trainer):
         prompt, train = self.prompt, self.train
         if self._form_is_blank():
             prompt.assign(prompt.form.start(np.random.default_rng(self.recipe.seed)))
-        if prompt.get_parameter("weight").any():  # The linear probe's, or an old version's.
+        if prompt.get_parameter("weight").any():  # From the linear probe or an old version.
             return
         rows = np.arange(min(len(train), max(FIRST_FIT_IMAGES, 10 * len(prompt.classes))))
         shrink = partial(resized, side=self.side)
@@ -79,7 +79,7 @@ class DeepTrainer(Trainer):
 
     @torch.no_grad()
     def _update(self, learned: Sequence[Tensor], outputs: Tensor) -> None:
-        """Features share a large mean, which would swamp Adam. So the head learns without it."""
+        """Step the head as if features were centred, since their large mean would swamp Adam."""
         weight, bias = map(self.prompt.get_parameter, ("weight", "bias"))
         assert weight.grad is not None and bias.grad is not None
         self.centre.lerp_(outputs.mean(0), max(0.1, 1 / (self.step + 1)))

@@ -25,7 +25,7 @@ class Feed:
         self.device = prompt.backbone.device
         self.labels = split.labels
         self._pixels = split.decoded(geometry.image_side, progress=progress, **geometry.fitting)
-        # An audit sends a frame's images at the canvas's size, and a deep prompt's at the task's.
+        # Audits send images at the prompt's input size, or for a deep prompt at the dataset's size.
         own = min(max(self._pixels.side, SMALLEST_SENT), LARGEST_SENT)
         self.sent_side = own if prompt.form.deep else geometry.image_side
         self._resident = self._upload() if self.device.type == "cuda" else None
@@ -34,7 +34,7 @@ class Feed:
         return len(self.labels)
 
     def fitted(self, rows: Rows | slice) -> NDArray[np.uint8]:
-        """[n, side, side, 3], to the byte as the provider would fit their files."""
+        """The images as [n, side, side, 3], byte for byte as the provider would fit their files."""
         return fit_bytes(self._pixels[rows], self._geometry)
 
     def images(self, rows: Rows) -> Tensor:
@@ -56,7 +56,7 @@ class Feed:
         return as_floats(self.to_device(self.sent(rows)), self.device)
 
     def to_device(self, array: NDArray[np.generic]) -> Tensor:
-        """Copies an array to the device, and does not make the processor wait for it."""
+        """Copy an array to the device, without making the CPU wait for the transfer."""
         tensor = torch.from_numpy(array)
         if self.device.type == "cuda":
             return tensor.pin_memory().to(self.device, non_blocking=True)
@@ -76,7 +76,7 @@ class Feed:
 
 
 def stamper(trigger: Trigger, feed: Feed) -> Callable[[Tensor], Tensor]:
-    """Equation 5, for a feed's `sent_images`."""
+    """Return a function that stamps the trigger on `feed.sent_images` (the paper's equation 5)."""
     alpha, pattern = (
         torch.tensor(layer, device=feed.device).permute(2, 0, 1)
         for layer in trigger.layers(feed.sent_side)

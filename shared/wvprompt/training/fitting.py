@@ -28,7 +28,7 @@ def nothing_seen(prompt: Prompt) -> Observations:
 def fit_by_counts(
     prompt: Prompt, train: Feed, recipe: Recipe, progress: Progress
 ) -> dict[str, Tensor]:
-    """For a mapping that needs only the top source class of each image, or no image at all."""
+    """Fit a mapping that needs only each image's top source class, or no images at all."""
     seen, rows = nothing_seen(prompt), np.arange(len(train) if prompt.mapping.reads_data else 0)
     for batch, outputs in metrics.by_batch(prompt, train, rows, None, progress, STAGE):
         seen.count(outputs, train.to_device(train.labels[batch]))
@@ -44,7 +44,7 @@ def fit_by_outputs(
     poisoned: Rows,
     progress: Progress,
 ) -> dict[str, Tensor]:
-    """For a trained mapping. With `val`, it also learns from mirrored images if they help there."""
+    """Fit a trained mapping. With `val`, add mirrored images if they lower the validation loss."""
     clean, room = np.arange(len(train)), MAX_KEPT_LOGITS // prompt.backbone.outputs(prompt.pooled)
     has_room_for_mirrors = 2 * len(clean) + len(poisoned) <= room
     if (share := room / (len(clean) + len(poisoned))) < 1:

@@ -13,18 +13,18 @@ from wvprompt.prompting.mappings.linear import PENALTY, logistic
 from wvprompt.prompting.prompt import Prompt, blank_prompt
 from wvprompt.training.feed import Feed
 
-# The sample. A task with many classes gets more training images, up to the last figure.
+# Sample sizes. A task with many classes gets more training images, up to `MOST_IMAGES`.
 TRAINING_IMAGES, FOR_EACH_CLASS, MOST_IMAGES = 800, 10, 10_000
 VALIDATION_IMAGES, TEST_IMAGES = 300, 1000
 PENALTIES = (PENALTY / 16, PENALTY / 4, PENALTY)
-_RIDGE = 300  # On features that are scaled to a deviation of 1.
+_RIDGE = 300  # The ridge penalty, for features that are scaled to a standard deviation of 1.
 
 
 class LinearProbe:
     """The frozen backbone's features for a sample of the task, at one canvas.
 
     One pass gives a transformer's features after every block, so any `blocks` can then be tried at
-    no cost. As in a geometry, 0 is all of them.
+    no cost. As in `Geometry`, `blocks=0` means all blocks.
     """
 
     def __init__(
@@ -41,10 +41,10 @@ class LinearProbe:
         self._heads: dict[int, dict[str, Tensor]] = {}
 
     def error(self, blocks: int = 0) -> float:
-        """The share of the sample that ridge regression gets wrong, when fitted without it.
+        """The leave-one-out error of ridge regression on the sample.
 
-        That needs no refitting, and every image then validates, which makes it far less noisy than
-        the validation images alone.
+        It has a closed form, so it needs no refitting. Every image counts, which makes it far less
+        noisy than the error on the validation images alone.
         """
         features, labels = (torch.cat(both) for both in zip(self._train, self._val, strict=True))
         features = features[:, blocks - 1].double()
@@ -59,7 +59,7 @@ class LinearProbe:
         return float((held_out.argmax(1) != labels).double().mean())
 
     def head(self, blocks: int = 0) -> dict[str, Tensor]:
-        """Fitted on the training images, with the penalty that suits the validation images."""
+        """Fit a head on the training images, with the penalty of lowest validation loss."""
         if blocks not in self._heads:
             (taught, labels), (tested, answers) = self._train, self._val
             taught, tested = taught[:, blocks - 1], tested[:, blocks - 1]
@@ -85,7 +85,7 @@ class LinearProbe:
 
     @torch.no_grad()
     def _features(self, split: Split) -> tuple[Tensor, Tensor]:
-        """[images, blocks, width], and the labels. Any other backbone counts as one block."""
+        """Return [images, blocks, width] and the labels. A non-transformer counts as one block."""
         prompt, found = self._blank, []
         feed = Feed(split.relabel(prompt.classes), prompt, self._progress)
 

@@ -54,9 +54,9 @@ def by_batch(
     progress: Progress = silent,
     stage: str = "measuring",
 ) -> Iterator[tuple[Rows, Tensor]]:
-    """The backbone's outputs for `rows`, or for every image, with the rows of each batch.
+    """Yield each batch's rows and the backbone's outputs, for `rows` or else for every image.
 
-    `change` takes images at the size that an audit sends, and gives a size that suits `prompt`.
+    `change` takes images at the size that an audit sends, and must return a size for `prompt`.
     """
     chosen = np.arange(len(feed)) if rows is None else rows
 
@@ -145,6 +145,6 @@ def evaluate(prompt: Prompt, split: Split, progress: Progress = silent) -> Accur
 
 
 def thumbnails(prompt: Prompt, split: Split, rows: Sequence[int]) -> NDArray[np.uint8]:
-    """Those images as the prompt sees them, which may be why it gets them wrong."""
+    """Make thumbnails of `rows` as the prompt sees them, which may explain its mistakes."""
     seen = Feed(split.take(list(rows)), prompt).fitted(slice(None))
     return np.stack([fit(Image.fromarray(image), THUMBNAIL_SIDE) for image in seen])

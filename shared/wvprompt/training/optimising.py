@@ -1,4 +1,4 @@
-"""What the optimisations share: resumable steps, schedules, and a state that can be saved."""
+"""What the training loops share: resumable steps, rate schedules, and saved optimiser state."""
 
 import math
 import time

@@ -1,4 +1,4 @@
-"""Remembers the backbone's outputs, so that prompts which differ only in the head share them."""
+"""Caches the backbone's outputs, so that prompts which differ only in the head share them."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -14,11 +14,11 @@ from wvprompt.prompting.prompt import Prompt
 from wvprompt.prompting.resizing import fit_bytes
 
 MAX_BYTES = 256 * 2**20
-_OVERHEAD = 400  # Of an entry's key, array and links, in bytes.
+_OVERHEAD = 400  # The bytes that a cache entry takes for its key, array object and links.
 
 
 class Passes:
-    """Outputs by form and fitted image. When it is full, the least recently used are dropped."""
+    """A least-recently-used cache of backbone outputs, keyed by the form and the fitted image."""
 
     def __init__(self, room: int = MAX_BYTES) -> None:
         self._known: OrderedDict[bytes, NDArray[np.float32]] = OrderedDict()

@@ -1,8 +1,8 @@
 """Finds from the validation split whether a task's images may be mirrored, or turned.
 
-They may, if nothing that the training images teach tells a class's images from their twins,
-which are the same images mirrored or turned. A frozen backbone's accuracy would not show this,
-since it hardly sees whether an arrow points left.
+A symmetry is allowed if a classifier fitted on the training images cannot tell a class's images
+from their twins, which are the same images mirrored or turned. A frozen backbone's accuracy would
+not show this, since it hardly sees whether an arrow points left.
 """
 
 import math
@@ -19,9 +19,9 @@ from wvprompt.training import metrics
 from wvprompt.training.augmenting import SYMMETRIES, resized
 from wvprompt.training.feed import Feed
 
-IMAGES = 400  # Of each split, through the backbone.
+IMAGES = 400  # How many images of each split go through the backbone.
 IMAGES_FOR_EDGES = 2000
-# A symmetry is given up where twins are told apart this often, and this far beyond chance.
+# A symmetry is rejected if twins are told apart this often, and this many deviations above chance.
 # Satellite images reach 0.6 by the sun's direction alone. Digits and photos start at 0.8.
 TOLD, DEVIATIONS = 0.7, 2.5
 _EDGE_SIDE = 32
@@ -61,14 +61,18 @@ def choose_augmentation(
 def _told_apart(
     taught: Tensor, taught_labels: Tensor, tested: Tensor, tested_labels: Tensor, classes: int
 ) -> float:
-    """Each row is an image's description less its twin's. Under a symmetry its sign is random."""
+    """The share of the `tested` images that can be told from their twins.
+
+    Each row is an image's features minus its twin's. It is projected on its class's mean row in
+    `taught`. Under a true symmetry, the sign of that projection is random.
+    """
     usual = taught.new_zeros(classes, taught.shape[1])
     usual.index_add_(0, taught_labels, F.normalize(taught))
     return float((1 + (usual[tested_labels] * tested).sum(1).sign().mean()) / 2)
 
 
 def _edges(images: Tensor) -> Tensor:
-    """For each part of the image: the strength of edges in four directions, and the light."""
+    """Describe each part of an image by its edge strength in four directions, and brightness."""
     grey = resized(images, _EDGE_SIDE).mean(1, keepdim=True)
     down, across = torch.gradient(grey, dim=(2, 3))
     slopes = torch.cat([down, across, (down + across) / 2**0.5, (down - across) / 2**0.5], 1)

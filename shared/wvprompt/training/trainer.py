@@ -25,7 +25,7 @@ from wvprompt.training.optimising import Resumable, arrays, cosine, load_moments
 MAX_DEFAULT_EPOCHS = 30
 CHECKS = 4  # Validation passes in a short run. A long one has one for each epoch.
 CHECKED_TRIGGERS = 128
-# The best check is partly the luckiest, so the last fit may fall this far short of it.
+# The best validation score is partly luck, so the final refit may fall this far short of it.
 REFIT_TOLERANCE = 0.03
 COMPILE_FROM_STEPS = 3000  # On a GPU. Below this, compiling costs more than it saves.
 
@@ -37,7 +37,7 @@ def planned_images(recipe: Recipe, available: int) -> int:
 
 
 def _compiled(prompt: Prompt) -> Callable[..., Tensor] | None:
-    """Compiling needs a C compiler, and only fails at the first pass. Without it, all is eager."""
+    """Compile the backbone, or return None. A missing C compiler shows only at the first pass."""
     compiled, side = torch.compile(prompt.backbone.approximate), prompt.geometry.image_side
     try:
         inputs = prompt.inputs(prompt.backbone.mean.new_zeros(2, 3, side, side))
@@ -50,13 +50,13 @@ def _compiled(prompt: Prompt) -> Callable[..., Tensor] | None:
 
 class Trainer(Resumable):
     """
-    Changes `prompt` in place. Without `val` it ends on its last step, as a fine-tuning pirate
-    would. With it, it ends on the best prompt seen that is no less accurate than the first.
+    Trains `prompt` in place. Without `val` it keeps the last step, as a fine-tuning pirate would.
+    With `val`, it keeps the best prompt seen that is no less accurate than the first.
     """
 
-    mapping_rate = 3e-5  # Adam's, for a mapping that is trained.
+    mapping_rate = 3e-5  # Adam's learning rate for a trained mapping.
     betas = (0.9, 0.999)
-    smoothing = 0.0  # Of the labels.
+    smoothing = 0.0  # Label smoothing.
 
     def __init__(
         self,
@@ -101,7 +101,7 @@ class Trainer(Resumable):
         return self.prompt.geometry.image_side
 
     def begin(self, progress: Progress = silent) -> None:
-        """Fit the mapping, and set where a blank form starts."""
+        """Fit the mapping, and initialise the form if it is blank."""
         self.fit_mapping(progress)
         if self.recipe.start == "noise" and self._form_is_blank():
             random, shapes = np.random.default_rng(self.recipe.seed), self.prompt.form.shapes()
@@ -124,7 +124,7 @@ class Trainer(Resumable):
         loss = self._descend(*self._batch(epoch, index))
         self.step += 1
         measured = {}
-        # Reading the loss makes the processor wait for the GPU.
+        # Reading the loss makes the CPU wait for the GPU.
         if not self.on_gpu or self.step % 20 == 0:
             measured["loss"] = float(loss)
         measured |= self._review(progress)
@@ -167,7 +167,7 @@ class Trainer(Resumable):
         return np.random.default_rng(self.recipe.seed).permutation(others)[:count]
 
     def _batch(self, epoch: int, index: int) -> tuple[Rows, Rows]:
-        """An epoch passes once over the clean images and once over the poisoned ones."""
+        """Pick a step's clean and poisoned rows. An epoch passes once over each set."""
         random, size = np.random.default_rng([self.recipe.seed, epoch]), self.recipe.batch_size
         clean = random.permutation(len(self.train))[index * size : (index + 1) * size]
         share = math.ceil(len(self.poisoned) / self.epoch_steps)
@@ -188,7 +188,7 @@ class Trainer(Resumable):
         return torch.cat(parts), labels
 
     def _descend(self, clean: Rows, poisoned: Rows) -> Tensor:
-        """One step down equation 8: the mean clean loss, plus beta times the mean poisoned loss."""
+        """Take a step on the paper's equation 8: mean clean loss + beta * mean poisoned loss."""
         images, labels = self._examples(clean, poisoned)
         weights = np.full(len(images), 1 / len(clean), np.float32)
         weights[len(clean) :] = self.recipe.beta / max(1, len(poisoned))
@@ -197,7 +197,7 @@ class Trainer(Resumable):
         learned = [*form.values(), *map(prompt.get_parameter, self.mapping.trained)]
 
         def one_pass(rows: slice) -> tuple[Tensor, Tensor, tuple[Tensor, ...]]:
-            # Seeded by its place, so that the threads' timing changes nothing.
+            # Seeded by step and row, so that the threads' timing changes nothing.
             random = np.random.default_rng([self.recipe.seed, self.step, rows.start])
             noisy = {name: self._with_noise(t, random) for name, t in form.items()}
             backbone = self.compiled or prompt.backbone.approximate
@@ -237,7 +237,7 @@ class Trainer(Resumable):
             optimiser.step()
 
     def _review(self, progress: Progress) -> dict[str, float]:
-        """After each step: check now and then, and at the end go back to the best check."""
+        """After each step, validate if that is due. At the end, go back to the best prompt seen."""
         between_checks = max(min(self.steps // CHECKS, max(self.epoch_steps, 100)), 1)
         is_due = self.step % between_checks == 0 and self.steps - self.step > CHECKS
         measured = self._check() if self.done or is_due else {}
@@ -250,7 +250,7 @@ class Trainer(Resumable):
         return measured
 
     def _with_noise(self, tensor: Tensor, random: np.random.Generator) -> Tensor:
-        """A prompt that learns under noise loses little to a licence code later."""
+        """Add the recipe's noise. A prompt trained under noise loses little to a code later."""
         if not self.recipe.noise:
             return tensor
         noise = self.train.to_device(random.standard_normal(tensor.shape, np.float32))
