@@ -1,7 +1,8 @@
-"""What a prompt's own parameters are, and how they meet an image. One file for each form.
+"""The forms: a prompt's own parameters, and how they act on an image or inside the backbone.
 
-A file's name is the form's name, and its `FORM` the class. Forms use only the methods of the
-tensors that they are given, so that a prompt file can be checked and drawn without torch.
+Each form has a file of its name, whose `FORM` is the class. `base`, `pixels` and `deep` hold shared
+code. Forms only call methods of the tensors that they are given, so that a prompt file can be
+checked and drawn without torch.
 """
 
 from functools import cache

@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Form(ABC):
-    # Whether its parameters go to the backbone's layers, and not on the image.
+    # Whether the parameters act inside the backbone's layers, and not on the image.
     deep: ClassVar[bool] = False
-    # Adam's learning rate that usually suits it.
+    # The learning rate for Adam that usually suits this form.
     rate: ClassVar[float] = 0.003
 
     canvas: int
@@ -39,10 +39,10 @@ class Form(ABC):
 
     @abstractmethod
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Its parameters, by name. They are float32, and zero in a blank prompt."""
+        """The shape of each parameter, by name. All are float32, and zero in a blank prompt."""
 
     def trained(self) -> list[str]:
-        """Those of its parameters that training changes."""
+        """The names of the parameters that training changes."""
         return list(self.shapes())
 
     def marked(self) -> list[str]:
@@ -50,11 +50,11 @@ class Form(ABC):
         return self.trained()
 
     def rate_factor(self, values: NDArray[Any]) -> float:
-        """What the learning rate is multiplied by, for a parameter with these values."""
+        """The multiplier of the learning rate for a parameter that has these values."""
         return 1
 
     def start(self, random: np.random.Generator) -> dict[str, NDArray[Any]]:
-        """First values for the parameters that cannot be trained from zero."""
+        """Initial values for the parameters that cannot be trained from zero."""
         return {}
 
     def apply(
@@ -63,7 +63,7 @@ class Form(ABC):
         tensors: Mapping[str, "Tensor"],
         random: np.random.Generator | None = None,
     ) -> "Tensor":
-        """The backbone's input, from normalised images of [n, 3, image_side, image_side].
+        """Make the backbone's input from normalised images of [n, 3, image_side, image_side].
 
         A tensor may have a leading axis, with a value for each image. Only training gives `random`.
         """
@@ -74,5 +74,5 @@ class Form(ABC):
         """The parameters as an RGB image, for a person to look at."""
 
     def blocks(self, name: str) -> NDArray[np.integer]:
-        """A number for each value of a parameter. Pruning by block ranks each number apart."""
+        """A block number for each value of a parameter. Block pruning prunes each block alone."""
         return np.zeros(self.shapes()[name], np.int8)

@@ -1,4 +1,4 @@
-"""What the forms that act inside a transformer share. The backbone's pass applies them."""
+"""The base of the forms that act inside a transformer. The backbone's forward pass applies them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +16,7 @@ class DeepForm(Form):
     deep = True
 
     def picture(self, tensors: Mapping[str, NDArray[Any]]) -> NDArray[np.uint8]:
-        """A band for each layer, the first on top."""
+        """Draw the parameters as one horizontal band for each layer, with the first on top."""
         wide = [tensors[name] for name, shape in self.shapes().items() if shape[-1] == self.width]
         return drawn(np.stack(wide, 1).reshape(-1, self.width))
 
@@ -26,7 +26,7 @@ class DeepForm(Form):
 
 
 def drawn(rows: NDArray[Any]) -> NDArray[np.uint8]:
-    """A matrix as a square picture. Values are blue below zero, and red above."""
+    """Draw a matrix as a square picture. Negative values are blue, and positive ones red."""
     shown = rows[np.ix_(*(np.arange(_SIDE) * length // _SIDE for length in rows.shape))]
     shades = np.clip(shown / (2.5 * float(rows.std()) or 1), -1, 1)[..., None]
     ink = np.where(shades < 0, _NEGATIVE, _POSITIVE)

@@ -1,4 +1,4 @@
-"""Two thin matrices beside each linear layer of a transformer, as in LoRA (Hu et al., 2021).
+"""A low-rank adapter on each linear layer of a transformer, as in LoRA (Hu et al., 2021).
 
 A linear layer's output gains `inputs @ down.T @ up`. Each block has one `down` and one `up`, whose
 columns are those of its four linear layers in order: the queries, keys and values together, the
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from wvprompt.forms.deep import DeepForm
 
-# About the deviation that LoRA's usual start has on a small transformer.
+# About the standard deviation of LoRA's usual initialisation on a small transformer.
 _START = 0.03
 
 
@@ -26,7 +26,7 @@ class Lora(DeepForm):
         }
 
     def start(self, random: np.random.Generator) -> dict[str, NDArray[Any]]:
-        """With both matrices at zero, neither would have a gradient."""
+        """Start `down` at random. With both matrices at zero, neither would have a gradient."""
         return {"down": random.normal(0, _START, self.shapes()["down"])}
 
 

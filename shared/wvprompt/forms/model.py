@@ -1,6 +1,6 @@
-"""Every weight of a model that its owner brought, which `wvprompt protect` reads.
+"""The form whose parameters are all the weights of an owner's own model, for `wvprompt protect`.
 
-Its backbone is only an architecture. So a copy needs nothing beside it, and holds no unmarked base.
+The backbone is only an architecture. So a copy is self-contained, and holds no unmarked base model.
 """
 
 import re
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from wvprompt.forms.deep import DeepForm, drawn
 
-# The deviation of the weights that `rate` suits. A transformer bears much shorter steps.
+# The standard deviation of the weights that `rate` suits. A transformer needs much smaller steps.
 _RESNET_WEIGHTS, _TRANSFORMER_WEIGHTS = 0.02, 0.08
 _BANDS, _VALUES_SHOWN = 24, 384
 
@@ -24,7 +24,7 @@ class Model(DeepForm):
         return dict(self.tensors)
 
     def trained(self) -> list[str]:
-        """The convolutions and linear layers. A batch norm's statistics are no parameters."""
+        """The weights of convolutions and linear layers. Batch norm statistics are not trained."""
         return [
             name
             for name, shape in self.tensors
@@ -32,9 +32,9 @@ class Model(DeepForm):
         ]
 
     def marked(self) -> list[str]:
-        """A ResNet's last stage, or the last third of a transformer's blocks.
+        """The weights of a ResNet's last stage, or of the last third of a transformer's blocks.
 
-        Marks in earlier layers too are no harder to remove for what they cost, and take longer.
+        Marking earlier layers too is slower, and no more robust for the accuracy that it costs.
         """
         places = {name: int(n[0]) for name in self.trained() if (n := re.search(r"\d+", name))}
         last = max(places.values(), default=0)
@@ -42,7 +42,7 @@ class Model(DeepForm):
         return [name for name, place in places.items() if place >= first]
 
     def rate_factor(self, values: NDArray[Any]) -> float:
-        """Recipes for pretraining leave weights of very different sizes, so steps are relative."""
+        """Scale steps to the weights' size, which varies widely between pretraining recipes."""
         usual = _TRANSFORMER_WEIGHTS if self._is_transformer else _RESNET_WEIGHTS
         return float(values.std()) / usual
 
@@ -51,7 +51,7 @@ class Model(DeepForm):
         return any("patch_embed" in name for name, _ in self.tensors)
 
     def picture(self, tensors: Mapping[str, NDArray[Any]]) -> NDArray[np.uint8]:
-        """A band of values from each of some layers, in the order of their names."""
+        """Draw one band of values for each of a sample of layers, in the order of their names."""
         names = self.trained()[:: len(self.trained()) // _BANDS + 1] or [*self.shapes()][:1]
         return drawn(np.stack([np.resize(tensors[name], _VALUES_SHOWN) for name in names]))
 

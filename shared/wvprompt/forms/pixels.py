@@ -1,4 +1,4 @@
-"""What the forms that add pixels to the canvas share."""
+"""The base of the forms that add pixels to the canvas."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -14,16 +14,16 @@ if TYPE_CHECKING:
 
 
 class PixelForm(Form):
-    """`pixels` holds RGB for each place that the prompt covers, in the canvas's reading order."""
+    """The parameter `pixels` has RGB for each canvas pixel that the prompt covers, row by row."""
 
     @property
     @abstractmethod
     def size(self) -> int:
-        """How many places it covers."""
+        """How many pixels of the canvas the prompt covers."""
 
     @abstractmethod
     def paint(self, canvas: Any, pixels: Any) -> None:
-        """Write [n, size, 3] on [n, canvas, canvas, 3]. Both are arrays, or both tensors."""
+        """Write `pixels`, [n, size, 3], onto `canvas`, [n, side, side, 3]. Arrays or tensors."""
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {"pixels": (self.size, 3)}
@@ -34,7 +34,7 @@ class PixelForm(Form):
         tensors: Mapping[str, "Tensor"],
         random: np.random.Generator | None = None,
     ) -> "Tensor":
-        """Equation 1."""
+        """Add the prompt's pixels to the images, as in the paper's equation 1."""
         return images + self.layer(tensors["pixels"], random)
 
     def layer(self, pixels: "Tensor", random: np.random.Generator | None) -> "Tensor":
@@ -50,11 +50,11 @@ class PixelForm(Form):
         return overlay
 
     def covered(self) -> NDArray[np.bool_]:
-        """[canvas, canvas]. Indexing an overlay with it gives the pixels back."""
+        """The mask of covered pixels, [canvas, canvas]. `overlay(pixels)[mask]` is `pixels`."""
         return self.overlay(np.ones((self.size, 3), bool))[..., 0]
 
     def picture(self, tensors: Mapping[str, NDArray[Any]]) -> NDArray[np.uint8]:
-        """Around mid-grey, and stretched so that a person can see it."""
+        """Draw the pixels around mid-grey, with enough contrast for a person to see them."""
         spread = 5 * float(tensors["pixels"].std()) or 1
         shades = np.clip(0.5 + self.overlay(tensors["pixels"]) / spread, 0, 1)
         return np.array(255 * shades, np.uint8)

@@ -1,4 +1,4 @@
-"""A square that learns to work anywhere. It labels from the corner, so that labels repeat."""
+"""A square that is trained at random places, and served in the corner so that answers repeat."""
 
 from typing import TYPE_CHECKING
 

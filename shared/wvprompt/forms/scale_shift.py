@@ -1,7 +1,7 @@
 """A scale and a shift after each norm and linear layer, as in SSF (Lian et al., 2022).
 
-A layer's row holds those for: the first norm, the queries, keys and values, the attention's output,
-the second norm, and the two layers of the MLP. A value is multiplied by one plus its `scale`.
+Each block has one row of values, in this order: the first norm, the queries, keys and values, the
+attention's output, the second norm, and the MLP's two layers. The multiplier is 1 + `scale`.
 """
 
 from wvprompt.forms.deep import DeepForm
