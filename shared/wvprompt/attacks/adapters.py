@@ -1,4 +1,4 @@
-"""Attacks on the two thin matrices of the form `lora`."""
+"""Attacks on the two low-rank matrices of the form `lora`."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ SHARES_OF_RANK = (3 / 4, 1 / 2, 3 / 8, 1 / 4, 1 / 8, 1 / 16)
 
 
 def cut_rank(prompt: Prompt, rank: int) -> PromptFile:
-    """Each linear layer keeps the `rank` largest singular values of what its adapter adds."""
+    """Truncate each linear layer's adapter to its `rank` largest singular values."""
     file, transformer = prompt.file(), prompt.backbone.transformer
     assert transformer
     downs, ups = (
@@ -32,7 +32,7 @@ def cut_rank(prompt: Prompt, rank: int) -> PromptFile:
 
 
 def beside(file: PromptFile, down: NDArray[np.floating]) -> PromptFile:
-    """The same function, with a second adapter that starts from `down` and adds nothing yet."""
+    """Append a second adapter that starts from `down`. Its `up` is zero, so no output changes."""
     blank = np.zeros((*down.shape[:2], file.form.width))
     tensors = {
         name: np.concatenate([file.tensors[name], more], 1, dtype=np.float32)
@@ -44,7 +44,7 @@ def beside(file: PromptFile, down: NDArray[np.floating]) -> PromptFile:
 
 
 def fresh_adapter(theft: Theft) -> Pirate:
-    """Training a second adapter beside the frozen first is training one on the merged weights."""
+    """Train a second adapter beside the frozen first, which is the same as merging the first."""
     form = theft.file.form
     prompt = Prompt(beside(theft.file, form.start(np.random.default_rng())["down"]))
     for matrix in prompt.form_tensors().values():

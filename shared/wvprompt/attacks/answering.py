@@ -1,4 +1,4 @@
-"""Attacks that leave the prompt alone, and change the answers to doubtful images."""
+"""Attacks that leave the prompt alone, and change the answers to low-margin images."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from wvprompt.attacks.pirate import FAILED, UNSURE, Batch, Pirate, Scores
 from wvprompt.attacks.theft import Attack, Cost, Theft
 
-SIZES = [2 ** (step / 8) for step in range(-80, 65)]  # In the units of a score.
+SIZES = [2 ** (step / 8) for step in range(-80, 65)]  # Noise sizes or margins, in score units.
 
 
 def answer(scores: Scores, where: NDArray[np.bool_], labels: NDArray[np.intp] | int) -> Scores:
-    """Scores that give `labels` in the rows of `where`, whatever a later rule adds to them."""
+    """Force the answer `labels` in the rows of `where`, whatever noise a later rule adds."""
     rows, changed = np.flatnonzero(where), scores.copy()
     changed[rows] = np.where(scores[rows] == np.inf, 0, scores[rows])
     changed[rows, np.broadcast_to(labels, len(scores))[rows]] = np.inf
@@ -26,7 +26,7 @@ def add_noise(scores: Scores, batch: Batch, size: float) -> Scores:
 
 
 def toss(scores: Scores, batch: Batch, size: float) -> Scores:
-    """A coin picks one of the top two classes."""
+    """For each image whose margin is below `size`, pick one of the top two classes at random."""
     second = np.argsort(scores)[:, -2]
     return answer(scores, _doubtful(scores, size) & (batch.noise(1)[:, 0] > 0), second)
 

@@ -1,4 +1,4 @@
-"""Every attack, by name, and stacks of two. Each file of this package adds its own `ATTACKS`."""
+"""Lists the attacks by name, from each file's `ATTACKS`. A stack `a+b` runs b on a's result."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -70,7 +70,7 @@ def describe(name: str) -> str:
 
 
 def mount(name: str, theft: Theft, mounted: dict[str, Pirate]) -> Pirate:
-    """`mounted` keeps each stage, so that stacks which start alike train it once."""
+    """Run an attack or a stack. `mounted` caches results, so a shared first attack runs once."""
     if name not in mounted:
         first, _, last = name.rpartition("+")
         start = replace(theft, pirate=mount(first, theft, mounted)) if first else theft

@@ -16,7 +16,7 @@ MAX_COLLUDERS = 8
 
 
 def average(copies: Sequence[PromptFile]) -> PromptFile:
-    """It sums in float64, so that a tensor which the copies share stays exactly the same."""
+    """Average the copies' weights, in float64 so that a tensor they share stays the same."""
     floats = [name for name, tensor in copies[0].tensors.items() if tensor.dtype.kind == "f"]
     held = {name: [c.tensors[name] for c in copies if name in c.tensors] for name in floats}
     means = {name: np.asarray(np.mean(each, 0, np.float64)) for name, each in held.items()}
@@ -33,7 +33,7 @@ def third_class(scores: Scores, other: Scores) -> Scores:
 
 
 def minority(scores: Scores, second: Scores, third: Scores) -> Scores:
-    """The answer that only one of three gave. Where all three differ, that is the first."""
+    """Give the answer that only one of three copies gave, or the first's if all three differ."""
     a, b, c = (each.argmax(1) for each in (scores, second, third))
     odd = np.where(a == b, c, np.where(a == c, b, a))
     return answer(scores, odd != a, odd)

@@ -16,18 +16,18 @@ from wvprompt.images import decode
 from wvprompt.pipeline.copying import CopyJob
 from wvprompt.progress import Progress, silent
 
-# The least share of the code that a file must answer as a licence says, to be taken for its copy.
+# A file is taken for a licence's copy if it answers this share of the code as the licence says.
 _AGREEING = 0.8
-# The unmarked prompt gives nearly every probe its first class, and a copy only about half.
+# The unmarked prompt gives nearly every probe its `plus` class, and a copy only about half.
 _FEWEST_MINUS = 0.2
 
 
 def colluders_copy(
     bundle: Bundle, signs: list[int], folder: Path | None, progress: Progress = silent
 ) -> PromptFile:
-    """It is made as a licensee's is, but says that it cannot be traced.
+    """Make a colluder's copy just like a licensee's, but flagged as untraceable.
 
-    One that has to be trained is kept in `folder`, where a later run finds it.
+    A copy that has to be trained is cached in `folder` for later runs.
     """
     if not (bundle.marking and bundle.claim):
         return replace(bundle.copy(signs), untraceable="rehearsal")
@@ -43,7 +43,7 @@ def colluders_copy(
 
 
 def stolen_signs(bundle: Bundle, pirate: Pirate, known: Iterable[Sequence[int]] = ()) -> list[int]:
-    """The signs of the pirate's copy. `known` has those of the licences that it may be of."""
+    """Recover the signs of the pirate's copy. `known` has the signs of licences that may match."""
     stolen, probes = pirate.file, bundle.claim.trained if bundle.claim else None
     if not (bundle.marking and probes):
         return bundle.code.signs_of(bundle.prompt, stolen)

@@ -1,4 +1,4 @@
-"""How an informed pirate tells probes from real images. Each detector gives a suspicion for each.
+"""How an informed pirate tells probes from real images. A detector scores each image's suspicion.
 
 They learn only from the pirate's own images and the stolen copy, and never see the owner's probes.
 """
@@ -25,17 +25,17 @@ Detector = Callable[[Batch], Floats]
 
 NEIGHBOURS = 5
 OWN_PROBES = 300  # Each comes with four other candidates, which the classifier learns from too.
-_BANDS = np.array([0, 0.06, 0.12, 0.2, 0.3, 0.4, 0.5, 1])  # In cycles for each pixel.
+_BANDS = np.array([0, 0.06, 0.12, 0.2, 0.3, 0.4, 0.5, 1])  # In cycles per pixel.
 _FOLDS = 3
 
 
 def sharpest_step(pixels: Floats) -> float:
-    """The largest change of colour between neighbours. Stickers and noise have large ones."""
+    """The largest colour change between adjacent pixels. It is large for patches and noise."""
     return max(float(np.abs(np.diff(pixels, axis=axis)).sum(2).max()) for axis in (0, 1))
 
 
 def blur(pixels: Floats) -> float:
-    """An enlarged image has little curvature for its slopes."""
+    """The log ratio of first to second differences, which is high in an enlarged image."""
     slopes, bends = (
         sum(np.square(np.diff(pixels, order, axis)).mean() for axis in (0, 1)) for order in (1, 2)
     )
@@ -43,7 +43,7 @@ def blur(pixels: Floats) -> float:
 
 
 def pixel_statistics(pixels: Floats) -> list[float]:
-    """What resampling, recolouring and padding by reflection leave in an image."""
+    """Features that reveal resampling, recolouring and padding by reflection in an image."""
     grey = pixels.mean(2)
     power = np.square(np.abs(np.fft.fft2(grey - grey.mean())))
     frequency = np.hypot.outer(*map(np.fft.fftfreq, grey.shape))
@@ -68,7 +68,7 @@ def of_pixels(measure: Callable[[Floats], float]) -> Callable[[Theft], Detector]
 
 
 def distance(theft: Theft) -> Detector:
-    """One less the mean cosine between an image's features and the nearest of the pirate's own."""
+    """Score an image by the mean cosine distance from its features to the pirate's nearest."""
     own = theft.pirate.outputs(theft.data, theft.progress)
     mean, prompt = own.mean(0), theft.pirate.prompt
     own = torch.nn.functional.normalize(own - mean)
@@ -82,7 +82,7 @@ def distance(theft: Theft) -> Detector:
 
 
 def classifier(theft: Theft) -> Detector:
-    """Tells the pirate's real images from the probes that our own search makes of them.
+    """Train a classifier to tell the pirate's real images from probes that `Search` makes of them.
 
     A linear model reads the features. Boosted trees then read its score and the pixel statistics.
     """
@@ -98,7 +98,7 @@ def classifier(theft: Theft) -> Detector:
     is_made, weights = np.repeat([0, 1, 1], sizes), np.repeat(sizes[0] / sizes * [2, 1, 1], sizes)
 
     linear = make_pipeline(StandardScaler(), LogisticRegression(C=0.01, max_iter=1000))
-    # The trees must see scores as they are on new images, so each comes from a fit without it.
+    # The trees must see scores like those of new images, so they train on out-of-fold scores.
     scores = cross_val_predict(linear, features, is_made, cv=_FOLDS, method="decision_function")
     linear.fit(features, is_made)
     trees = HistGradientBoostingClassifier(max_depth=4)

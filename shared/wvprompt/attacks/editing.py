@@ -8,7 +8,7 @@ from wvprompt.formats.prompt_file import PromptFile
 
 
 def add_noise(file: PromptFile, share: float, seed: int = 0) -> PromptFile:
-    """Gaussian noise, as a share of each tensor's deviation."""
+    """Add Gaussian noise, whose standard deviation is `share` of each tensor's own."""
     random = np.random.default_rng(seed)
     return file.with_tensors(
         **{name: random.normal(t, share * t.std()) for name, t in file.learned().items()}
@@ -16,7 +16,7 @@ def add_noise(file: PromptFile, share: float, seed: int = 0) -> PromptFile:
 
 
 def quantise(file: PromptFile, bits: int) -> PromptFile:
-    """Each tensor rounded to evenly spaced levels between its extremes."""
+    """Round each tensor to evenly spaced levels between its minimum and maximum."""
     rounded = {}
     for name, tensor in file.learned().items():
         step = np.ptp(tensor) / (2**bits - 1) or 1
@@ -29,7 +29,7 @@ def drop_form(file: PromptFile) -> PromptFile:
 
 
 def shrink(file: PromptFile, share: float) -> PromptFile:
-    """What the form adds becomes `share` of what it was. An adapter adds its matrices' product."""
+    """Scale the form's effect by `share`. An adapter's two matrices each get the square root."""
     factor = share**0.5 if file.form.rank else share
     return file.with_tensors(**{name: factor * file.tensors[name] for name in file.form.shapes()})
 

@@ -28,7 +28,7 @@ def jpeg(image: Image.Image, quality: int) -> Image.Image:
 
 
 def blur(image: Image.Image) -> Image.Image:
-    """A Gaussian of one pixel in 224."""
+    """A Gaussian blur whose radius is 1/224 of the image's width."""
     return image.filter(ImageFilter.GaussianBlur(image.width / 224))
 
 
@@ -45,7 +45,7 @@ def trim(image: Image.Image, share: float, centred: bool) -> Image.Image:
 
 
 def tilt(image: Image.Image, degrees: float) -> Image.Image:
-    """The corners are filled by reflection, which costs less DAcc than black would."""
+    """Rotate an image. Corners are filled by reflection, which costs less DAcc than black would."""
     rim = max(image.size) // 4 + 1
     padded = np.pad(np.asarray(image), ((rim, rim), (rim, rim), (0, 0)), "symmetric")
     turned = Image.fromarray(padded).rotate(degrees, Resampling.BICUBIC)

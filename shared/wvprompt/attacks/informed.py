@@ -24,7 +24,7 @@ def best_threshold(theft: Theft, suspicions: Floats, answers: Rows) -> tuple[flo
     ranked, labels = suspicions[order], theft.test.labels[order]
     was_right = answers[order] == labels
     gains = (labels[:, None] == np.arange(len(theft.test.classes))) * 1 - was_right[:, None]
-    # Row k has how many are right, for each label, when the first k images are flagged.
+    # Row k counts the right answers, for each fixed label, when the first k images are flagged.
     right = was_right.sum() + np.cumsum(gains, 0) - gains
     for count in range(len(ranked) - 1, 0, -1):
         if ranked[count] < ranked[count - 1] and theft.affords(right[count].max() / len(ranked)):

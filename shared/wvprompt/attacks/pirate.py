@@ -22,7 +22,7 @@ from wvprompt.training.passes import Passes
 
 Scores = NDArray[np.float32]
 Filter = Callable[[Image.Image], Image.Image]
-# From scores to scores, of which the highest is the answer. After the classes come the REFUSALS.
+# Changes the scores, whose highest is the answer. Columns for REFUSALS follow those of the classes.
 Rule = Callable[[Scores, "Batch"], Scores]
 
 REFUSALS = ("unsure", None)  # A label that is no class, and a failed query.
@@ -45,7 +45,7 @@ class Batch:
         return prompt.scores(self.outputs(prompt)).numpy(force=True)
 
     def noise(self, count: int) -> Scores:
-        """Standard normals for each image, seeded by it, so that asking again reveals nothing."""
+        """Draw standard normals seeded by each image, so that repeating a query reveals nothing."""
         return np.stack([random.standard_normal(count, np.float32) for random in self._randoms])
 
     @cached_property
@@ -59,11 +59,11 @@ class Pirate:
     # What the API does to each image before the prompt sees it.
     front: Filter | None = None
     rules: tuple[Rule, ...] = ()
-    # Which images one of those rules takes for probes.
+    # Tells which images a rule treats as probes.
     flags: Callable[[Batch], NDArray[np.bool_]] | None = None
-    # How many licensed copies went into it. Their holders are the guilty.
+    # How many licensed copies the pirate used. An audit is right to name any of their licensees.
     copies: int = 1
-    # What they tuned, in words, and how many of the stolen copy's labels they trained on.
+    # What the pirate tuned, in words, and how many of the stolen copy's labels they trained on.
     settings: tuple[str, ...] = ()
     queries: int = 0
     passes: Passes = field(default_factory=Passes)
@@ -83,7 +83,7 @@ class Pirate:
     def answers(
         self, split: Split, progress: Progress = silent, trigger: Trigger | None = None
     ) -> Rows:
-        """The index of each answer. Those past the classes are refusals."""
+        """The class index of each answer. Indices past the last class are refusals."""
         batches = self.batches(split, progress, trigger)
         return np.array([answer for batch in batches for answer in self._answer(batch)], np.int64)
 
@@ -91,7 +91,7 @@ class Pirate:
         return float(np.mean(self.answers(split, progress) == split.labels))
 
     def outputs(self, split: Split, progress: Progress = silent) -> Tensor:
-        """What the mapping reads for each image."""
+        """The backbone's output for each image, which is the mapping's input."""
         return torch.cat([batch.outputs(self.prompt) for batch in self.batches(split, progress)])
 
     def _answer(self, batch: Batch) -> list[int]:
@@ -111,7 +111,7 @@ class Pirate:
     def batches(
         self, split: Split, progress: Progress, trigger: Trigger | None = None
     ) -> Iterator[Batch]:
-        """Images have the size that an audit sends, so a filter harms them as it does probes."""
+        """Yield images at the size that an audit sends, so filters harm them as they do probes."""
         feed = Feed(split, self.prompt, progress)
         for start in range(0, len(split), IMAGES_AT_ONCE):
             images = feed.sent(slice(start, start + IMAGES_AT_ONCE))

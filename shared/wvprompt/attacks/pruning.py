@@ -51,7 +51,7 @@ ATTACKS = {
         for percent in range(10, 100, 10)
     },
     "prune-head": Attack("The mapping's smallest weights set to zero", _prune_head, Cost.HEAD),
-    # The steps are long, since each one that is tried takes a pass over the test split.
+    # The steps are coarse, since each one that is tried takes a pass over the test split.
     "prune-most": Attack(
         "Each tensor's smallest values set to zero",
         lambda theft: _prune_most(theft, theft.file.learned(), 10),

@@ -1,4 +1,4 @@
-"""Attacks that keep the form, and rebuild the mapping from what it gives the pirate's images."""
+"""Attacks that keep the form, and rebuild the mapping from the outputs for the pirate's images."""
 
 from dataclasses import replace
 
@@ -39,7 +39,7 @@ def refit_on_own_labels(theft: Theft) -> Pirate:
 
 
 def project(theft: Theft) -> Pirate:
-    """Keeps the part of the weights that lies along the main directions of ordinary outputs."""
+    """Project the mapping's weights onto the top principal directions of ordinary outputs."""
     images = theft.unlabelled.take(slice(PROJECTED_FROM))
     outputs = theft.pirate.outputs(images, theft.progress).numpy(force=True)
     mean = outputs.mean(0)
@@ -55,7 +55,7 @@ def project(theft: Theft) -> Pirate:
 
 
 def _with_weights(file: PromptFile, width: int) -> PromptFile:
-    """A one-to-one mapping as the linear one that gives the same scores."""
+    """Convert a one-to-one mapping into the linear mapping that gives the same scores."""
     tensors = dict(file.tensors)
     if (sources := tensors.pop("sources", None)) is None:
         return file

@@ -4,11 +4,13 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-MAX_LOSS = 0.03  # Of DAcc. A pirate who gives up more has spoilt what they stole.
+MAX_LOSS = 0.03  # A pirate who loses more DAcc than this has spoilt what they stole.
 
 
 class Row(BaseModel):
-    """Developers' databases hold these, so a new field needs a default: None, for not measured."""
+    """One attack's result."""
+
+    # Databases hold stored rows, so a new field needs a default: None, for not measured.
 
     attack: str
     description: str

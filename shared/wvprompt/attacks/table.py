@@ -53,12 +53,12 @@ def attack_table(
     progress: Progress = silent,
     **options: Any,
 ) -> Iterator[tuple[Row, Pirate]]:
-    """
+    """Run the attacks in `names`, and yield each one's row and pirate.
+
     The pirate holds `stolen`, or else a rehearsal copy. `known` has the signs of the licences that
-    `stolen` may be of, and the folder `colluders` keeps the copies that colluders hold.
-    `baseline` is "train", the `from_nothing` of an earlier row, or None to do without. Without
-    `audit_spoilt`, a pirate who lost over 3 points is only measured. `options` are those of
-    `audit_function`.
+    `stolen` may belong to, and the folder `colluders` caches the colluders' copies. `baseline` is
+    "train", the `from_nothing` of an earlier row, or None for no baseline. Without `audit_spoilt`,
+    a pirate who lost over 3 points is measured but not audited. `options` go to `audit_function`.
     """
     if (claim := bundle.claim) is None or not claim.bits:
         raise InvalidInputError("This prompt has no licence code. Give it one with `train --from`.")
@@ -74,12 +74,12 @@ def attack_table(
     colluder = cache(lambda number: colluders_copy(bundle, signs[number], colluders, report))
     recipe = bundle.recipe.model_copy(update={"augmentation": bundle.report.augmentation or "none"})
     theft = Theft.of(thief, colluder, dataset.unseen(bundle.trained_on), recipe, report)
-    if bundle.prompt.header.geometry.architecture:  # It has no public weights to start from.
+    if bundle.prompt.header.geometry.architecture:  # A whole model has no public starting weights.
         baseline = None
     if isinstance(baseline, str):
         honest = Pirate(from_nothing(theft.file, theft.data, theft.recipe, report))
         baseline = honest.dacc(theft.test, report)
-    # Audits that send the same images in the same order share their passes.
+    # With one seed, audits send the same images in the same order, and share cached outputs.
     settings: dict[str, Any] = {"seed": secrets.randbits(63), "progress": report}
     if claim.trained:  # Triggered samples decide nothing, and the row has its own WSR.
         settings["m"] = 0
@@ -116,9 +116,9 @@ def attack_table(
 
 
 def licence_signs(claim: Claim, stolen: list[int]) -> list[list[int]]:
-    """The stolen copy's, and then those of other licences, which share its seal.
+    """Return the stolen copy's signs, and then those of other licences, which share its seal.
 
-    They follow from the claim, so that every run has the same colluders.
+    The others are derived from the claim, so that every run has the same colluders.
     """
     digest, bits = claim.digest(), claim.code_bits
     others = (signs_from(digest, f"colluder {n}", "", bits) for n in range(1, LICENCES))
@@ -128,7 +128,7 @@ def licence_signs(claim: Claim, stolen: list[int]) -> list[list[int]]:
 def named(
     outcome: Outcome, licences: Mapping[str, object], pirate: Pirate
 ) -> Literal["guilty", "innocent", "nobody"]:
-    """The pirate's copies are those of the first licences."""
+    """Say whom the audit named. The pirate's copies belong to the first of `licences`."""
     if outcome.licensee is None:
         return "nobody"
     return "guilty" if outcome.licensee in list(licences)[: pirate.copies] else "innocent"

@@ -20,7 +20,7 @@ Setting = TypeVar("Setting")
 
 @dataclass(frozen=True)
 class Theft:
-    # What they serve so far: the stolen copy or, in a stack, what the first attack left.
+    # What the pirate serves so far: the stolen copy or, in a stack, the first attack's result.
     pirate: Pirate
     # Gives the copy of another licensee who colludes, by their number from 1. It may take minutes.
     colluder: Callable[[int], PromptFile]
@@ -62,8 +62,8 @@ class Theft:
         self, settings: Sequence[Setting], make: Callable[[Setting], Pirate], words: str
     ) -> Pirate:
         """
-        The pirate with the last of `settings` that keeps enough DAcc, or else the first. They tune
-        on the test split, which no real pirate could, so the table never flatters the marks.
+        Make the pirate with the last of `settings` that keeps enough DAcc, or else the first. This
+        tunes on the test split, which no real pirate could, so the table never flatters the marks.
         """
 
         def too_much(setting: Setting) -> bool:
@@ -75,10 +75,10 @@ class Theft:
 
 
 class Cost(IntEnum):
-    """What an attack adds to the backbone's work. A table runs the cheapest first."""
+    """How much backbone work an attack adds. A table runs the cheapest attacks first."""
 
-    HEAD = auto()  # Nothing: the outputs are the stolen copy's.
-    VIEW = auto()  # The same, once the audit has found the view that undoes it.
+    HEAD = auto()  # None: the stolen copy's cached outputs are reused.
+    VIEW = auto()  # None, once the audit has found the view that undoes the attack.
     AUDIT = auto()  # Every query takes a new pass.
     TUNING = auto()
     TRAINING = auto()

@@ -41,8 +41,8 @@ def tuner(
 ) -> Trainer:
     """A pirate's trainer, whose learning rate is `rate` times the recipe's.
 
-    The paper's pirate keeps the recipe's warm-up. It can outlast so short a run, which then never
-    reaches the full rate, so our own pirates do without it.
+    The paper's pirate keeps the recipe's warm-up. A warm-up can be longer than so short a run,
+    which then never reaches the full rate, so our own pirates skip it.
     """
     warmup_steps = recipe.warmup_steps if warm_up else 0
     recipe = recipe.model_copy(update={"epochs": epochs, "warmup_steps": warmup_steps, "noise": 0})
@@ -63,7 +63,7 @@ def fine_tune(
 def own_probes(
     prompt: Prompt, data: Split, recipe: Recipe, count: int, progress: Progress = silent
 ) -> Found:
-    """What a pirate finds who runs our search on their own images."""
+    """Find probes as a pirate would, by running our `Search` on their own images."""
     kind = "crops" if recipe.augmentation == "auto" else recipe.augmentation
     search = Search(prompt, data, count, kind)
     search.run(progress)
@@ -73,7 +73,7 @@ def own_probes(
 def mark_again(
     file: PromptFile, data: Split, recipe: Recipe, progress: Progress = silent
 ) -> PromptFile:
-    """The pirate's own mark, of the kind that we would make for this prompt."""
+    """Add the pirate's own mark, of the kind that wvprompt would make for this prompt."""
     prompt, signs = Prompt(file), draw_signs(recipe.code_bits + recipe.seal_bits)
     if recipe.trains_marks:
         found = own_probes(prompt, data, recipe, len(signs), progress)
@@ -81,7 +81,7 @@ def mark_again(
         marker = Marker(file, found.probes, marking, signs)
         marker.run(progress)
         return marker.copy(1)
-    # Optimised probes follow a trigger of their own, which is trained in at a third of the rate.
+    # Before optimised probes, the pirate trains in a trigger of their own, at a third of the rate.
     tuner(prompt, data, recipe, 1 / 3, Trigger.secret(len(prompt.classes))).run(progress)
     embedder = Embedder(prompt, SECOND_CODE_STEPS)
     embedder.begin(Feed(data, prompt), len(signs), np.arange(len(prompt.classes)), progress)
@@ -92,7 +92,7 @@ def mark_again(
 def from_nothing(
     like: PromptFile, data: Split, recipe: Recipe, progress: Progress = silent, epochs: int = EPOCHS
 ) -> PromptFile:
-    """What the pirate could have had without stealing: the same kind of prompt, from their data."""
+    """Train the same kind of prompt on the pirate's data: what they could have without stealing."""
     header = like.header
     prompt = blank_prompt(header.classes, header.backbone, header.geometry, header.mapping)
     trainer = tuner(prompt, data, recipe, epochs=epochs)
