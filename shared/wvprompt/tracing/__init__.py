@@ -1,11 +1,11 @@
-"""Whose copy a leaked file is. It never runs or unpickles the file.
+"""Finds whose copy a leaked file is, without ever running or unpickling the file.
 
 `containers` finds the bytes of each tensor in the file, and `candidates` reads those of the right
 size in every number format. The signs are then estimated in one of two ways:
 
 - For code vectors, `estimating` regresses the tensors on them, and needs no torch. `heads` first
   puts a head's classes back in order.
-- For trained marks, `adapters` or `values` finds the form, and `answering` asks it the probes.
+- For trained marks, `adapters` or `values` finds the form, and `answering` runs it on the probes.
 
 None of these sees a licence, so they cannot make a trace accuse wrongly. `verdict` tests the signs.
 """
@@ -30,8 +30,8 @@ def trace(
 ) -> Trace:
     """Name the licensee of `file`, among those whom `verifier` or the bundle's receipts know.
 
-    `prompt` is a bundle, its path, or that of the prompt file beside it. Nothing is written, and
-    the verifier is sent nothing of either file.
+    `prompt` is a bundle, its path, or the path of the prompt file beside it. Nothing is written,
+    and the verifier receives no part of either file.
     """
     data = read_file(Path(file))
     bundle = prompt if isinstance(prompt, Bundle) else load_bundle(prompt)
@@ -53,7 +53,7 @@ def trace(
                 draws.add(verifier.licences(info.id), info)
     if not isinstance(prompt, Bundle):
         draws.add(kept_licences(Path(prompt), digest, claims))
-    # timm fixes the settings of its own models. Those of any other lie in files beside the weights.
+    # timm fixes its own models' settings. Other backbones keep theirs in files that may be changed.
     backbone = bundle.prompt.header.backbone
     fixed = not (bundle.marking and (HUB.fullmatch(backbone) or LOCAL.fullmatch(backbone)))
     return judge(bundle.claim, data, found, draws, settings_fixed=fixed)

@@ -1,6 +1,6 @@
-"""Finds the two thin matrices of the form `lora` in a file. It sees no licence.
+"""Finds the two low-rank matrices of the form `lora` in a file. It sees no licence.
 
-Many pairs of matrices have one product, so pairs are compared by their products, layer by layer.
+Many pairs of matrices have the same product, so pairs are compared by their products in each layer.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,13 +15,13 @@ from wvprompt.tracing.candidates import Candidate, candidates, nearest_layers, p
 from wvprompt.tracing.containers import RawTensor
 from wvprompt.tracing.values import FoundForm, at_scale_of
 
-ALIKE = 0.3  # The cosine of two products above which no other reading is looked for.
-GUESSES = 12  # How many pairs are tried on the probes when none is so alike.
-MOST_RANK = 4  # Times the owner's.
+ALIKE = 0.3  # If a product has this cosine with the owner's, the search for other readings stops.
+GUESSES = 12  # How many pairs are tried on the probes when none reaches `ALIKE`.
+MOST_RANK = 4  # The highest rank that is tried, as a multiple of the owner's.
 _MAX_CANDIDATES = 1000  # For each matrix and rank.
 _NAMES = ("down", "up")
 
-Weights = Sequence[Sequence[NDArray[np.floating]]]  # Each block's linear layers, [gives, reads].
+Weights = Sequence[Sequence[NDArray[np.floating]]]  # Each block's linear layers, as [out, in].
 
 
 class Adapters:
@@ -36,9 +36,9 @@ class Adapters:
     def readings(
         self, raws: Sequence[RawTensor], named: Sequence[FoundForm] = ()
     ) -> list[FoundForm]:
-        """The likeliest ways to read the file: as thin matrices of any rank, or else as merged.
+        """The likeliest ways to read the file: as an adapter of any rank, or as merged weights.
 
-        `named` are the readings that a library's names for its tensors suggest.
+        `named` are the readings that follow from the tensors' names, such as PEFT's.
         """
         for tensors, matches in named:
             if self.cosine(tensors) >= ALIKE:
@@ -60,11 +60,14 @@ class Adapters:
         return self._dot(form, self._own) / lengths if lengths else 0
 
     def misfit(self, form: Tensors) -> float:
-        """The share of the products' length that no multiple of the owner's explains."""
+        """The share of the norm of `form`'s products that no multiple of the owner's explains."""
         return float(max(0, 1 - max(0, self.cosine(form)) ** 2) ** 0.5)
 
     def _pairs(self, raws: Sequence[RawTensor], rank: int) -> list[FoundForm]:
-        """Of every candidate for `down` with every one for `up`: the best, or else some guesses."""
+        """Try every pair of candidates for `down` and `up`, and return the closest to the owner's.
+
+        If no pair reaches `ALIKE`, return the best `GUESSES` pairs.
+        """
         downs, ups = found = [self._candidates(name, raws, rank) for name in _NAMES]
 
         def dots(other: Tensors) -> Floats:
@@ -78,7 +81,7 @@ class Adapters:
         cosines = dots(self._own) / np.sqrt(np.maximum(dots({}) * self._power, 1e-300))
 
         def order(at: tuple[int, ...]) -> tuple[float, ...]:
-            """An imported head's form is blank, and then only names and formats tell."""
+            """Sort by cosine, then by names and formats, which alone decide for a blank form."""
             down, up = downs[at[0]], ups[at[1]]
             named = down.is_called("down") + up.is_called("up")
             is_mixed = (down.number_format, down.transposed) != (up.number_format, up.transposed)
@@ -93,7 +96,7 @@ class Adapters:
         return readings
 
     def _candidates(self, name: str, raws: Sequence[RawTensor], rank: int) -> list[Candidate]:
-        """Floats are taken as they are, since only the product of a pair has a scale."""
+        """List candidates for one matrix. Floats are not rescaled: only a product has a scale."""
         own = self._own[name]
         if len(found := candidates(raws, (len(own), rank, own.shape[2]))) > _MAX_CANDIDATES:
             raise TooLargeError("This file has too many tensors of the prompt's size.")
@@ -103,7 +106,7 @@ class Adapters:
         ]
 
     def _with_rescaled(self, reading: FoundForm) -> list[FoundForm]:
-        """A LoRA file often leaves out its scaling factor, so the owner's scale is tried too."""
+        """Add a reading at the owner's scale, as a LoRA file often omits its scaling factor."""
         gain = self._power / self._dot(reading.tensors, self._own)
         if 0.9 < gain < 1.1:
             return [reading]
@@ -111,13 +114,13 @@ class Adapters:
         return [reading, FoundForm(scaled, reading.matches)]
 
     def _merged(self, raws: Sequence[RawTensor]) -> Iterator[FoundForm]:
-        """What the file's layers add to the backbone's, as thin matrices of twice the rank."""
+        """Factor the file's change to the backbone's weights into an adapter of twice the rank."""
         layers = {
             (block, site, -1): layer
             for block, linear in enumerate(self._weights)
             for site, layer in enumerate(linear)
         }
-        for block, linear in enumerate(self._weights):  # Transformers keeps these three apart.
+        for block, linear in enumerate(self._weights):  # Transformers splits up Q, K and V.
             layers |= {(block, 0, part): rows for part, rows in enumerate(np.split(linear[0], 3))}
         if not (found := nearest_layers(raws, layers)):
             return

@@ -25,8 +25,8 @@ from wvprompt.tracing.estimating import Estimate
 from wvprompt.tracing.values import SAME, FoundForm, nearest_values, whole_model
 from wvprompt.training.optimising import arrays
 
-PROBES_TO_CHOOSE = 48  # Where a file can be read in several ways.
-MOST_RANK = 256  # Of one of PEFT's layers. A block's first holds up to four of them.
+PROBES_TO_CHOOSE = 48  # How many probes are run to choose between several readings of a file.
+MOST_RANK = 256  # For one PEFT layer. A block's first linear layer holds up to four of those.
 
 
 def estimate_by_answers(bundle: Bundle, raws: Sequence[RawTensor]) -> Estimate:
@@ -52,7 +52,7 @@ def estimate_by_answers(bundle: Bundle, raws: Sequence[RawTensor]) -> Estimate:
         return Estimate(np.zeros(bundle.bits), [])
 
     def merit(reading: FoundForm) -> float:
-        """A copy gives each probe one of its two classes, and the second about half of the time."""
+        """Score how like a copy this is: probes get one of their two classes, about half each."""
         scores = _scores(owners, reading.tensors, probes, PROBES_TO_CHOOSE)
         return float(np.abs(scores).sum() + min((scores > 0).sum(), (scores < 0).sum()))
 
@@ -62,7 +62,7 @@ def estimate_by_answers(bundle: Bundle, raws: Sequence[RawTensor]) -> Estimate:
 
 
 def _as_peft(transformer: Transformer, raws: Sequence[RawTensor]) -> list[FoundForm]:
-    """The file as PEFT's two matrices for each layer, in each format of floats that fits."""
+    """Read the file as PEFT's two matrices for each layer, in each float format that fits."""
     named, readings = {raw.name: raw for raw in raws}, []
     places = ((place_of(transformer, layer), names) for layer, names in pairs_in(named).items())
     # One pair for each layer, however many names a file has for it.

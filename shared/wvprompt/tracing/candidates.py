@@ -14,9 +14,9 @@ from wvprompt.errors import TooLargeError
 from wvprompt.formats.prompt_file import MAX_MAGNITUDE
 from wvprompt.tracing.containers import RawTensor
 
-_MAX_VALUES = 2**26  # Of all the candidates for one parameter.
-_SAMPLE = 997  # How many of a layer's weights tell which layer it is.
-_FURTHEST = 0.7  # As a share of a layer's length. Unrelated layers lie about 1.4 apart.
+_MAX_VALUES = 2**26  # The most values in all the candidates for one parameter together.
+_SAMPLE = 997  # How many of a layer's weights are compared to identify it.
+_FURTHEST = 0.7  # The largest distance, relative to a layer's norm. Unrelated layers are at 1.4.
 
 K = TypeVar("K", bound=Hashable)
 _Bytes = NDArray[np.uint8]
@@ -33,13 +33,13 @@ def _as(kind: str) -> Callable[[_Bytes], NDArray[Any]]:
 
 
 def _float8_e4m3(data: _Bytes) -> NDArray[Any]:
-    """As float16, which makes each value 256 times too small."""
+    """Decode by moving the bits into a float16, which makes each value 256 times too small."""
     wide = data.astype(np.uint16)
     return ((wide & 0x80) << 8 | (wide & 0x7F) << 7).view(np.float16)
 
 
 def _nibbles(flip: int, data: _Bytes) -> NDArray[Any]:
-    """Two to a byte, the low one first, as in ONNX. Flipping the sign's bit adds 8 to each."""
+    """Unpack 4-bit values, low half first as in ONNX. `flip=8` adds 8 to each signed value."""
     return np.column_stack([data & 15, data >> 4]).ravel() ^ flip
 
 
@@ -98,7 +98,7 @@ def possible_sizes(raws: Sequence[RawTensor]) -> set[int]:
 def candidates(
     raws: Sequence[RawTensor], shape: tuple[int, ...], floats: bool = False
 ) -> list[Candidate]:
-    """With `floats`, only in the formats that need no scale."""
+    """Read `raws` as `shape` in each format and order. `floats` skips formats that need a scale."""
     size, found = math.prod(shape), list[Candidate]()
     for name, kind in _FORMATS.items():
         for raw in raws:

@@ -1,6 +1,6 @@
-"""The bytes of each tensor in an untrusted file. Names, shapes and types are not believed.
+"""Extracts each tensor's bytes from an untrusted file. Names, shapes and types are not trusted.
 
-So a PyTorch file's pickle, which holds only those, is never even opened.
+A PyTorch file's pickle holds only those three, so it is never even opened.
 """
 
 import io
@@ -21,14 +21,14 @@ from wvprompt.formats.container import checked_header
 
 MAX_BYTES = 2**31
 MAX_TENSORS = 100_000
-_MAX_FIELDS = 1_000_000  # Of an ONNX file.
+_MAX_FIELDS = 1_000_000  # The most protobuf fields in an ONNX file.
 _VALUES_PER_TENSOR = 16  # In a safetensors header, with room to spare.
 # Weights hardly compress. Only zeros do, so a small zip of them could otherwise fill the memory.
 _FREE_BYTES, _MAX_RATIO = 2**27, 10
 _CHUNK = 2**20
 _NPY = b"\x93NUMPY"
 _STORAGE = re.compile(r"[^/]+/(data|constants)/\d+")  # Where torch.save puts a tensor's values.
-# A model's folder stands for the first of these that it holds.
+# Given a model's folder, a trace reads the first of these files that it holds.
 _WEIGHTS = (
     "adapter_model.safetensors",
     "model.safetensors",
@@ -52,7 +52,7 @@ class RawTensor(NamedTuple):
 
 
 def read_file(path: Path) -> bytes:
-    """Read once, so that the digest is of the very bytes that are judged."""
+    """Read the file only once, so that the digest covers the very bytes that are judged."""
     path = next((path / name for name in _WEIGHTS if (path / name).is_file()), path)
     if not path.is_file():
         raise InvalidInputError(f"There is no ordinary file at {str(path)!r}.")
@@ -120,11 +120,11 @@ def _zip(data: bytes) -> Iterator[RawTensor]:
             is_array = entry.filename.endswith(".npy")
             if not (is_array or _STORAGE.fullmatch(entry.filename)):
                 continue
-            # zipfile unpacks the other methods with no bound, whatever size an entry states.
+            # zipfile decompresses other methods with no size limit, whatever size an entry states.
             if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise InvalidInputError(_UNKNOWN)
             with archive.open(entry) as file, io.BytesIO() as unpacked:
-                shutil.copyfileobj(file, unpacked, _CHUNK)  # One read would hold it twice.
+                shutil.copyfileobj(file, unpacked, _CHUNK)  # One `read` would double the memory.
                 values = unpacked.getvalue()
             if is_array:
                 yield from _npy(entry.filename.removesuffix(".npy"), values)
@@ -142,7 +142,7 @@ def _npy(name: str, data: bytes) -> Iterator[RawTensor]:
 
 
 def _onnx(model: memoryview) -> Iterator[RawTensor]:
-    """The onnx package would make an object of every two bytes that a hostile file holds."""
+    """Parse ONNX by hand. The onnx package could make an object per two bytes of a hostile file."""
     seen = count()
 
     def follow(message: memoryview, route: tuple[int, ...]) -> Iterator[memoryview]:
@@ -164,7 +164,7 @@ def _onnx(model: memoryview) -> Iterator[RawTensor]:
 
 
 def _fields(message: memoryview, seen: Iterator[int]) -> Iterator[tuple[int, memoryview]]:
-    """Those fields of a protobuf message that have a length."""
+    """Yield the number and bytes of each length-delimited field of a protobuf message."""
     at = 0
     while at < len(message):
         if next(seen) > _MAX_FIELDS:

@@ -1,7 +1,7 @@
-"""From a file's tensors to an estimate of the signs of code vectors. Nothing here sees a licence.
+"""Estimates the signs of the code vectors from a file's tensors. Nothing here sees a licence.
 
-A copy's parameter is the uncoded one plus the code vectors times the signs. Each row may also have
-been scaled, shifted and rounded, so the signs come from ridge regression beside those.
+A copy's parameter is the unmarked one plus the code vectors times the signs. Each row may also have
+been scaled, shifted and rounded, so the signs come from a ridge regression that allows for that.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from wvprompt.tracing.heads import realigned
 from wvprompt.tracing.values import nearest_values
 
 _EXACT = 1e-10  # A smaller share of a tensor's variance is only the arithmetic's rounding.
-_NOISES = np.geomspace(_EXACT, 2, 70)  # The shares that may be noise.
+_NOISES = np.geomspace(_EXACT, 2, 70)  # The noise levels to try, as shares of that variance.
 _FREE_GAIN = 3  # A candidate is penalised if the logarithm of its gain is further from 0.
 
 
@@ -27,24 +27,24 @@ _FREE_GAIN = 3  # A candidate is penalised if the logarithm of its gain is furth
 class Estimate:
     signs: Floats  # Near +1 or -1 for an exact copy.
     matches: list[Match]
-    # Whether the file's form is, but for rounding, the unmarked prompt's or the rehearsal copy's.
+    # Whether the file's form equals the unmarked prompt's, or the rehearsal's, up to rounding.
     has_our_form: bool = False
     is_rehearsal: bool = False
 
 
 class _Sums(NamedTuple):
-    """What the regression needs. Each row's mean and uncoded direction are first taken out."""
+    """The regression's sums, after removing each row's mean and its unmarked direction."""
 
-    gram: Floats  # Of the code vectors, [bits, bits].
-    along: Floats  # Their products with the candidates, [bits, candidates].
+    gram: Floats  # The Gram matrix of the code vectors, [bits, bits].
+    along: Floats  # Their dot products with the candidates, [bits, candidates].
     power: Floats  # Each candidate's sum of squares.
-    gain: Floats  # The factor that brought it to a copy's scale. Infinite for a constant candidate.
+    gain: Floats  # The factor that brought `power` to a copy's scale. Infinite if it is constant.
     typical: float  # A copy's sum of squares about its rows' means.
     freedom: int  # Degrees of freedom.
 
 
 def estimate(bundle: Bundle, raws: Sequence[RawTensor]) -> Estimate:
-    """Each parameter counts by how little noise it has, so one that was replaced does no harm."""
+    """Estimate the signs. Noisy parameters get less weight, so a replaced one does no harm."""
     fits = [fit for name in sorted(bundle.code.vectors) if (fit := _fit(bundle, name, raws))]
     precision, right_side = np.eye(bundle.code.bits), np.zeros(bundle.code.bits)
     for _, own_precision, own_right_side in fits:
@@ -57,7 +57,7 @@ def estimate(bundle: Bundle, raws: Sequence[RawTensor]) -> Estimate:
 def _fit(
     bundle: Bundle, name: str, raws: Sequence[RawTensor]
 ) -> tuple[Match, Floats, Floats] | None:
-    """The candidate that is likeliest to be a copy, and both sides of its normal equations."""
+    """Return the candidate most likely to be a copy, and both sides of its normal equations."""
     found = candidates(raws, bundle.prompt.tensors[name].shape)
     if name not in bundle.prompt.form.shapes():
         found += realigned(bundle.prompt.tensors[name], raws)
@@ -73,7 +73,7 @@ def _fit(
     variances = energy[real] + noises
     costs = (1 / variances) @ within + np.log(variances).sum(axis=1, keepdims=True)
     costs += outside / noises + max(0, sums.freedom - real.sum()) * np.log(noises)
-    # With two classes, the vectors can explain float16 that was misread as bfloat16, but for scale.
+    # With two classes, float16 misread as bfloat16 can fit in all but scale, so penalise the gain.
     costs += max(1, sums.freedom) * np.maximum(0, np.abs(np.log(sums.gain)) - _FREE_GAIN)
     level, best = np.unravel_index(costs.argmin(), costs.shape)
     match = found[best].match(name, float(outside[best] / sums.typical) ** 0.5)
@@ -81,7 +81,7 @@ def _fit(
 
 
 def _sums(bundle: Bundle, name: str, found: Sequence[Candidate]) -> _Sums | None:
-    """None if every candidate is constant. It goes row by row, as a head's vectors can be large."""
+    """Sum row by row, as a head's vectors can be large. None if every candidate is constant."""
     bits, scaled = bundle.code.bits, np.array([each.scaled for each in found])
     gram, along = np.zeros((bits, bits)), np.zeros((bits, len(found)))
     whole, power, typical, freedom = np.zeros(len(found)), np.zeros(len(found)), 0.0, 0

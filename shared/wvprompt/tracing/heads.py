@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 from wvprompt.tracing.candidates import Candidate, candidates
 from wvprompt.tracing.containers import RawTensor
 
-MOST_CLASSES_APART = 3  # That a pirate may have dropped or added.
-_ALIKE = 0.5  # The cosine above which a file's row is taken for a class's.
+MOST_CLASSES_APART = 3  # How many classes a pirate may have dropped or added.
+_ALIKE = 0.5  # The cosine above which a file's row is matched to one of the owner's classes.
 
 
 def realigned(uncoded: NDArray[np.float32], raws: Sequence[RawTensor]) -> Iterator[Candidate]:
-    """Heads of floats with their classes in the owner's order, and any shared vector taken off.
+    """Yield each float head with its rows in the owner's order, less any offset that they share.
 
-    A class that the file lacks gets the uncoded row, which favours no sign.
+    A class that the file lacks gets the unmarked row, which favours no sign.
     """
     classes, width = uncoded.shape
     ours = _directions(uncoded)

@@ -12,8 +12,8 @@ from wvprompt.formats.prompt_file import PromptFile
 from wvprompt.tracing.candidates import Candidate, Match, candidates, nearest_layers
 from wvprompt.tracing.containers import RawTensor
 
-# The largest misfit of values that are the owner's but for rounding, down to about 8 bits. Prompts
-# that were trained apart with one seed and dataset are alike, so mere likeness shows nothing.
+# Up to this misfit, values are the owner's except for rounding to about 8 bits or more. Prompts
+# trained separately with the same seed and dataset are similar, so mere similarity shows nothing.
 SAME = 0.05
 _SHORTEST_ROW = 64  # Fitting a scale and an offset to a shorter row would make any values fit.
 
@@ -32,7 +32,7 @@ class FoundForm(NamedTuple):
 def nearest_values(bundle: Bundle, form: Tensors, raws: Sequence[RawTensor]) -> FoundForm | None:
     """For each of `form`'s parameters, the file's tensor that is most like it.
 
-    A misfit is a share of what training changed, since prompts of one seed have the same start.
+    Misfit is relative to what training changed, since prompts with the same seed start the same.
     """
     tensors, matches, starts = {}, [], _starts(bundle)
     for name in bundle.prompt.form.shapes():
@@ -52,10 +52,10 @@ def nearest_values(bundle: Bundle, form: Tensors, raws: Sequence[RawTensor]) -> 
 def whole_model(
     owners: PromptFile, rehearsal: Tensors, raws: Sequence[RawTensor]
 ) -> tuple[list[FoundForm], bool]:
-    """The file as the form `model`, if most layers are there, and whether it is the rehearsal copy.
+    """Read the file as the form `model`, and say whether it is the rehearsal copy.
 
-    The misfit is a share of the change that marks make, which is slight beside the weights. The
-    head counts too, because an owner may have trained nothing else.
+    There is no reading if under half of the layers are found. The misfit is relative to the marks'
+    change, which is tiny beside the weights. The head counts too, as an owner may train only that.
     """
     names = [*owners.form.trained(), "weight"]
     found = nearest_layers(raws, owners.tensors)
@@ -79,7 +79,7 @@ def whole_model(
 
 
 def at_scale_of(own: NDArray[np.floating], candidate: Candidate) -> NDArray[np.floating]:
-    """The candidate's values, with the scale and offset put back that a file may keep elsewhere."""
+    """Restore the scale and offset of a candidate's values, which a file may store elsewhere."""
     values = candidate.values.astype(np.float64)
     if not (own.any() and values.any()):
         return values

@@ -1,4 +1,4 @@
-"""Tests an estimate of the signs against every licence, by the one test that audits use."""
+"""Tests an estimate of the signs against every licence, with the same test that audits use."""
 
 import base64
 import hashlib
@@ -20,7 +20,7 @@ from wvprompt.schemas.verifier import ClaimInfo, Licence
 from wvprompt.tracing.candidates import Match
 from wvprompt.tracing.estimating import Estimate
 
-_SAME = 0.02  # The largest misfit of a tensor that is ours but for rounding.
+_SAME = 0.02  # Up to this misfit, a tensor is the owner's except for rounding.
 _LEVELS = {
     "any_verifier": "This is sound whoever ran the verifier, as no choice of draw could give it.",
     "honest_verifier": "This is sound if the verifier is honest.",
@@ -45,7 +45,7 @@ _UNCONFIRMED = "This licence's signs come from the owner's receipt, and no verif
 
 
 class Trace(BaseModel):
-    """It holds no sign, vector or other licensee, so it can be handed on."""
+    """A trace's result. It reveals no sign, vector or other licensee, so it can be shared."""
 
     version: Literal[1] = 1
     verdict: Verdict
@@ -67,7 +67,7 @@ class Trace(BaseModel):
 
 
 class _Receipt(BaseModel):
-    ordinal: int = Field(default=1, ge=1)  # The first release's have none.
+    ordinal: int = Field(default=1, ge=1)  # Receipts of the first release have none.
 
 
 class Draws:
@@ -76,7 +76,7 @@ class Draws:
     def __init__(self, bits: int) -> None:
         self._bits = bits
         self.licences: list[Licence] = []
-        self.confirmed: set[int] = set()  # The places of those that a verifier listed.
+        self.confirmed: set[int] = set()  # The indices of the licences that a verifier listed.
         self.ordinals: dict[str, int] = {}  # By the claim's id.
         self._known: set[tuple[str, str, tuple[int, ...]]] = set()
 
@@ -105,7 +105,7 @@ def _ordinal_in(licence: Licence) -> int:
 def judge(
     claim: Claim, file: bytes, found: Estimate, draws: Draws, *, settings_fixed: bool = True
 ) -> Trace:
-    """Without `settings_fixed`, the estimate came through a backbone that the owner can change."""
+    """Give the verdict. `settings_fixed` is false if the owner could have changed the backbone."""
     digest = claim.digest()
     best, test = _best(claim, digest, found, draws)
     p_value = bounds.p_value(test)
@@ -148,9 +148,9 @@ def judge(
 
 
 def _best(claim: Claim, digest: str, found: Estimate, draws: Draws) -> tuple[int | None, Statistic]:
-    """The place of the licence that fits best, and its test.
+    """Return the index of the licence that fits best, and its test.
 
-    A file and a bundle always give the same estimate, so tracing again counts as no further try.
+    A file and a bundle always give the same estimate, so tracing again is not a further attempt.
     """
     registrations, bits = max(1, len(draws.ordinals)), claim.code_bits
     counts = {
@@ -173,7 +173,7 @@ def _best(claim: Claim, digest: str, found: Estimate, draws: Draws) -> tuple[int
 
 
 def _seal_p_value(claim: Claim, found: Estimate, draws: Draws, code: Statistic) -> float | None:
-    """Each registration drew one seal, which ends all of its licences' signs."""
+    """Test the seal. Each registration drew one, and it ends the signs of all its licences."""
     seals = {tuple(licence.signs[claim.code_bits :]) for licence in draws.licences}
     if not (claim.seal_bits and seals):
         return None
@@ -185,7 +185,7 @@ def _seal_p_value(claim: Claim, found: Estimate, draws: Draws, code: Statistic) 
 
 
 def _why_ours(claim: Claim, found: Estimate, seal_p_value: float | None) -> str | None:
-    """None of these reasons names a licensee, and only the first has a bound."""
+    """Say why the file is the owner's prompt, naming no licensee. Only the seal has a p-value."""
     if seal_p_value is not None and seal_p_value <= ALPHA:
         return (
             "it carries the seal, which an independent file fits so well with a chance of at most "
@@ -197,7 +197,7 @@ def _why_ours(claim: Claim, found: Estimate, seal_p_value: float | None) -> str 
         rms = np.sqrt(np.mean(np.square(found.signs)))
         if rms < 0.1:
             return "it holds the uncoded values, which no licensee was given"
-        # Estimates that are all of one size are signs, where noise would have every size.
+        # Estimates that all have the same magnitude are real signs. Noise would vary in magnitude.
         if np.abs(found.signs).mean() > 0.95 * rms:
             return "it is a copy, such as a rehearsal's or one that another verifier licensed"
     if found.has_our_form:
