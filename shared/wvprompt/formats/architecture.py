@@ -11,7 +11,7 @@ Shape = Annotated[tuple[Annotated[int, Field(ge=1, le=2**20)], ...], Field(max_l
 
 
 class Architecture(BaseModel):
-    """All that it takes to run the weights, and to save them again as their library did."""
+    """All that is needed to run the weights, and to save them again as their library did."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 

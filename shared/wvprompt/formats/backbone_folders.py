@@ -1,6 +1,6 @@
-"""A model in a folder of this machine, and the name that stands for it in prompts.
+"""Names a model in a local folder, and finds the folder again from that name in a prompt.
 
-The name holds a fingerprint of the files and never the path. It leads only to a folder that the
+The name holds a fingerprint of the files and never the path. It resolves only to a folder that the
 user once gave on this machine, or that WVPROMPT_BACKBONES lists.
 """
 
@@ -24,12 +24,12 @@ WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 # An export of a licensed copy has this key in its weights' metadata. A whole model has it in its
 # config too, because Transformers keeps that when the model is trained and saved again.
 LICENSED = "wvprompt_licensed"
-# All that is read of a model's or an adapter's folder.
+# The only files that are read from a model's or an adapter's folder.
 MODEL_FILES = re.compile(
     r"(\w+_)?config\.json|(adapter_|pytorch_)?model[\w-]*\.(safetensors|bin)(\.index\.json)?",
     re.ASCII,
 )
-# The types that Transformers saves and we convert, with the patch of a config that gives none.
+# The Transformers model types that can be converted, each with its default patch size.
 PATCHES = {
     "dinov2": 14,
     "dinov2_with_registers": 16,
@@ -50,9 +50,9 @@ class Saved(NamedTuple):
 
 
 def name_of(given: str | os.PathLike[str]) -> str:
-    """The name for what a user of this machine typed, whose folder is remembered if it is one.
+    """Turn what a local user typed into a backbone name. If it is a folder, remember its path.
 
-    Never call it on what came in a request or a prompt file.
+    Never call this on a value from a request or a prompt file.
     """
     if (folder := _as_folder(given)) is None:
         return os.fspath(given)
@@ -69,7 +69,7 @@ def name_of(given: str | os.PathLike[str]) -> str:
 
 
 def names_of(allowed: tuple[str, ...]) -> tuple[str, ...]:
-    """An operator's list, with a name in place of each folder."""
+    """Replace each folder in an operator's list of allowed backbones with its name."""
     return tuple(map(name_of, allowed))
 
 
@@ -78,7 +78,7 @@ def folder_of(name: str) -> Path:
 
 
 def files_of(name: str) -> Saved:
-    """The very files that the name was made from, whatever has been saved beside them since."""
+    """Find the very files that the name was made from, even if others were saved beside them."""
     record = _record(name)
     remembered = [Path(os.fsdecode(record.read_bytes()))] if record.exists() else []
     for folder in (*remembered, *_listed()):
@@ -113,7 +113,7 @@ def weight_files(find: Find) -> Iterator[tuple[Path, ...]]:
 
 
 def processor_files(find: Find) -> Iterator[Path]:
-    """Each file of settings for images, in the order that Transformers prefers them."""
+    """Each file of image preprocessing settings, in the order that Transformers prefers them."""
     # A processor's own file has these settings only if a recent Transformers saved it.
     if (whole := find("processor_config.json")) and read_json(whole).get("image_processor"):
         yield whole
@@ -128,7 +128,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """A model's config.json, for building a prompt on that model."""
+    """Read the config.json of a model to build a prompt on. A licensed export is refused."""
     require_unlicensed(config := read_json(path), path)
     return config
 
@@ -143,7 +143,7 @@ def require_unlicensed(notes: Container[str], path: Path) -> None:
 
 
 def vision_config(config: dict[str, Any]) -> dict[str, Any]:
-    """The settings of the image model in what Transformers saved, with its type and patch."""
+    """Extract the image model's settings, type and patch size from a Transformers config."""
     if (kind := str(config.get("model_type"))) not in PATCHES:
         raise InvalidInputError(
             f"Of the models of Transformers, only DINOv2, ViT and CLIP are read, and this is "
@@ -157,7 +157,7 @@ def vision_config(config: dict[str, Any]) -> dict[str, Any]:
 def _as_folder(given: str | os.PathLike[str]) -> Path | None:
     if isinstance(given, str) and (given.lower() in SHORT_NAMES or LOCAL.fullmatch(given)):
         return None
-    with suppress(OSError, RuntimeError):  # Too long to be a path, or the home of no user.
+    with suppress(OSError, RuntimeError):  # Too long for a path, or `~` names no known user.
         if given and ((folder := Path(given).expanduser()) / CONFIG).is_file():
             return folder.resolve()
     if not isinstance(given, str) or Path(given).is_absolute() or given.startswith((".", "~")):
@@ -193,14 +193,14 @@ def _name(folder: Path) -> str:
 
 
 def _file_sets(folder: Path) -> list[Saved]:
-    """Each set of files that makes a model there. The first is the one that Transformers reads."""
+    """Each set of files in `folder` that makes a model. Transformers would read the first."""
     find = partial(file_in, folder)
     choices = product(weight_files(find), [*processor_files(find), None])
     return [Saved(folder / CONFIG, *choice) for choice in choices]
 
 
 def _fingerprint(saved: Saved) -> str:
-    """It covers the settings too, which change a model's answers as its weights do."""
+    """Hash the weights and the settings, since both change a model's answers."""
     files = (saved.config, *saved.weights, saved.processor)
     try:
         parts = [_digest(file, file.stat().st_ctime_ns) for file in files if file]
@@ -217,6 +217,6 @@ def _digest(path: Path, _changed: int) -> bytes:
 
 def _record(name: str) -> Path:
     """The file that remembers where a folder is. It lies beside the downloaded models."""
-    from huggingface_hub import constants  # Most commands have no use for it.
+    from huggingface_hub import constants  # Imported late, as most commands do not need it.
 
     return Path(constants.HF_ASSETS_CACHE, "wvprompt", "folders", name[-12:])

@@ -1,4 +1,4 @@
-"""What a backbone's name says. Nothing here reads a disk or a network, or needs torch.
+"""Parses backbone names. Nothing here reads a disk or a network, or needs torch.
 
 A name is a short one, timm's, Hugging Face's `owner/model`, or a folder's `local:NAME@FINGERPRINT`.
 None is a path, so a prompt file or a request never chooses what is read from this machine.
@@ -27,7 +27,7 @@ LOCAL = re.compile(
 )
 # The architecture of a model that its owner brought. Its weights are in the prompt file itself.
 OWN = re.compile(f"own:{_WORD}", re.ASCII)
-# Those of timm's architectures that are its VisionTransformer with the usual blocks.
+# The timm architectures that are a plain VisionTransformer with standard blocks.
 _TIMM_PATCH = re.compile(
     r"(?:(?:vit|deit3?|beit3)_(?!dlittle|[dp]+wee)[a-z0-9]+|eva_large)_patch(\d{1,2})_"
     r"(?!rope|dinov3|lingbot|sapiens|18x2|rpn|xp)"
@@ -50,12 +50,12 @@ def resolve(name: str) -> str:
 
 
 def is_transformer(name: str) -> bool:
-    """Whether it loads as timm's plain VisionTransformer, which the deep forms need."""
+    """Whether the backbone loads as timm's plain VisionTransformer, which the deep forms need."""
     return bool(HUB.fullmatch(resolve(name))) or patch_size(name) is not None
 
 
 def patch_size(name: str) -> int | None:
-    """None for what is no transformer, and for a Hugging Face name that does not tell."""
+    """The patch size that a name implies. None if it is no transformer, or the name omits it."""
     name = resolve(name)
     if local := LOCAL.fullmatch(name):
         return int(local["patch"]) if local["patch"] else None

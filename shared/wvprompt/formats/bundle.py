@@ -49,14 +49,14 @@ class Bundle:
     claim: Claim | None
     recipe: Recipe
     report: Report
-    # Where its dataset was, if that is known, so that later commands need not ask.
+    # The dataset's location, if known, so that later commands need not ask for it.
     data: str | None = None
     data_options: DatasetOptions = field(default_factory=DatasetOptions)
     # Set if its marks are trained into each copy, by `pipeline.copying.CopyJob`.
     marking: Marking | None = None
-    # The hashes of the images that it and its earlier versions learned from, if those are known.
+    # The hashes of the images that this prompt and its earlier versions were trained on, if known.
     trained_on: NDArray[np.int64] | None = None
-    # One for each of `report.worst`.
+    # One thumbnail for each mistake in `report.worst`.
     thumbnails: NDArray[np.uint8] | None = None
 
     @property
@@ -65,7 +65,7 @@ class Bundle:
         return self.claim.bits if self.claim else 0
 
     def options_for(self, data: str | Path, **given: str | None) -> dict[str, Any]:
-        """How to read `data`: as `given` or, if it is this prompt's dataset, as training did."""
+        """The options for opening `data`: `given`, or else training's for the same dataset."""
         same = self.data in (str(data), str(Path(data).expanduser().resolve()))
         return self.data_options.model_dump() if same and not any(given.values()) else given
 
@@ -78,7 +78,7 @@ class Bundle:
         return self.code.copy(self.prompt, signs)
 
     def rehearsal_copy(self) -> PromptFile:
-        """A copy to measure, which says that it cannot be traced."""
+        """Return a copy for measurements, which is flagged as untraceable."""
         if self.marking:
             copy = self.prompt.with_tensors(**self.marking.rehearsal)
             return replace(copy, untraceable="rehearsal")
@@ -98,7 +98,7 @@ class Bundle:
             tensors |= prefixed("marking", self.marking.tensors())
         known = {"trained_on": self.trained_on, "thumbnails": self.thumbnails}
         tensors |= {name: tensor for name, tensor in known.items() if tensor is not None}
-        if self.claim:  # A tensor, as it may pass the size that safetensors allows a header.
+        if self.claim:  # Stored as a tensor, as it may be too large for a safetensors header.
             tensors["claim"] = np.frombuffer(self.claim.to_bytes(), np.uint8)
         return pack(header, tensors)
 
@@ -137,7 +137,7 @@ def find_bundle(path: Path) -> Path | None:
 
 
 def load_bundle(path: str | Path) -> Bundle:
-    """Takes the bundle's path, or that of the prompt file beside it."""
+    """Load a bundle from its own path, or from the path of the prompt file beside it."""
     path = Path(path)
     if (found := find_bundle(path)) is None:
         raise InvalidInputError(
@@ -152,6 +152,6 @@ def load_bundle(path: str | Path) -> Bundle:
 
 
 def load_source(path: str | Path) -> Bundle | PromptFile:
-    """What a job may start from: the bundle of a prompt file if it has one, or else the file."""
+    """Load a job's starting point: a prompt file's bundle if it has one, or else the file."""
     path = Path(path)
     return load_bundle(path) if find_bundle(path) else PromptFile.from_bytes(path.read_bytes())

@@ -1,6 +1,6 @@
 """Code vectors, and the copies that they make with no training and no torch.
 
-Optimised probes have them, and so do stored spread codes. Trained marks have a `Marking` instead.
+Optimised probes and stored spread codes use them. Trained marks use a `Marking` instead.
 """
 
 import hashlib
@@ -63,9 +63,9 @@ class Code:
     def moves(
         self, prompt: PromptFile, name: str
     ) -> Iterator[tuple[int | slice, NDArray[np.float64]]]:
-        """Each class's row of a parameter that the code moves, or else the whole of it.
+        """Yield each part of the parameter `name` that the code moves, and that part's vectors.
 
-        With each come its vectors, of shape [bits, values].
+        A part is one class's row, or else the whole parameter. Its vectors are [bits, values].
         """
         vectors = self.tensors[name]
         if name in prompt.form.shapes():
@@ -80,7 +80,7 @@ class Code:
                 yield row, vectors * (1.0 * (plus == row) - (minus == row))
 
     def digest(self, prompt: PromptFile) -> str:
-        """A hash of all that copies are made from. Claims hold it, so it may never change."""
+        """Hash all that copies are made from. Claims store the hash, so it must never change."""
         tensors = {**prefixed("prompt", prompt.tensors), **prefixed("code", self.tensors)}
         fixed: list[object] = [
             [name, t.dtype.name, t.shape, hashlib.sha256(np.ascontiguousarray(t).data).hexdigest()]
@@ -96,7 +96,7 @@ class Code:
         return hashlib.sha256(text.encode()).hexdigest()
 
     def signs_of(self, prompt: PromptFile, copy: PromptFile) -> list[int]:
-        """Which signs made `copy` from `prompt`."""
+        """Recover the signs that made `copy` from `prompt`."""
         if copy.header == prompt.header and self.bits:
             names = prompt.form.shapes().keys() & self.vectors or self.vectors.keys()
             rows = self.tensors.get("classes", ...)

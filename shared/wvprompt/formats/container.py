@@ -1,4 +1,4 @@
-"""Tensors with one versioned JSON header, as safetensors. Every file of ours has this shape."""
+"""The container of every wvprompt file: safetensors, with one versioned JSON header."""
 
 import io
 import json
@@ -21,7 +21,7 @@ H = TypeVar("H", bound=BaseModel)
 # One key, because safetensors writes several in an order that changes from run to run.
 _KEY = "wvprompt"
 _LONGEST_HEADER = 100_000_000  # safetensors refuses a longer one unread.
-_HEADER_SHARE = 16  # By default, a header may take one part in this many of its file's limit.
+_HEADER_SHARE = 16  # By default, a header may take 1/16 of its file's size limit.
 
 
 class _Stamp(BaseModel):
@@ -37,7 +37,7 @@ def pack(header: BaseModel, tensors: Tensors) -> bytes:
 def unpack(
     data: bytes, model: type[H], limit: int, header_limit: int | None = None
 ) -> tuple[H, Tensors]:
-    """Read a file of `model`'s default `format`, and of any version up to its default."""
+    """Read a file that has `model`'s default `format`, and its default `version` or older."""
     kind, version = (model.model_fields[name].default for name in ("format", "version"))
     if len(data) > limit:
         raise TooLargeError(f"A {kind} file can be at most {limit // 2**20} MiB.")
@@ -53,7 +53,7 @@ def unpack(
     metadata = json.loads(header).get("__metadata__")
     if _KEY not in (metadata or {}):
         raise InvalidInputError(f"This is not a {kind} file: it has no wvprompt header.")
-    # Ours is JSON inside a JSON string, where escapes could have hidden its commas.
+    # Our header is JSON inside a JSON string, so escapes could hide its commas until now.
     require_few_values(metadata[_KEY].encode(), "A file's header")
     try:
         stamp = _Stamp.model_validate_json(metadata[_KEY])
@@ -71,9 +71,10 @@ def unpack(
 def checked_header(
     file: IO[bytes], *, most_bytes: int = _LONGEST_HEADER, most_values: int = MAX_VALUES
 ) -> bytes:
-    """Call it before safetensors opens any file, since that would parse a header of any shape.
+    """Read a safetensors header, and refuse one that is too large or has too many values.
 
-    It is empty where the file states an impossible length, which safetensors itself refuses.
+    Call this before safetensors opens a file, since safetensors would parse a header of any shape.
+    The result is empty if the file states an impossible length, which safetensors itself refuses.
     """
     stated = int.from_bytes(file.read(8), "little")
     if stated > min(_LONGEST_HEADER, file.seek(0, io.SEEK_END) - 8):

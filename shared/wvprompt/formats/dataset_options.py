@@ -1,4 +1,4 @@
-"""What picks one reading of a dataset that has several. Whatever reopens a dataset keeps these."""
+"""Options that settle how an ambiguous dataset is read. They are stored for reopening it."""
 
 from typing import Annotated, Literal
 

@@ -30,7 +30,7 @@ IMAGENET_COLOURS = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 
 def _newer(default: Any, description: str, **limits: Any) -> Any:
-    """A field that is not written at its default, so that older prompts keep their bytes."""
+    """Make a field that is not written at its default, so that older prompts keep their bytes."""
     return Field(
         default, description=description, exclude_if=lambda value: value == default, **limits
     )
@@ -95,7 +95,7 @@ class Geometry(BaseModel):
 
     @property
     def normalisation(self) -> Colours | None:
-        """None where images are normalised as the backbone has it."""
+        """The mean and deviation to normalise images with, or None for the backbone's own."""
         return self.colours or (IMAGENET_COLOURS if self.imagenet_colours else None)
 
     @property
@@ -108,7 +108,7 @@ class Geometry(BaseModel):
         return sum(int(np.prod(shape)) for shape in self.make_form().shapes().values())
 
     def prepare(self, data: bytes) -> NDArray[np.uint8]:
-        """An image file's bytes as the square that this prompt expects."""
+        """Decode an image file, and fit it to the square that this prompt expects."""
         from wvprompt import images  # Making a licensed copy should not wait for the codecs.
 
         side = self.image_side

@@ -15,7 +15,7 @@ _IMAGES = ("anchors", "tests")
 
 @dataclass(frozen=True, eq=False)
 class Marking:
-    # Image files of the task, and what the unmarked prompt's mapping reads for each. A copy is
+    # The anchors' image files, and the unmarked prompt's backbone outputs for each. A copy is
     # trained to keep those outputs, which needs no labels.
     anchors: list[bytes]
     outputs: NDArray[np.float16]
@@ -29,11 +29,11 @@ class Marking:
     tests: list[bytes] = field(default_factory=list)
     labels: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     answers: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
-    # The form of the copy that the job rehearsed with, and the signs that it drew for it.
+    # The rehearsal copy's marked parameters, and the signs that the job drew for it.
     rehearsal: Tensors = field(default_factory=dict)
     rehearsal_signs: NDArray[np.int8] = field(default_factory=lambda: np.empty(0, np.int8))
-    # Set where the usual training left too few probes marked, or a new head cleared them. Copies
-    # are then trained at twice the rate, and in the layers that an adapter did not use too.
+    # Set if the usual training left too few probes marked, or a new head removed the marks. Copies
+    # are then trained at twice the rate, and also in the layers that an adapter did not use.
     forced: bool = False
 
     def tensors(self) -> Tensors:
@@ -73,7 +73,7 @@ class Marking:
 
 
 def joined(files: list[bytes]) -> Tensors:
-    """Files as two tensors, since safetensors keeps each tensor's name in a header of few bytes."""
+    """Pack files into two tensors. A tensor for each would overflow the safetensors header."""
     ends = np.cumsum([len(file) for file in files], dtype=np.int64)
     return {"bytes": np.frombuffer(b"".join(files), np.uint8), "ends": ends}
 

@@ -20,7 +20,7 @@ MAX_CLASSES = 1000
 MAX_MAGNITUDE = 1e6
 
 MappingName = Literal["rlm", "flm", "ilm", "blm", "linear", "head"]
-# Why no audit could name this file's holder: its signs were drawn by no verifier, or it has none.
+# Why no audit can trace a file: no verifier drew its signs (rehearsal), or it has none (uncoded).
 Untraceable = Literal["rehearsal", "uncoded"]
 WEIGHTED_MAPPINGS = ("blm", "linear", "head")
 _GEOMETRY_OF_VERSION_2 = {"fit", "imagenet_colours", "layers", "width", "tokens"}
@@ -63,7 +63,7 @@ class Header(BaseModel):
 class _FileHeader(Header):
     """
     Version 2 adds `untraceable`, the head, and deep forms. Version 3 adds the form `lora`, and
-    keeping fewer blocks. A file is written in the first version that can hold it, byte for byte.
+    keeping fewer blocks. A file is written byte for byte as the oldest version that can hold it.
     """
 
     version: Literal[1, 2, 3] = 3  # type: ignore[assignment]
@@ -73,8 +73,8 @@ class _FileHeader(Header):
 @dataclass(frozen=True, eq=False)
 class PromptFile:
     """
-    The form says which tensors it has. The mapping is either `sources`, int64 [classes], or
-    `weight`, float32 [classes, source classes], with `bias`, float32 [classes].
+    A prompt as it is stored. The form names its own tensors. The mapping is either `sources`, int64
+    [classes], or `weight`, float32 [classes, source classes], with `bias`, float32 [classes].
     """
 
     header: Header
@@ -139,7 +139,7 @@ class PromptFile:
         return {name: t for name, t in self.tensors.items() if t.ndim > 1 and t.dtype.kind == "f"}
 
     def reads(self, sources: int) -> bool:
-        """Whether its mapping suits a backbone with so many outputs."""
+        """Whether the mapping suits a backbone with `sources` outputs."""
         if self.header.mapping in WEIGHTED_MAPPINGS:
             return bool(self.tensors["weight"].shape[1] == sources)
         return bool(self.tensors["sources"].max() < sources)

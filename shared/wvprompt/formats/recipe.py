@@ -43,7 +43,7 @@ RETIRED = ("seal_rate", "code", "code_probes")
 
 
 class Recipe(BaseModel):
-    """The defaults are a deep prompt's. Asking for a frame or a mapping of logits changes them."""
+    """Training settings. The defaults are a deep prompt's, and differ for a pixel prompt."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -95,7 +95,7 @@ class Recipe(BaseModel):
 
     @property
     def geometry(self) -> Geometry:
-        """A deep form's layers and width are the backbone's to fill in."""
+        """The geometry, without a deep form's layers and width, which the backbone sets."""
         frame = 1 if self.deep else self.frame or round(self.canvas * 30 / 224)
         sizes = {"canvas": self.canvas, "frame": frame, "tokens": self.tokens or 0}
         sizes |= {"rank": self.rank or RANK * (self.form == "lora"), "blocks": self.blocks or 0}
@@ -139,9 +139,9 @@ class Recipe(BaseModel):
         if "canvas" not in usual and (patch := backbone_names.patch_size(backbone)):
             usual["canvas"] = min(_CANVAS_IN_PATCHES * patch, 224)
             if "backbone" not in given and str(canvas := given.get("canvas")).isdecimal():
-                # Whoever names no backbone cannot be expected to know its patches.
+                # A user who names no backbone cannot be expected to know its patch size.
                 given = given | {"canvas": _in_whole_patches(int(str(canvas)), patch)}
-        usual.setdefault("canvas", 224)  # Which the usual sizes of patch all divide.
+        usual.setdefault("canvas", 224)  # The usual patch sizes all divide 224.
         return usual | given
 
     @model_validator(mode="after")
@@ -175,14 +175,14 @@ def _asks_for_pixels(given: dict[str, Any]) -> bool:
 
 
 def _of_the_paper(given: Mapping[str, Any]) -> list[str]:
-    """Those of the given settings that ask for the paper's method without naming a form."""
+    """The names of the given settings that imply the paper's method without naming a form."""
     usual = {"first_classes": False, "code_steps": None, "mapping": "head"}
     usual |= {"optimiser": "adam", "start": "zero"}
     return [name for name, value in usual.items() if (given.get(name) or value) != value]
 
 
 def switch_warning(name: str | None, given: Mapping[str, Any]) -> str | None:
-    """For a user whose one change to the default recipe gives another kind of prompt."""
+    """Return a warning if a change to the default recipe implicitly selects a pixel prompt."""
     given = {key: value for key, value in given.items() if value is not None}
     if name not in (None, "default") or {"form", "frame"} & {*given} or not _asks_for_pixels(given):
         return None
@@ -227,7 +227,7 @@ def make_recipe(name: str = "default", **overrides: Any) -> Recipe:
 
 
 def named_recipe(name: str, overrides: Mapping[str, Any]) -> Recipe:
-    """For settings that may come from a request, so it reads no folder. None changes nothing."""
+    """Like `make_recipe`, but safe for requests: it reads no folder. Values of None are ignored."""
     if name not in RECIPES:
         raise InvalidInputError(f"There is no recipe {name!r}. Choose from {', '.join(RECIPES)}.")
     given = {key: value for key, value in overrides.items() if value is not None}

@@ -17,7 +17,7 @@ Counts = Mapping[str, Mapping[str, int]]
 
 
 def commonest_confusions(counts: Counts) -> list[tuple[str, str, int]]:
-    """A label, the wrong answer that it got, and how often."""
+    """The commonest mistakes, each as the true label, the wrong answer and the count."""
     cells = [(label, *cell) for label, row in counts.items() for cell in row.items()]
     wrong = [(label, answer, count) for label, answer, count in cells if label != answer]
     return sorted(wrong, key=lambda cell: -cell[2])[:MOST_IN_A_MATRIX]
@@ -70,7 +70,7 @@ class SealReport(_Frozen):
 
 
 class CopyCheck(_Frozen):
-    """What was found of one trained copy, before it was handed over."""
+    """The results of checking one trained copy before it was handed over."""
 
     version: Literal[1] = 1
     p_value: float = Field(description="Of an audit of it, as an account's first.")
@@ -97,7 +97,7 @@ class Comparison(_Frozen):
 
 
 class Report(BaseModel):
-    """`dacc`, `per_class` and `wsr` are shares in 0..1, of a copy that carries a code."""
+    """A job's measurements. `dacc`, `per_class` and `wsr` are shares in 0..1, for a marked copy."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -119,14 +119,14 @@ class Report(BaseModel):
     linear_probe: float | None = Field(default=None, description="A head's DAcc with no prompt.")
     description: str | None = Field(default=None, description="Its form, backbone and canvas.")
     augmentation: str | None = None
-    # Whether every rehearsed copy was caught, with a margin that other copies will keep.
+    # Whether audits named every rehearsal copy with enough margin, and one with a new head too.
     protected: bool
     # Each way in which the marks fall short, and what to do about it.
     notes: list[str]
 
     @model_validator(mode="after")
     def _judge_again(self) -> Self:
-        """Earlier releases called some prompts protected that are not."""
+        """Apply today's standard, as earlier releases called some weak prompts protected."""
         code, is_sealed = self.code, self.seal and self.seal.p_value <= _ALPHA
         if not (self.protected and code):
             return self
@@ -135,7 +135,7 @@ class Report(BaseModel):
                 f"one rehearsed copy matched {code.matches} of {code.bits} probes, so narrowly "
                 "that other copies may be missed. Embed a new code."
             )
-        elif code.kind == "spread" and not is_sealed:  # That code lies in the head.
+        elif code.kind == "spread" and not is_sealed:  # A spread code lies in the head.
             why = (
                 "a pirate who fits a new head would clear this prompt's marks. Give it new ones "
                 "with `train --from`, and reissue its licences."
@@ -147,7 +147,7 @@ class Report(BaseModel):
 
 
 def _margin_of_one(code: CodeReport) -> float:
-    """Works out the margin of a report from before reports had one.
+    """Work out the margin of an old report, which stored none.
 
     Its p-value is a multiple of a binomial tail, which tells how many matches a verdict needed.
     """
