@@ -38,8 +38,8 @@ class Scale:
     betas: Sequence[float] = (1,)
 
 
-# It keeps two of the paper's proportions: the warm-up is 2.6% of the owner's steps, and the
-# pirate's ten epochs are 1% of the owner's training. The paper states a beta of 1, but it also
+# This scale keeps two of the paper's proportions: the warm-up is 2.6% of the owner's steps, and
+# the pirate's ten epochs are 1% of the owner's training. The paper states a beta of 1, but it also
 # merges the poisoned images into the data, which at 10% poisoning is a beta of 0.1.
 _CONVERGED = Scale(
     recipe="default",
@@ -90,7 +90,7 @@ class Trial:
 
     @property
     def key(self) -> str:
-        """Names its files. Any change of settings gives a new one, so nothing stale is reused."""
+        """A hash of all settings. It names the trial's files, so that nothing stale is reused."""
         return hashlib.sha256(repr(self).encode()).hexdigest()[:16]
 
 
@@ -119,7 +119,7 @@ def experiments(scale: Scale) -> list[Experiment]:
         settings = {"backbone": backbone, "mapping": mapping, "trigger": "public", "target": None}
         if fixed := [name for name in settings if name in scale.settings]:
             raise InvalidInputError(f"The study itself sets {', '.join(fixed)}.")
-        # The form brings the paper's defaults with it, whatever the backbone.
+        # Naming the form selects a pixel prompt's defaults, whatever the backbone.
         settings |= {"form": "frame", **scale.settings, "beta": beta}
         recipe = make_recipe(scale.recipe, **settings)
         marked = Trial(source, recipe, scale.images, attacked=True)

@@ -25,7 +25,7 @@ CURVES = {
 
 
 def write_report(tables: Mapping[str, Table], example: Trial, folder: Path) -> Path:
-    """`example` is any trial, and states the scale."""
+    """Write the CSV files and the page. `example` is any trial, from which the scale is shown."""
     tables = {name: rows for name, rows in {"findings": findings(tables), **tables}.items() if rows}
     for name, rows in tables.items():
         _write_csv(folder / f"{name}.csv", rows)

@@ -42,14 +42,14 @@ class _Checkpoint(BaseModel):
 def run_study(
     experiments: Sequence[Experiment], folder: Path, progress: Progress = silent, **options: Any
 ) -> dict[str, Result]:
-    """Each trial's result, by its key. `options` are those of `open_dataset`."""
+    """Run the trials, and return their results by key. `options` go to `open_dataset`."""
     trials = {trial.key: trial for each in experiments for trial in each.trials}
     folder.mkdir(parents=True, exist_ok=True)
 
     def waiting() -> list[Trial]:
         return [trial for key, trial in trials.items() if not (folder / f"{key}.json").exists()]
 
-    # Weights that do not download should stop the study now, not after hours.
+    # Load the backbones first, so that a failed download stops the study now, not after hours.
     for name in {trial.recipe.backbone for trial in waiting()}:
         Backbone.load(name)
     done = 0

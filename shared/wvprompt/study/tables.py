@@ -15,7 +15,7 @@ Table = list[dict[str, Any]]
 SELECTIONS = 3
 SAMPLES = 100
 SAMPLE_SWEEP = (20, 40, 60, 80, 100, 150, 200)
-# The paper does not say how far its pruned pirates go.
+# The percentage that a pruning pirate prunes. The paper does not state its own.
 SCENARIO_PRUNING = 50
 NUMBERINGS = 200
 # The paper fine-tunes with its other settings unchanged, so its pirate has the warm-up.
@@ -103,7 +103,7 @@ def p_values(owner: Result, suspect: Answers, m: int) -> dict[str, float]:
 
 
 def renumbered(owner: Result, suspect: Answers, m: int) -> dict[str, float | None]:
-    """The t-test on one selection of the same answers, with the classes renumbered."""
+    """Repeat the t-test on the same answers under many random numberings of the classes."""
     rows, random = _selected(suspect, 0, m), np.random.default_rng(0)
     answers = np.array([owner.trained.triggered, suspect.triggered])[:, rows]
     orders = (random.permutation(owner.classes) for _ in range(NUMBERINGS))
