@@ -1,4 +1,4 @@
-"""What an owner fixes with the verifier before any licence is drawn."""
+"""The claim: the images and settings that an owner registers before any licence is drawn."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -29,7 +29,7 @@ MAX_BYTES = 512 * 2**20  # As JSON.
 
 
 class Probe(Picture):
-    """Reads one bit: a copy answers `plus` where its sign is +1, and `minus` where it is -1."""
+    """An optimised probe. A copy answers `plus` if the probe's sign is +1, and `minus` if -1."""
 
     plus: Index
     minus: Index
@@ -52,13 +52,13 @@ def _is_unset(value: object) -> bool:
 
 
 class Claim(ClaimPart):
-    """Its marks are read by `trained` probes, or by a frame's optimised `probes`.
+    """The images that an audit may send. `trained` probes or optimised `probes` carry the marks.
 
-    Claims of version 2 may have a `spread` code and a `seal` of triggers, which are no longer made
-    but are audited for ever. All images are square RGB PNGs.
+    Claims of version 2 may have a `spread` code and a `seal` of triggers. These are no longer made,
+    but can always be audited. All images are square RGB PNGs.
     """
 
-    # The first version that has all its fields, so that an older claim keeps its bytes and digest.
+    # The lowest version that has every field in use, so older claims keep their bytes and digest.
     version: Literal[1, 2, 3] = 1
     classes: Classes
     clean: list[CleanImage] = Field(min_length=1, max_length=MAX_CLEAN)
@@ -70,8 +70,8 @@ class Claim(ClaimPart):
     seal_draw: SealDraw | None = Field(default=None, exclude_if=_is_unset)
     spread: Spread | None = Field(default=None, exclude_if=_is_unset)
     trained: TrainedProbes | None = Field(default=None, exclude_if=_is_unset)
-    # The digest of the uncoded prompt and the code vectors. An owner who could choose those after a
-    # draw could make any file trace to it.
+    # The digest of the unmarked prompt and the code vectors. An owner who could choose them after
+    # a draw could make any file trace to that draw's licensee.
     code_digest: str | None = Field(default=None, pattern="^[0-9a-f]{64}$", exclude_if=_is_unset)
 
     _stored: bytes | None = None
@@ -108,14 +108,14 @@ class Claim(ClaimPart):
 
     @property
     def bits(self) -> int:
-        """How many signs a licence has: those of its code, and then those of a trained seal."""
+        """The number of signs in a licence: the code's signs, followed by a trained seal's."""
         if self.trained:
             return len(self.trained.pngs)
         return self.spread.bits if self.spread else len(self.probes)
 
     @property
     def seal_bits(self) -> int:
-        """How many of those signs are drawn at registration, and shared by all licences."""
+        """The number of signs in a trained seal, drawn at registration for all licences."""
         return self.trained.seal_bits if self.trained else 0
 
     @property
@@ -133,11 +133,11 @@ class Claim(ClaimPart):
 
     @property
     def in_steps(self) -> bool:
-        """Whether its audit sends more probes as needed. Otherwise every view gets them all."""
+        """Whether an audit sends probes only as needed, instead of all of them in each view."""
         return bool(self.trained or self.seal or self.spread)
 
     def pictures(self) -> dict[str, list[bytes]]:
-        """Every PNG, by its field."""
+        """Every PNG in the claim, grouped by the name of its field."""
         parts: dict[str, Sequence[Picture]] = {"clean": self.clean, "probes": self.probes}
         if seal := self.seal:
             parts |= {"seal.clean": seal.clean, "seal.carriers": seal.carriers}
@@ -154,7 +154,7 @@ class Claim(ClaimPart):
         return claim
 
     def to_bytes(self) -> bytes:
-        """Its JSON. A loaded claim keeps its bytes, so a later field cannot change its digest."""
+        """Serialise to JSON. A loaded claim keeps its bytes, so no new field alters its digest."""
         return self._stored or self.model_dump_json().encode()
 
     def digest(self) -> str:

@@ -15,15 +15,15 @@ def new_nonce() -> str:
 
 
 def signs_from(claim_digest: str, licensee: str, nonce: str, bits: int) -> list[int]:
-    """The signs of a licence's code. Issued copies depend on this, so it may never change.
+    """Derive the signs of a licence's code. Issued copies depend on this, so never change it.
 
-    Whoever picks the claim, the name and the nonce still gets one random draw for each try.
+    Even someone who picks the claim, the name and the nonce gets only one random draw per attempt.
     """
     return _derived(["wvprompt signs 1", claim_digest, licensee, nonce], bits)
 
 
 def seal_signs_from(claim_digest: str, nonce: str, bits: int) -> list[int]:
-    """The signs of a trained seal, which end every licence's. This too may never change."""
+    """Derive a trained seal's signs, which come last in every licence. Never change this."""
     return _derived(["wvprompt seal signs 1", claim_digest, nonce], bits)
 
 

@@ -18,7 +18,7 @@ _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 
 
 def side(png: bytes) -> int:
-    """A PNG's width and height, from its header alone, so that loading a claim decodes nothing."""
+    """Read a square PNG's side from its header, so that loading a claim decodes no image."""
     if not png.startswith(_PNG_START) or len(png) < 33:
         raise ValueError("is not a PNG")
     width, height, depth, colour = struct.unpack_from(">IIBB", png, 16)
@@ -28,7 +28,7 @@ def side(png: bytes) -> int:
 
 
 def _holds_only_pixels(png: bytes) -> bytes:
-    """A camera's metadata must not reach the verifier."""
+    """Refuse a PNG that has metadata, because a camera's metadata must not reach the verifier."""
     side(png)
     offset, kind = 33, b"IDAT"
     while kind == b"IDAT" and offset + 12 <= len(png):
@@ -52,7 +52,7 @@ Classes = Annotated[
     Field(min_length=2, max_length=MAX_CLASSES),
     AfterValidator(_differ),
 ]
-# The side that the prompt fits its images to, where that is not the side of the claim's.
+# The side that the prompt resizes its input to, if that differs from the claim's image size.
 InputSide = Annotated[int | None, Field(ge=1, le=4096)]
 
 
@@ -70,8 +70,8 @@ class CleanImage(Picture):
     """An ordinary image of the task. Classes are indices into `classes`."""
 
     label: Index
-    # The owner's own answer to this image with the trigger on it. The images that have one are
-    # the pool of triggered samples, and none of them is of the target class.
+    # The prompt's answer to this image with the trigger on it. An audit picks its triggered
+    # samples from the images that have such an answer. None of them is of the target class.
     triggered_answer: Index | None = None
 
 
@@ -86,7 +86,7 @@ def require_one_size(pngs: Sequence[bytes]) -> None:
 def require_known(
     classes: Sequence[str], clean: Sequence[CleanImage], answered: Iterable[int], by: str
 ) -> None:
-    """An audit must be able to learn what a suspect calls each class that a mark answers."""
+    """Require enough clean images of each `answered` class to learn a suspect's label for it."""
     images, answered = Counter(image.label for image in clean), sorted(set(answered))
     if max([*images, *answered]) >= len(classes):
         raise ValueError(f"class indices must be below {len(classes)}")

@@ -15,16 +15,16 @@ Kind = Literal["clean", "triggered", "probe", "seal"]
 
 class Query(NamedTuple):
     kind: Kind
-    # A place among the probes, or among the claim's clean images followed by its seal's. For a
-    # seal of triggers, it is the carrier's place times their number, plus the trigger's place.
+    # An index into the mark's probes, or into the claim's clean images followed by its seal's.
+    # For a seal of triggers, it is carrier index * number of triggers + trigger index.
     item: int
 
 
 class Plan:
-    """`queries` is the clean images and optimised probes, and then up to `m` triggered samples.
+    """An audit's `queries`: clean images and optimised probes, then up to `m` triggered samples.
 
-    `m` touches only the trigger tests. If it chose among the clean images, each value would be
-    another correspondence for an owner to try. No p-value of a mark depends on `seed`.
+    `m` affects only the trigger tests. If it also chose the clean images, an owner could vary it to
+    change which class each label stands for. No mark's p-value depends on `seed`.
     """
 
     def __init__(self, claim: Claim, m: int, seed: int) -> None:
@@ -35,20 +35,20 @@ class Plan:
             for index, image in enumerate(claim.clean)
             if image.triggered_answer is not None
         }
-        # Samples whose clean twin is sent come first, since only they show what the trigger moves.
+        # Prefer images that are also sent clean: only they show if the trigger changes an answer.
         paired = [sample for sample in distinct.values() if sample[0] < asked]
         alone = [sample for sample in distinct.values() if sample[0] >= asked]
-        # The owner's answer to each triggered sample, by its clean twin's index.
+        # The prompt's own answer to each triggered sample, keyed by the clean image's index.
         self.samples = dict([*rng.sample(paired, min(m, len(paired))), *alone][:m])
         self.queries = [
             *(Query("clean", index) for index in range(asked)),
             *(Query("probe", index) for index in range(len(claim.probes))),
         ]
         rng.shuffle(self.queries)
-        # The trigger is plain to see, so a suspect must not meet it before the marks are read.
+        # A suspect could easily notice the trigger, so it is sent only after the marks are read.
         self.queries += [Query("triggered", index) for index in self.samples]
 
-        # The query for each of the seal's clean images. One that the claim holds too is sent once.
+        # Queries for the seal's clean images. An image that is also in `claim.clean` is sent once.
         places: dict[bytes, int] = {}
         of_seal = claim.seal.clean if claim.seal else []
         for index, image in enumerate([*claim.clean, *of_seal]):

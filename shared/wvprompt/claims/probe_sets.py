@@ -20,7 +20,7 @@ from wvprompt.claims.trained import TrainedProbes
 from wvprompt.claims.views import ORDINARY_VIEWS, PLAIN, View
 
 _FIRST_PROBES, _FIRST_STAMPS = 256, 128
-# So many matching probes name a licensee at p <= 1e-12 with a few to spare, after every correction.
+# Probes per block: a few more than it takes to name a licensee at p <= 1e-12, after all factors.
 _TRAINED_BLOCK = 85
 
 Mark = Literal["probe", "seal"]  # The kinds of query that read the code and the seal.
@@ -29,15 +29,15 @@ Mark = Literal["probe", "seal"]  # The kinds of query that read the code and the
 @dataclass(frozen=True)
 class ProbeSet:
     items: tuple[int, ...]
-    parts: int  # Its share of the allowed error is 1 / `parts` of its view's.
+    parts: int  # The set gets 1 / `parts` of its view's share of the allowed error.
 
     def cells(self, view: View) -> int:
-        """Its p-value's multiplier. The plain view gets half the error, as most copies use it."""
+        """The p-value's factor. The plain view gets half the error, since it finds most copies."""
         return self.parts * (2 if view == PLAIN else 2 * (len(ORDINARY_VIEWS) - 1))
 
 
 def sets_of(claim: Claim, start: int = 0) -> dict[Mark, list[ProbeSet]]:
-    """Each mark's sets, from the smallest. `start` is the block of probes that comes first."""
+    """Each mark's probe sets, smallest first. `start` is the index of the first block to send."""
     if trained := claim.trained:
         sizes: dict[Mark, int] = {"probe": trained.code_bits, "seal": trained.seal_bits}
         return {
@@ -52,9 +52,9 @@ def sets_of(claim: Claim, start: int = 0) -> dict[Mark, list[ProbeSet]]:
 
 
 def _trained_sets(blocks: list[NDArray[np.intp]], start: int) -> list[ProbeSet]:
-    """Block number `start`, then twice as many blocks from there, and so on up to all of them.
+    """Nested sets of 1, 2, 4... blocks, each beginning at block `start`, and then of all blocks.
 
-    The blocks form a ring and are all alike, so an audit is as strong wherever it starts.
+    The blocks wrap around and are interchangeable, so an audit is as strong wherever it starts.
     """
     count = len(blocks)
     ring = [blocks[(start + step) % count] for step in range(count)]
@@ -65,13 +65,13 @@ def _trained_sets(blocks: list[NDArray[np.intp]], start: int) -> list[ProbeSet]:
 
 
 def _trained_blocks(trained: TrainedProbes, size: int) -> list[NDArray[np.intp]]:
-    """The code and the seal are cut into as many blocks, so that one number starts both."""
+    """Split a mark into blocks. Both marks get the same number, so one `start` serves both."""
     count = (trained.code_bits or trained.seal_bits) // _TRAINED_BLOCK
     return np.array_split(np.arange(size), max(1, min(count, size)))
 
 
 def seal_sets(seal: Seal) -> list[ProbeSet]:
-    """Every trigger on the first few carriers, then on twice as many, and so on."""
+    """Nested sets for a seal of triggers: all triggers, on a number of carriers that doubles."""
     triggers, carriers = len(seal.triggers), len(seal.carriers)
     sizes = [min(carriers, _FIRST_STAMPS // triggers)]
     while sizes[-1] < carriers:
@@ -80,10 +80,10 @@ def seal_sets(seal: Seal) -> list[ProbeSet]:
 
 
 def spread_sets(spread: Spread, start: int = 0) -> list[ProbeSet]:
-    """Block number `start`, then the pair of blocks that holds it, and so on up to all of them.
+    """Nested sets for a spread code: block `start`, the pair that holds it, and so on up to all.
 
-    Every block, pair and so on has its own share. Earlier audits decide `start`, and an owner who
-    knows the signs can steer those, so the p-value must allow for every start.
+    Every block, pair and larger group has its own share of the error. Earlier audits decide
+    `start`, and an owner who knows the signs can steer them, so the p-value allows for every start.
     """
     blocks = _spread_blocks(spread)
     widths = [2**level for level in range(len(blocks).bit_length())]
@@ -103,7 +103,7 @@ def count_blocks(claim: Claim) -> int:
 
 
 def least_sent(claim: Claim, sent: Mapping[int, int]) -> int:
-    """The first of the blocks whose probes earlier audits sent least."""
+    """The index of the block whose probes earlier audits sent least. The first wins a tie."""
     times = [np.mean([sent.get(item, 0) for item in block.tolist()]) for block in _blocks(claim)]
     return int(np.argmin(times)) if times else 0
 
@@ -115,7 +115,7 @@ def _blocks(claim: Claim) -> list[NDArray[np.intp]]:
 
 
 def by_margin(spread: Spread) -> NDArray[np.intp]:
-    """The probes from the lowest relative margin, whose answer the code is likeliest to decide."""
+    """Probe indices by rising relative margin. The code is likeliest to decide the early ones."""
     moves = np.linalg.norm(spread.responses, axis=1)
     return np.argsort(np.arctan2(np.abs(spread.margins), moves), kind="stable")
 

@@ -1,6 +1,6 @@
-"""The second release's seal: many triggers, whose targets are drawn afterwards.
+"""The second release's seal: many triggers, whose target classes are then drawn at random.
 
-It is no longer made, but stored claims that have one are audited for ever.
+It is no longer made, but stored claims that have one can always be audited.
 """
 
 import hashlib
@@ -27,7 +27,7 @@ from wvprompt.claims.pictures import (
 
 MAX_CARRIERS = 16
 MAX_TRIGGERS = 128
-_DRAW_BYTES = 32  # Per target. With so many, taking a remainder favours no class measurably.
+_DRAW_BYTES = 32  # Random bytes per target: enough to make the modulo bias negligible.
 
 
 class Carrier(Picture):
@@ -42,7 +42,7 @@ class Sticker(Picture):
 
 
 class SealDraw(ClaimPart):
-    """An empty nonce says that no verifier took part."""
+    """The draw of a seal's targets. An empty nonce means that no verifier took part."""
 
     nonce: str = Field(default="", pattern="^[0-9a-f]{0,128}$", repr=False)
     receipt: dict[str, Any] | None = Field(
@@ -51,7 +51,7 @@ class SealDraw(ClaimPart):
 
 
 class Seal(ClaimPart):
-    """All that the seal's p-value depends on, besides the nonce and the suspect's answers."""
+    """A seal of triggers. Its p-value depends only on this, the nonce and the suspect's answers."""
 
     version: Literal[1] = 1
     classes: Classes
@@ -73,7 +73,7 @@ class Seal(ClaimPart):
         return self
 
     def digest(self) -> str:
-        """Trained prompts depend on this and on `targets`, so neither may ever change."""
+        """Hash the seal. Trained prompts rely on this and `targets`, so never change either."""
 
         def sha256(picture: Picture) -> str:
             return hashlib.sha256(picture.png).hexdigest()

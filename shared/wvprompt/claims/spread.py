@@ -1,6 +1,6 @@
 """The second release's licence code: low-margin images, and how each bit moves their margins.
 
-It is no longer made, but stored claims that have one are audited for ever.
+It is no longer made, but stored claims that have one can always be audited.
 """
 
 from typing import Annotated, Self
@@ -17,9 +17,10 @@ _LARGEST = 1e9  # Keeps every sum of an audit finite.
 
 
 class Spread(ClaimPart):
-    """The lists have an entry for each probe. A copy's margins are `margins + responses @ signs`.
+    """A spread code's probes, with one entry per probe in each list.
 
-    A margin is the score of the class `plus`, less that of `minus`.
+    A margin is the score of class `plus` less that of class `minus`. A copy's margins are `margins
+    + responses @ signs`.
     """
 
     pngs: list[Png] = Field(min_length=1, max_length=MAX_SPREAD_PROBES, repr=False)
@@ -49,6 +50,6 @@ class Spread(ClaimPart):
 
     @property
     def responses(self) -> NDArray[np.float64]:
-        """M, of shape [probes, bits]."""
+        """How far each bit's sign moves each probe's margin, with shape [probes, bits]."""
         steps = np.frombuffer(self.steps, np.int8).reshape(-1, self.bits)
         return steps.astype(np.float64) * self.scale

@@ -1,4 +1,4 @@
-"""The mark that is trained into each copy: ordinary images, each answered one of two ways."""
+"""The marks that are trained into each copy: ordinary images that each get one of two classes."""
 
 from typing import Self
 
@@ -20,8 +20,8 @@ class TrainedProbes(ClaimPart):
     plus: list[Index] = Field(repr=False)
     minus: list[Index] = Field(repr=False)
     seal_bits: Index
-    # An audit sends this many of the claim's clean images, from the first. It sends the rest only
-    # with the paper's trigger on them.
+    # An audit sends the first `clean` of the claim's clean images as they are. It sends the rest
+    # only with the paper's trigger on them.
     clean: int = Field(ge=1, le=MAX_CLEAN)
 
     @model_validator(mode="after")
@@ -38,5 +38,5 @@ class TrainedProbes(ClaimPart):
         return len(self.pngs) - self.seal_bits
 
     def place(self, kind: str, item: int) -> int:
-        """Where a query's probe lies in the lists. The seal's queries count from its first."""
+        """A query's index in the lists. Seal queries count from the seal's first probe."""
         return item + self.code_bits * (kind == "seal")

@@ -33,17 +33,17 @@ class Trigger(BaseModel):
 
     @classmethod
     def secret(cls, classes: int, target: int | None = None) -> Self:
-        """A trigger from the operating system's generator, which no training seed reveals."""
+        """Draw a trigger from the operating system's generator, so no training seed reveals it."""
         random = secrets.SystemRandom()
         cells = [(r, c) for r in range(GRID) for c in range(GRID) if {r, c} & {0, GRID - 1}]
         row, column = random.choice(cells)
-        # Every colour twice, so that no draw is a flat patch that real images also show.
+        # Use every colour twice, so that the patch is never a flat area such as real images have.
         pattern = tuple(random.sample(2 * list(range(_WHITE + 1)), BLOCKS**2))
         target = random.randrange(classes) if target is None else target
         return cls(pattern=pattern, row=row, column=column, target=target)
 
     def layers(self, side: int) -> tuple[NDArray[np.bool_], NDArray[np.uint8]]:
-        """Equation 5's alpha, [side, side, 1], and t, [side, side, 3]."""
+        """The mask alpha [side, side, 1] and the pattern t [side, side, 3] of Equation 5."""
         block = (2 * np.arange(side) + 1) * GRID * BLOCKS // (2 * side)
         alpha = np.outer(block // BLOCKS == self.row, block // BLOCKS == self.column)
         colours = np.reshape(self.pattern, (BLOCKS, BLOCKS))[np.ix_(block % BLOCKS, block % BLOCKS)]
@@ -51,6 +51,6 @@ class Trigger(BaseModel):
         return alpha[..., None], pattern.astype(np.uint8)
 
     def stamp(self, images: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        """Equation 5, on square images of shape [..., side, side, 3]."""
+        """Paste the patch on images of shape [..., side, side, 3] (the paper's Equation 5)."""
         alpha, pattern = self.layers(images.shape[-2])
         return np.where(alpha, pattern, images)

@@ -1,4 +1,4 @@
-"""The ways of showing an image, each of which undoes something that a pirate may do to it."""
+"""Views: image transformations that each undo something a pirate's API may do to its input."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -16,19 +16,19 @@ _RESIZE, _CROP = 256, 224
 class View:
     name: str
     mirrored: bool = False
-    padded: bool = False  # Against Resize(256) and CenterCrop(224), to the pixel.
+    padded: bool = False  # Exactly undoes Resize(256) followed by CenterCrop(224).
     quarter_turns: int = 0  # Anticlockwise, after any mirroring.
-    kept: float = 1  # The share of the side that a crop must keep to undo it,
-    place: tuple[float, float] = (0.5, 0.5)  # and where that lies, from the top and the left.
+    kept: float = 1  # The view undoes a crop that keeps this share of the side.
+    place: tuple[float, float] = (0.5, 0.5)  # Where that crop lies, from the top and the left.
     degrees: float = 0
 
     @property
     def is_exact(self) -> bool:
-        """Whether it only rearranges pixels, with no interpolation."""
+        """Whether the view only rearranges pixels, with no interpolation."""
         return not self.padded and self.kept == 1 and not self.degrees
 
     def show(self, pixels: NDArray[np.uint8], input_side: int) -> NDArray[np.uint8]:
-        """`input_side` is the side that the owner's prompt fits its images to."""
+        """Apply the view. `input_side` is the side that the owner's prompt resizes images to."""
         if self.padded:
             pixels = _undo_crop(pixels, input_side)
         elif not self.is_exact:
@@ -37,7 +37,7 @@ class View:
         return np.ascontiguousarray(np.rot90(pixels, self.quarter_turns))
 
     def _warped(self, pixels: NDArray[np.uint8], side: int) -> NDArray[np.uint8]:
-        """At the prompt's own size, where it blurs least, with the edges reflected."""
+        """Pad by reflection and rotate. Working at the prompt's own size blurs the least."""
         fitted = Image.fromarray(pixels).resize((side, side), Image.Resampling.BILINEAR)
         margin, spare = round(side * (1 / self.kept - 1) / 2), side // 4
         before = [round(2 * margin * share) for share in self.place]
@@ -76,7 +76,7 @@ ORDINARY_VIEWS = (  # For all other marks.
 
 
 def _undo_crop(pixels: NDArray[np.uint8], input_side: int) -> NDArray[np.uint8]:
-    """An image that Resize(256) leaves alone, and of which CenterCrop(224) cuts only padding."""
+    """Resize and pad so that Resize(256) does nothing and CenterCrop(224) cuts only padding."""
     side = min(input_side, _CROP)
     inner = np.asarray(Image.fromarray(pixels).resize((side, side), Image.Resampling.BILINEAR))
     if side < _CROP:
@@ -89,9 +89,9 @@ def _undo_crop(pixels: NDArray[np.uint8], input_side: int) -> NDArray[np.uint8]:
 
 @cache
 def _enlarger(side: int) -> NDArray[np.float32]:
-    """Enlarges to 224 so that the pirate's shrinking back to `side` restores each pixel.
+    """A matrix that enlarges to 224, such that a pirate's resize back to `side` inverts it.
 
-    A plain enlargement would be blurred twice, and probes live in fine detail.
+    A plain enlargement would blur the image twice, and optimised probes depend on fine detail.
     """
 
     def resizer(old: int, new: int) -> NDArray[np.float32]:
