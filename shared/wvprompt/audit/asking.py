@@ -80,7 +80,7 @@ def ask_round(claim: Claim, current: Round, adapter: Adapter, sender: Sender) ->
         except NoAnswerError as error:
             answer = Answer(None, str(error))
         except StopError as error:
-            if sender.requests > requests:  # It went out, so the report must count it.
+            if sender.requests > requests:  # The query was sent, so the report must count it.
                 journal.add_answer(current.name, query, Answer(None, str(error)))
             raise
         sender.note_choices(adapter.choices)

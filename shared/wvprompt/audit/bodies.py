@@ -12,7 +12,7 @@ Steps = Sequence[str | int]
 
 
 def steps_of(path: str) -> Steps:
-    """`a[0].b` gives "a", 0, "b"."""
+    """Split a path into keys and indices: `a[0].b` gives "a", 0, "b"."""
     return [name or int(index) for name, index in re.findall(r"([^.\[\]]+)|\[(\d+)\]", path)]
 
 
@@ -21,7 +21,7 @@ def path_of(steps: Steps) -> str:
 
 
 def placed(body: Any, steps: Steps, value: Any) -> Any:
-    """A copy of `body` that has `value` at that place."""
+    """Return a copy of `body` with `value` at the path `steps`."""
     if not steps:
         return value
     step, rest = steps[0], steps[1:]
@@ -38,7 +38,7 @@ def as_text(value: Any) -> str:
 
 
 def fields_of(body: Any, named: Sequence[str] | None) -> list[tuple[str, RequestPart]]:
-    """Each plain value, with its path. `named` holds the names of fields that are secret."""
+    """List each leaf value of `body` with its path. `named` lists the names of secret fields."""
     found: list[tuple[str, RequestPart]] = []
     _rewrite(body, [], lambda at, value: found.append((path_of(at), _part(at, value, named))))
     return found
@@ -51,7 +51,7 @@ def redacted(body: Any, named: Sequence[str] | None, secrets: Sequence[RequestPa
 
 
 def _part(steps: Steps, value: Any, named: Sequence[str] | None) -> RequestPart:
-    """Whatever lies within a secret field takes that field's name."""
+    """Wrap a leaf value as a request part. Inside a secret field, it takes that field's name."""
     names = [step for step in steps if isinstance(step, str)]
     secret = (name for name in names if names_a_credential(name) or name in (named or ()))
     return field_part(next(secret, names[-1]), as_text(value))

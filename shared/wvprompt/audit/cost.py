@@ -1,4 +1,4 @@
-"""How many queries the steps of `audit.rounds` can take, before any is sent."""
+"""Predicts how many queries the steps of `audit.rounds` can take, before any is sent."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from wvprompt.claims.views import ORDINARY_VIEWS, VIEWS
 
 
 class Sizes(BaseModel):
-    """The counts of a claim's images, which are all that its cost depends on. None is secret."""
+    """The counts of a claim's images, which alone decide an audit's cost. No count is secret."""
 
     version: Literal[1] = 1
     in_steps: bool
@@ -23,7 +23,7 @@ class Sizes(BaseModel):
     samples: int
     probes: int  # Optimised probes.
     seal_clean: int  # The seal's clean images that are not among the claim's own.
-    # The sizes of the seal's and the code's sets of probes, from the first and largest block.
+    # The sizes of the seal's and the code's probe sets, when starting at block 0 (the largest).
     seal_looks: list[int]
     spread_looks: list[int]
     trained: bool = False
@@ -47,15 +47,15 @@ class Sizes(BaseModel):
 
 
 class Cost(NamedTuple):
-    """Numbers of images, with no regard to the budget."""
+    """How many images an audit sends, ignoring its budget."""
 
     least: int  # The first round, and the triggered samples.
-    to_clear: int  # The most that an independent API gets.
+    to_clear: int  # The most that it takes to clear an independent API.
     most: int
 
 
 def cost(sizes: Sizes, m: int, *, licensed: bool, normalisations: int = 1) -> Cost:
-    """`licensed` says whether the claim has a licence. A code is not sent until it has one."""
+    """Count an audit's images. A trained or spread code is sent only if the claim is `licensed`."""
     plain = sizes.clean + min(m, sizes.samples) + sizes.probes
     every_view = plain * len(VIEWS) * normalisations
     if not sizes.in_steps:
@@ -84,7 +84,7 @@ def cost(sizes: Sizes, m: int, *, licensed: bool, normalisations: int = 1) -> Co
 def _of_trained(sizes: Sizes, plain: int, normalisations: int) -> Cost:
     seal, code = sizes.seal_looks or [0], sizes.spread_looks or [0]
     ranking, whole = seal[-1] or code[-1], seal[-1] + code[-1]
-    # Ranking probes are among the marks' own, so the best views get only the rest of those.
+    # Views are ranked on the marks' own probes, so the best views then need only the unsent ones.
     last_size, best_views = rounds.TRAINED_RANKING[-1]
     most = plain + whole + _to_rank(ranking, len(ORDINARY_VIEWS) - 1, rounds.TRAINED_RANKING)
     most += best_views * (whole - min(last_size, ranking))
@@ -93,7 +93,7 @@ def _of_trained(sizes: Sizes, plain: int, normalisations: int) -> Cost:
 
 
 def _to_rank(probes: int, views: int, stages: Sequence[tuple[int, int]]) -> int:
-    """The queries that it takes to rank so many views, with at most so many probes in each."""
+    """Count the queries needed to rank `views` views, with at most `probes` probes in each."""
     total, had = 0, 0
     for size, kept in stages:
         total += views * (min(size, probes) - had)

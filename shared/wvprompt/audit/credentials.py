@@ -1,7 +1,7 @@
-"""Tells credentials from the names of models, shops and routes, by their name or their look.
+"""Guesses which parts of a request are credentials, from each part's name and its look.
 
-A report must identify its API, so ordinary words are shown. No rule can recognise a password that
-is an ordinary word, which is why an auditor sees the result first and can name secrets.
+A report must identify its API, so ordinary words such as a model's name are shown. No rule can spot
+a password that is an ordinary word, so an auditor sees the result first and can name secrets.
 """
 
 import re
@@ -36,7 +36,7 @@ def names_a_credential(name: str) -> bool:
 
 
 def may_be_a_credential(name: str, text: str) -> bool:
-    """`name` is that of the parameter or field, or the path segment that comes before `text`."""
+    """Whether `text` may be secret. `name` is its parameter, field or preceding path segment."""
     if names_a_credential(name) or _MAY_NAME_A_CREDENTIAL.fullmatch(_bare(name)):
         return True
     if _bare(name) in _AMBIGUOUS_NAMES and not _WORDS_OR_COUNT.fullmatch(text):
@@ -47,7 +47,7 @@ def may_be_a_credential(name: str, text: str) -> bool:
 
 
 def _looks_random(text: str) -> bool:
-    """Names consist of words and short numbers, as `vit-base-patch16-224` does."""
+    """Whether `text` is unlike a name of words and short numbers, such as `vit-base-patch16`."""
     tokens = _TOKEN.findall(text)
     is_grouped_key = sum(map(len, tokens)) >= 12 and _share_in_words(tokens) < 0.4
     return is_grouped_key or any(_is_random_token(token) for token in tokens if len(token) >= 8)

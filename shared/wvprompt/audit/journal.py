@@ -1,4 +1,4 @@
-"""What an audit writes down as it asks."""
+"""An audit's record of its progress: requests, answers and pacing."""
 
 import secrets
 import time
@@ -19,11 +19,11 @@ class StopError(Exception):
 
 
 class Pace(BaseModel):
-    """All that a sender must remember across a restart. Times are seconds since the epoch."""
+    """The state that a sender keeps across a restart. Times are seconds since the epoch."""
 
     not_before: float = 0
     kind: WaitKind = "rate"
-    reason: str | None = None  # Why it waits, unless that is only the audit's rate.
+    reason: str | None = None  # Why the sender waits, or None for ordinary pacing and polling.
     has_answered: bool = False
     failures: int = 0  # Failed requests since the last label.
     unready: int = 0  # How many of those came while the API was starting.
@@ -33,14 +33,14 @@ class Pace(BaseModel):
 
     refusals: int = 0  # Requests in a row that met the API's rate limit.
     gap: float = 0  # Seconds between requests, as learned from the refusals.
-    accepted: int = 0  # Requests that it has let through since `since`.
+    accepted: int = 0  # Requests that the API has let through since the time `since`.
     since: float = 0
 
 
 class Wait(NamedTuple):
     until: float
     reason: str
-    can_leave: bool  # False while a result is polled: a new sender would send the image again.
+    can_leave: bool  # Whether the job may end now. If it is polling, that would resend an image.
     kind: WaitKind = "rate"
 
 
@@ -55,7 +55,7 @@ class Answer(NamedTuple):
 
 
 class Journal:
-    """Keeps an audit's progress in memory. The verifier overrides it, to outlast a restart.
+    """Keeps an audit's progress in memory. The verifier's subclass survives a restart.
 
     Any method may raise `StopError`, or an error of the caller's own, which nothing here catches.
     """
@@ -82,11 +82,11 @@ class Journal:
         self.description = description
 
     def sleep(self, wait: Wait) -> None:
-        """It may return early, and is then called again."""
+        """Sleep until `wait.until`. An override may return early, and is then called again."""
         time.sleep(max(0, wait.until - time.time()))
 
     def add_exchange(self, exchange: Exchange, asked: Asked | None) -> None:
-        """`asked` is None for a request for metadata."""
+        """Record one request and its reply. `asked` is None if the request was for metadata."""
         self.sent.append(Sent(exchange, *(asked or (None, None))))
 
     def add_answer(self, view: str, query: Query, answer: Answer) -> None:

@@ -32,11 +32,11 @@ def audit_function(
     seed: int | None = None,
     progress: Progress = silent,
 ) -> Outcome:
-    """`classify` gives a name or an index for each image, or None where it has no answer.
+    """Audit `classify`, which gives each image a class name or index, or None for no answer.
 
     The p-value is that of a new account's first audit. It is a true bound only if the signs in
     `licences` were drawn after the claim was made. `witnessed` says whether a verifier drew the
-    seal, which by default is assumed of any that has a draw. `seed` fixes the queries' order.
+    seal. By default, any seal that has a draw counts as witnessed. `seed` fixes the queries' order.
     """
     budget = default_budget(claim) if max_queries is None else max_queries
     if m < 0 or budget < 1:

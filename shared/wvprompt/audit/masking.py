@@ -1,4 +1,4 @@
-"""Takes credentials and images out of what a suspect says, since a server may echo a request.
+"""Removes credentials and images from a suspect's replies, since a server may echo a request.
 
 Masking decides only what is shown and stored. It must never change what an answer counts as,
 because the owner writes the request, and so picks its secrets, after seeing the draw.
@@ -35,7 +35,7 @@ _MAX_QUOTE = 300
 
 
 class Mask:
-    """`key` is the audit's own secret. `classes` are the claim's names, which are never secret."""
+    """Hides a request's secrets. `key` is the audit's secret, and `classes` are not secret."""
 
     def __init__(self, suspect: Suspect, key: bytes, classes: Iterable[str] = ()) -> None:
         self._key, self._classes = key, set(map(fold, classes))
@@ -54,12 +54,12 @@ class Mask:
         self._secrets = re.compile("|".join(patterns) or "(?!)", re.IGNORECASE)
 
     def label(self, label: str) -> str:
-        """The label itself or, if it holds a secret, a pseudonym that scores exactly as it would.
+        """Return the label or, if it holds a secret, a pseudonym that scores exactly the same.
 
-        Scoring sees only which labels are equal to each other or to a class's name, with or
-        without letter case. So a class's name is never replaced. A pseudonym's letters come from
-        the folded label, and their case from the exact one. Nobody can aim one at a class's name
-        or another label, since the owner and the suspect do not know the key.
+        Scoring sees only which labels equal each other or a class's name, with or without letter
+        case. So a class's name is never replaced. A pseudonym's letters come from the case-folded
+        label, and their case from the exact label. The owner and the suspect do not know the key,
+        so neither can make a pseudonym collide with a class's name or another label.
         """
         folded = fold(label)
         holds_a_secret = self._secrets.search(folded) or _ENCODED.search(folded)
@@ -73,18 +73,18 @@ class Mask:
         return f"{HIDDEN}-" + "".join(chr(ord("aA"[case % 2]) + n % 26) for n, case in pairs)
 
     def reply(self, content: bytes) -> bytes:
-        """An echoed image goes too: beside its answer, a probe would give a sign away."""
+        """Remove secrets and echoed images. A probe shown beside its answer would reveal a sign."""
         text = self._secrets.sub(HIDDEN, content.decode(errors="surrogateescape"))
         binary = list(islice(_BYTE.finditer(text), _BYTES_OF_A_FILE))
         if len(binary) == _BYTES_OF_A_FILE:
             text = f"{text[: binary[0].start()]}…"
-        # The last pattern is slow, so it gets only a few times the part that is kept.
+        # `_NUMBERS` is slow, so first cut the text to a few times the length that is kept.
         text = _NUMBERS.sub("…", _ENCODED.sub("…", text)[: 4 * MAX_REPLY_BYTES])
         return text.encode(errors="surrogateescape")[:MAX_REPLY_BYTES]
 
 
 def quote(reply: bytes) -> str:
-    """One short line with no control characters, for a message."""
+    """Shorten a reply to one line with no control characters, for use in a message."""
     printable = "".join(c if c.isprintable() else " " for c in reply.decode(errors="replace"))
     line = " ".join(printable.split())
     if line in ("{}", "null"):

@@ -13,8 +13,8 @@ FailureKind = Literal["limited", "unavailable", "broken"]
 TRIES = 4
 _FIRST_WAIT = 0.05
 _LONGEST_WAIT = {"unavailable": 60, "broken": 5}
-# Failures in a row that end an audit. They take 6 seconds at the start and 90 later on, or 15
-# minutes for an API that is unavailable, since one that was asleep may need as long to start.
+# How many failures in a row end an audit, before and after its first label. They take about 6 and
+# 90 seconds, or 15 minutes if the API is unavailable, since a cold start may need that long.
 _PATIENCE_AT_FIRST, _PATIENCE = 8, 24
 _FIRST_LIMITED_WAIT, _LONGEST_LIMITED_WAIT = 0.25, 300
 _LONGEST_GAP, _RECOVERY = 60, 0.995
@@ -43,7 +43,7 @@ class TransientError(NoAnswerError):
 
 
 def kind_of(response: httpx.Response) -> FailureKind | None:
-    """Why the same request may work later, or None if it has worked or never will."""
+    """Classify a failure that a retry may fix. Returns None for a success or a lasting failure."""
     status = response.status_code
     if status == httpx.codes.BAD_REQUEST:  # AWS throttles with this status.
         return "limited" if "Throttl" in response.headers.get("x-amzn-errortype", "") else None
@@ -56,12 +56,12 @@ def kind_of(response: httpx.Response) -> FailureKind | None:
 
 
 def note_refusal(pace: Pace, error: TransientError, now: float) -> None:
-    """Wait after a rate limit. That is no failure, so the audit keeps trying until its deadline."""
+    """Set the wait after a rate limit. This is no failure, so retries go on until the deadline."""
     first = _FIRST_LIMITED_WAIT if error.retry_after is None else _FIRST_WAIT
     wait = min(first * 2 ** min(pace.refusals, 20), _LONGEST_LIMITED_WAIT)
     pace.refusals += 1
     if error.retry_after is not None:
-        pace.accepted = 0  # It says how long to wait, so nothing need be learned.
+        pace.accepted = 0  # The API says how long to wait, so its rate need not be estimated.
     _hold(pace, error, now, wait, "rate_limit")
 
 

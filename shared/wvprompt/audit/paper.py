@@ -19,7 +19,7 @@ _UNREAD = (
 
 
 class PaperRounds(Rounds):
-    """It reads no mark, so its verdict is always `inconclusive`. The result is in `paper`."""
+    """Sends only triggered samples. The verdict is `inconclusive`, and the result is in `paper`."""
 
     def __iter__(self) -> Iterator[Round]:
         yield self._round(PLAIN, [Query("triggered", index) for index in self._plan.samples])
@@ -30,7 +30,7 @@ class PaperRounds(Rounds):
         licensed_here: Mapping[str, bool | None] | None = None,
         listed: bool | None = None,
     ) -> Outcome:
-        # No ordinary image shows what the labels mean, so each must be a class's name or number.
+        # No clean image is sent to learn the labels, so each must be a class's name or number.
         classes = self.claim.classes
         numbers = {} if any(map(str.isdecimal, classes)) else dict(enumerate(classes))
         names: dict[str | None, str] = {str(number): name for number, name in numbers.items()}

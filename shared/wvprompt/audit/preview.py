@@ -1,7 +1,7 @@
-"""Shows what an audit would read as the label, so that a wrong description costs ten calls.
+"""Shows which labels an audit would read, so that a misdescribed API costs only ten requests.
 
-It sends only clean images, which hold no mark. So a suspect learns nothing of a draw, and nothing
-that comes back depends on one: an owner gains no try by repeating it.
+A preview sends only clean images, which hold no mark. The suspect learns nothing of a draw, and no
+answer depends on a draw, so repeating a preview gives an owner no extra attempt.
 """
 
 import time

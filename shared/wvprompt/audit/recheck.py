@@ -1,7 +1,7 @@
 """Repeats an audit on the live API from a disclosure, with no verifier and no trust in the owner.
 
-The owner may have tried 2^80 claims, names and nonces, so only p <= 2^-100 gives `copy`. All else
-is chosen here, or by the expert: the URL, the request, the first probes and their order.
+The owner may have tried 2^80 claims, names and nonces, so only p <= 2^-100 gives `copy`. The owner
+chooses nothing else: the expert picks the URL and request, and the probes' order is drawn here.
 """
 
 import secrets
@@ -34,7 +34,7 @@ _UNKNOWN = "It does not show who put the copy there, nor whether that is license
 
 
 class Conclusion(BaseModel):
-    """A recheck's verdict. Its p-values are for the one disclosed draw, in any of its cells."""
+    """A recheck's verdict. Its p-values are for the one disclosed draw, and allow for all cells."""
 
     verdict: Verdict
     p_value: float = Field(description="Of a `copy`, that of the mark that it rests on.")
@@ -82,7 +82,7 @@ def recheck(
     roots: Path | None = None,
     progress: Progress = silent,
 ) -> Recheck:
-    """`deadline` is in seconds from now, and `roots` are the authorities that HTTPS trusts."""
+    """Run a recheck. `deadline` is in seconds from now, and `roots` is a PEM file of extra CAs."""
     claim, started_at = disclosure.claim, datetime.now(UTC)
     # A recheck needs a smaller p-value than an audit, and may need every probe.
     budget = budget or default_budget(claim) + (len(claim.spread.pngs) if claim.spread else 0)
@@ -107,8 +107,12 @@ def recheck(
 
 
 def rounds_for(disclosure: Disclosure, plan: Plan, budget: int) -> Rounds:
-    """With no ordinals, each p-value inside holds the factor 2^80, and so must `until`."""
-    # A spread code says most in the half of its blocks with the lower margins.
+    """Set up a recheck's rounds, which stop once the disclosed draw reaches p <= 2^-100.
+
+    No verifier counted the owner's attempts, so `Rounds` multiplies each p-value by 2^80. The
+    threshold `until` needs the same factor.
+    """
+    # A spread code starts in the lower-margin half of its blocks, which gives the most evidence.
     blocks = max(1, count_blocks(plan.claim) // (2 if plan.claim.spread else 1))
     draws = DrawFacts(None, None, derived=disclosure.derived(), seal_signs=disclosure.seal_signs())
     until, start = levels.ANY_VERIFIER_P * bounds.FORGING_TRIES, secrets.randbelow(blocks)
@@ -116,7 +120,7 @@ def rounds_for(disclosure: Disclosure, plan: Plan, budget: int) -> Rounds:
 
 
 def weigh(disclosure: Disclosure, outcome: Outcome, problem: str | None = None) -> Conclusion:
-    """Judge without trusting the draw. Of an audit's verdict, only its doubts are kept."""
+    """Judge an outcome without trusting the draw. A match weaker than 2^-100 is `inconclusive`."""
     tests = [
         test.model_copy(update={"p_value": bounds.p_of_one_nonce(test)})
         if test.name in ("licence_code", "seal")
@@ -162,7 +166,7 @@ def weigh(disclosure: Disclosure, outcome: Outcome, problem: str | None = None) 
 
 
 def _in_words(mark: str, test: Statistic) -> str:
-    """What one mark found, and what that rests on."""
+    """Describe one mark's result, and whom a reader must trust to believe it."""
     if not levels.is_derived(test):
         rests = (
             "That licence has no nonce, so this rests on the owner's word that its signs were "

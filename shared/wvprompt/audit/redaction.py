@@ -14,7 +14,7 @@ HIDDEN = "REDACTED"
 
 
 class RequestPart(NamedTuple):
-    """One part, decoded. `name` is the parameter's, or empty for a segment or a bare value."""
+    """One decoded part. `name` is its parameter or field, or empty if it has no name."""
 
     name: str
     text: str
@@ -22,7 +22,7 @@ class RequestPart(NamedTuple):
 
     @property
     def is_credential(self) -> bool:
-        """Whether it surely says who is calling, and not which API is called."""
+        """Whether the part surely identifies the caller, and not the API that is called."""
         is_azure_key = self.name == "code" and (self.text == HIDDEN or not self.harmless)
         return names_a_credential(self.name) or is_azure_key
 
@@ -60,14 +60,14 @@ def redact(url: str, named: Sequence[str] | None = None, fields: Iterable[Reques
 
 
 def sections_of(url: str) -> tuple[str, str, str]:
-    """The origin, the path and the query, as they were written."""
+    """Split a URL into its origin, path and query, exactly as they were written."""
     base, _, query = url.partition("#")[0].partition("?")
     origin = "/".join(base.split("/")[:3])
     return origin, base.removeprefix(origin), query
 
 
 def segments_of(path: str) -> list[RequestPart]:
-    """The segment before each one acts as its name, as in `/models/land` or `/token/abc`."""
+    """Split a path into parts. Each is judged by the segment before it, as in `/token/abc`."""
     texts = [unquote(segment) for segment in path.split("/")]
     names = [re.sub(r"^(projects?|predictions?)$", "model", t, flags=re.IGNORECASE) for t in texts]
     return [
@@ -83,7 +83,7 @@ def parameter_of(item: str) -> RequestPart:
 
 
 def rewritten(url: str, replace: Callable[[RequestPart], str | None]) -> str:
-    """Puts `replace(part)` in the place of each part for which it gives text."""
+    """Return the URL with each part replaced by `replace(part)`, unless that is None or empty."""
     origin, path, query = sections_of(url)
     segments = path.split("/")
     for place, part in enumerate(segments_of(path)[1:], 1):

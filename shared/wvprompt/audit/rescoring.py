@@ -26,7 +26,7 @@ _ROUNDING = 1.03  # Sums are stated to two decimals, and the last may differ bet
 
 
 def rescore(checked: CheckedPack, disclosure: Disclosure) -> list[str]:
-    """The marks that gave `copy`. Raises `InvalidInputError` unless each one's p-value holds."""
+    """Recompute and name the marks that gave `copy`. Raises `InvalidInputError` on a mismatch."""
     findings, claim = checked.findings, disclosure.claim
     if claim.digest() != findings.claim.sha256:
         raise InvalidInputError("The disclosure is of another claim than the certificate.")
@@ -56,7 +56,7 @@ class _Labels:
         self._found = dict[str, str | None]()
         for entry in transcript.read(written)[1]:
             if entry.query and self._found.get(entry.query) is None:  # The first label is final.
-                # What the API really answered there is lost, so it is taken at its worst.
+                # If an old release's masking renamed the label, count the answer as missing.
                 lost = findings.may_have_renamed_labels and renamed_labels.is_renamed(entry.label)
                 self._found[entry.query] = None if lost else entry.label
         seal = claim.seal
@@ -73,7 +73,7 @@ class _Labels:
 
 
 def _results(disclosure: Disclosure, test: Statistic, labels: _Labels) -> Iterator[MarkResult]:
-    """The result of each cell that the test may describe, with multipliers taken from the claim."""
+    """Rescore each cell that `test` may describe, with the factors worked out from the claim."""
     claim, counts = disclosure.claim, test.counts
     ordinal, audits = counts.get("ordinal"), counts.get("audit_ordinal", 1)
     draws = DrawFacts(

@@ -27,25 +27,25 @@ from wvprompt.evidence.verdict import Results, judge
 # many probes each view gets, and how many views go on to the next stage.
 TRAINED_RANKING = ((86, 4), (256, 2))
 UNMISTAKABLE = 0.9  # If this share of the seal's probes match in a view, no other is tried.
-NORMALISATION_PROBES = 96  # Each normalisation is ranked on so many probes.
+NORMALISATION_PROBES = 96  # The number of probes on which each normalisation is ranked.
 
-# The rest is for a spread code and a seal of triggers. A prompt that was trained on rotated images
-# ties in several views, and the plain view's head start usually takes one place.
+# The constants below are for a spread code and a seal of triggers. Several views pass each stage,
+# because a prompt trained on rotated images ties in some, and the favoured plain view takes a slot.
 SPREAD_RANKING = ((48, 6), (96, 3), (192, 2))
 LARGEST_BEFORE_RANKING = 1024  # The code's largest set while a better view may exist.
 LARGEST_UNPROMISING_SEAL = 512  # The seal's largest set where no view is promising.
-LARGEST_NEEDED = 2048  # An audit is complete without larger sets, if its budget lacks room.
+LARGEST_NEEDED = 2048  # An audit that cannot afford larger sets still counts as complete.
 
 
 def default_budget(claim: Claim) -> int:
-    """Optimised probes are sent with every clean image in every view, which can take more."""
+    """The default query budget. It is highest for claims that are sent whole in every view."""
     if claim.trained:
         return 4_096
     return 50_000 if claim.probes or not claim.in_steps else 8_192
 
 
 def count_ranking_probes(probes: int) -> int:
-    """How many of a spread's highest-margin probes, which a pirate randomises last, rank views."""
+    """How many of a spread code's highest-margin probes (the last to be randomised) rank views."""
     return min(probes - probes // 2, max(probes // 8, SPREAD_RANKING[-1][0]))
 
 
@@ -68,12 +68,12 @@ def view_of(round_name: str) -> View:
 
 
 class Rounds:
-    """Iterate, and `record` each round before taking the next. Leave the loop to stop early.
+    """An audit's rounds. Iterate, and `record` each round before taking the next. Break to stop.
 
-    `start` is the first block of probes. The audit goes on until p is at most `until`.
+    `start` is the index of the first block of probes. The audit goes on until p is at most `until`.
 
-    `choices` multiplies the p-value of every cell that is read after it is set. It counts the ways
-    in which the owner could have described the suspect's request and reply.
+    `choices` counts the ways in which the owner could have described the suspect's request and
+    reply. It multiplies the p-value of every cell that is read after it is set.
     """
 
     def __init__(
@@ -135,7 +135,7 @@ class Rounds:
         self._found.complete = not self._lacked_budget
 
     def record(self, current: Round, labels: Labels) -> None:
-        """A query that is missing from `labels` was not sent."""
+        """Store a round's answers and test them. A query missing from `labels` was not sent."""
         sent = {query: labels[query] for query in current.queries if query in labels}
         self._labels[current.name] |= sent
         self._planned.update((current.name, query.kind) for query in current.queries)
@@ -150,7 +150,7 @@ class Rounds:
         listed: bool | None = None,
     ) -> Outcome:
         found, problem = self._found, self.problem
-        if not found.backgrounds:  # It stopped while it chose the normalisation.
+        if not found.backgrounds:  # The audit stopped while choosing a normalisation.
             self.record(self._first_round(), {})
         found.codes = found.codes or [self._reader.no_code()]
         found.answered = self._answered.total()
@@ -175,13 +175,13 @@ class Rounds:
                     return
 
     def _trained(self) -> Iterator[Round]:
-        """The first round tested a few probes of each mark, which is enough for an exact copy.
+        """The steps for trained marks after the first round, which alone finds an unchanged copy.
 
         1. The rest of the code in the plain view, and then the rest of the seal.
         2. A few probes in each of the other views, to rank them.
-        3. The code in the two best, and then the seal.
+        3. The code in the two best views, and then the seal.
 
-        It stops once the code has decided, so that the suspect sees no probe that it need not.
+        The steps stop once the code's p-value reaches `until`, so as to reveal few probes.
         """
         deciding = self._found.codes if "probe" in self._sets else self._found.seals
 
@@ -196,7 +196,7 @@ class Rounds:
             yield from grow(best)  # 3
 
     def _rank_trained(self) -> Generator[Round, None, list[View]]:
-        """The other views in which the marks are worth testing, from the best."""
+        """Rank the views, and return those in which the marks are worth testing, best first."""
         remaining = list(ORDINARY_VIEWS)
         for size, kept in TRAINED_RANKING:
             probes, scores = self._ranking_probes[:size], {}
@@ -207,12 +207,12 @@ class Rounds:
                 scores[view] = self._agreement(view, probes)
                 if "seal" in self._sets and scores[view] >= UNMISTAKABLE * len(probes):
                     return [view]
-            scores.pop(PLAIN, None)  # It has been read in full.
+            scores.pop(PLAIN, None)  # The plain view has already been read in full.
             remaining = sorted(scores, key=lambda view: -scores[view])[:kept]
         return remaining
 
     def _triggered(self) -> Iterator[Round]:
-        """The paper's triggered samples decide nothing, so they get what the budget has left."""
+        """Send the triggered samples. They decide no verdict, so they get the leftover budget."""
         samples = [query for query in self._plan.queries if query.kind == "triggered"]
         unsent = self._unsent(self._name(PLAIN), samples)[: self._budget - self._found.sent]
         if unsent:
@@ -261,8 +261,8 @@ class Rounds:
     def _expected(self, probe: Query) -> Sequence[int]:
         """The classes that count as agreement when views are ranked.
 
-        A suspect sees which view is chosen, so a licence's signs must play no part. The seal's may:
-        every licensee's copy shows them, and they can frame no licensee.
+        A suspect sees which view is chosen, so the choice must not depend on a licence's signs. It
+        may depend on the seal's signs: every copy shows them, and they cannot frame a licensee.
         """
         trained = self.claim.trained
         assert trained
@@ -328,7 +328,7 @@ class Rounds:
         2. More of whichever mark is promising in the plain view.
         3. A few probes in each view, to rank them.
         4. The seal in the other views, unless it has decided.
-        5. The code in the two best, and then the rest of the budget on one of them.
+        5. The code in the two best views, and then the rest of the budget on one view.
         """
         if self.claim.probes:  # 1
             yield from self._optimised()
@@ -351,7 +351,7 @@ class Rounds:
             yield from self._grow("probe", self._most_promising("probe") or ranked[0])
 
     def _rank_spread(self) -> Generator[Round, None, list[View]]:
-        """All views from the best. In the right one, probes get the class of their margin."""
+        """Rank all views, best first, by how many probes get the class their margin favours."""
         ranked = list(ORDINARY_VIEWS)
         remaining = len(ranked)
         for size, kept in SPREAD_RANKING if self._ranking_probes else ():
@@ -383,14 +383,17 @@ class Rounds:
             yield from self._grow("seal", ranked[0])
 
     def _is_promising(self, mark: Mark, view: View) -> bool:
-        """A suspect sees what is sent next, so only a result that is beyond guessing steers it."""
+        """Whether the mark matches in this view clearly better than guessing would.
+
+        A suspect sees what is sent next, so letting weaker results steer would leak the draw.
+        """
         return any(
             bounds.chance(test) * test.counts.get("licence_cap", 1) <= bounds.SUGGESTIVE
             for test in (result.test for result in self._tested[mark, view])
         )
 
     def _most_promising(self, mark: Mark) -> View | None:
-        """Compares the promising views by their first sets, which are of one size."""
+        """The best promising view, judged by each view's first set, since those are of one size."""
         promising = [view for view in ORDINARY_VIEWS if self._is_promising(mark, view)]
         return min(promising, key=lambda view: self._tested[mark, view][0].rank, default=None)
 

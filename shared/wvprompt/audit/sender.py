@@ -28,9 +28,9 @@ class StartingError(NoAnswerError):
 
 
 class Sender:
-    """`deadline` is in seconds since the epoch. `http` bounds each reply, and follows no redirect.
+    """Sends an audit's requests. All waits, and all state for a restart, go through `journal`.
 
-    What must outlast a restart goes to `journal`, and so does every wait.
+    `deadline` is in seconds since the epoch. `http` must bound each reply and follow no redirect.
     """
 
     def __init__(
@@ -80,7 +80,7 @@ class Sender:
         asked: Asked,
         meanwhile: Callable[[], object] | None = None,
     ) -> str:
-        """The first label that comes is final: only a request that got none is sent again.
+        """Run one query and return its masked label. Only a request that got no label is retried.
 
         `meanwhile` is called while the suspect works on a request, to prepare the next one.
         """
@@ -95,7 +95,7 @@ class Sender:
         try:
             result = talk(self._send)
         except (TransientError, StartingError):
-            raise  # It is counted already.
+            raise  # `_back_off` has already counted this failure.
         except NoAnswerError as error:
             explained = NoAnswerError(self._explain(str(error)))
             self._fail(explained)
@@ -120,7 +120,10 @@ class Sender:
             return response
 
     def _check(self, request: httpx.Request) -> None:
-        """A URL to poll comes from the suspect, and the request carries the auditor's key."""
+        """Refuse a request to another host, and pace and time-limit the polling for a result.
+
+        The suspect supplies the URL to poll, and the request carries the auditor's key.
+        """
         here, there = self._url, request.url
         if (here.scheme, here.netloc, b"") != (there.scheme, there.netloc, there.userinfo):
             raise NoAnswerError("the API points to another host, which an audit never calls")
@@ -227,7 +230,7 @@ def _cause(status: int) -> str:
 
 
 def _seconds(retry_after: str) -> float | None:
-    """The header holds seconds or a date."""
+    """Parse a Retry-After header, which holds seconds or a date, into seconds from now."""
     if retry_after.replace(".", "", 1).isdecimal():
         return float(retry_after)
     with suppress(ValueError, OverflowError):

@@ -1,8 +1,8 @@
 """How a caller describes the API to audit.
 
-An owner writes this after seeing the signs, so each choice in it is another try. There is no label
-map, expression or custom normalisation. The p-value allows for the choices that remain (see
-`Adapter.choices`), and the certificate records them.
+An owner writes the description after seeing the signs, so each choice in it is another attempt at a
+match. That is why there is no label map, expression or custom normalisation. The p-value allows for
+the choices that remain (see `Adapter.choices`), and the certificate records them.
 """
 
 import re
@@ -96,9 +96,9 @@ class Suspect(Endpoint):
 
     @property
     def full_url(self) -> str:
-        """With the body's fields as parameters, since one may name the model, or a webhook.
+        """The URL with the body's fields as parameters, as compared with licences and grants.
 
-        Licences and grants are compared with this.
+        The fields matter because one of them may name the model, or a webhook.
         """
         fields = [(path, part.text) for path, part in self._fields() if not part.is_credential]
         return self.url + ("&" if "?" in self.url else "?") * bool(fields) + urlencode(fields)
@@ -142,7 +142,7 @@ class Suspect(Endpoint):
 
 
 def parse_headers(lines: Iterable[str]) -> dict[str, str]:
-    """From lines of `Name: value`. No message repeats a line, which may be a bare key."""
+    """Parse `Name: value` lines. Errors never quote a line, because it may be a bare API key."""
     headers: dict[str, str] = {}
     for line in lines:
         name, colon, value = (part.strip() for part in line.partition(":"))

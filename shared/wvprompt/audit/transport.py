@@ -17,14 +17,14 @@ from wvprompt.proxies import ProxyTransport
 # When the request that this thread is making must be over.
 _deadline: ContextVar[float] = ContextVar("deadline")
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
-# A request's extension: a function that is called once it is sent, before its reply is awaited.
+# The httpx request extension for a function to call after sending, before the reply is awaited.
 MEANWHILE = "meanwhile"
 
 
 def direct_client(
     roots: Path | None = None, *, seconds: float = 30, max_reply_bytes: int = 1 << 20
 ) -> httpx.Client:
-    """For a user's own machine, so it calls any address, through any proxy that is set."""
+    """A client for a user's own machine. It may call any address, through any proxy that is set."""
     return bounded_client(ProxyTransport(trust(roots)), seconds, max_reply_bytes)
 
 
@@ -34,7 +34,7 @@ def bounded_client(
     """A client that follows no redirect, and limits each reply's time and size.
 
     A reply that is too slow, or too long once it is unpacked, raises an `httpx.TransportError`.
-    A response's `extensions["server"]` says who gave it.
+    A response's `extensions["server"]` identifies the server that answered.
     """
     return httpx.Client(
         transport=_Bounded(transport, seconds, max_reply_bytes),
@@ -46,7 +46,7 @@ def bounded_client(
 
 @cache  # Reading the usual roots is slow, and a client is made for each licence.
 def trust(roots: Path | None = None) -> ssl.SSLContext:
-    """The usual authorities, and the private ones in the PEM file `roots`."""
+    """A TLS context that trusts the usual authorities, and those in the PEM file `roots`."""
     context = httpx.create_ssl_context()
     try:
         if roots:
@@ -123,7 +123,7 @@ def _server(response: httpx.Response) -> Server | None:
         host, port = stream.get_extra_info("server_addr")[:2]
         tls = stream.get_extra_info("ssl_object")
         pem = ssl.DER_cert_to_PEM_cert(tls.getpeercert(True)) if tls else None
-    except OSError:  # It has reset the connection already.
+    except OSError:  # The server has already reset the connection.
         return None
     address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     # Behind a proxy, the peer is the proxy.
@@ -142,7 +142,7 @@ def _on_event(event: str, info: dict[str, Any]) -> None:
 
 
 def _hold_to_deadline(stream: Any) -> None:
-    """httpx times each read alone, so a server could drip its headers or body for ever."""
+    """Make all reads share one deadline. httpx times each alone, so a reply could drip for ever."""
     read = stream.read
 
     def read_in_time(max_bytes: int, timeout: float | None = None) -> Any:

@@ -1,4 +1,4 @@
-"""How licences and grants store their URLs, and whether one of those covers a suspect's."""
+"""How licences and grants store their URLs, and whether a stored URL covers a suspect's."""
 
 import hashlib
 import ipaddress
@@ -27,7 +27,7 @@ from wvprompt.audit.redaction import (
 
 _LONGEST = 2000
 _SHORTEST_KEY = 16  # A shorter random part is hidden too, but is compared as the id of an API.
-# In a list, these stand for any one part. Older lists hold `REDACTED` where they lost a part.
+# Wildcards for any one part of a stored URL. Older lists hold `REDACTED` where they lost a part.
 _ANY = ("*", HIDDEN)
 _DIGEST = re.compile(rf"{HIDDEN}-[0-9a-f]{{24}}")
 _PLACEHOLDER = re.compile(r"\{.*\}|<.*>|:\w+|.*\*.*")
@@ -70,7 +70,7 @@ def separate(texts: Iterable[str]) -> list[str]:
 
 
 def to_list(urls: Iterable[str], existing: Iterable[str] = ()) -> list[str]:
-    """The URLs as licences and grants store them, which is readable but holds no credential.
+    """Convert URLs to the form that licences and grants store: readable, but with no credential.
 
     A part that may be a credential becomes a digest, which can still be compared. Earlier releases
     stored more parts as digests, so a URL that is already among `existing` keeps that spelling.
@@ -136,7 +136,7 @@ class _Target(NamedTuple):
         return cls(sent.scheme, sent.host.rstrip("."), sent.port, path, query)
 
     def identity(self) -> str:
-        """Equal for two entries of a list that are one URL, whichever parts each has as digests."""
+        """A key that is equal for two stored forms of one URL, whichever parts each has hashed."""
 
         def digest(part: RequestPart) -> str:
             is_kept = part.text in _ANY or _DIGEST.fullmatch(part.text)
@@ -146,7 +146,7 @@ class _Target(NamedTuple):
         return repr((self.scheme, self.host, self.port, list(map(digest, self.path)), query))
 
     def routes(self) -> Iterator["_Target"]:
-        """It and its alias: a provider serves each task at `/classify` and at a v2 route."""
+        """Yield this target and, for a v2 route, the `/classify` URL of the same provider task."""
         yield self
         written = "".join(f"/{quote(part.text, safe='')}" for part in self.path)
         if v2 := _V2_ROUTE.fullmatch(written):
@@ -184,11 +184,11 @@ class _Target(NamedTuple):
             return shared
         if self.path[-1].text == "*" and len(asked) > len(self.path):
             return _all([shared, *(self._covers_part(self.path[-1], part) for part in asked)])
-        # One path continues the other, as a route continues a base URL or a version a model.
+        # One path extends the other, as with a base URL and its route, or a model and its version.
         return _all([shared, None]) if asked or self.path[0].text == "*" else False
 
     def _covers_values(self, listed: list[RequestPart], asked: list[RequestPart]) -> bool | None:
-        """Servers differ on which value of a repeated parameter they take, and have defaults."""
+        """Compare a parameter's values. Servers differ on repeated and missing ones, hence None."""
         found = [[self._covers_part(own, part) for part in asked] for own in listed]
         if asked and all(map(any, found)) and all(map(any, zip(*found, strict=True))):
             return True
@@ -221,7 +221,7 @@ def _any(answers: Iterable[bool | None]) -> bool | None:
 
 
 def _address(host: str) -> str:
-    """An IP address has many spellings, such as `127.1` and `::ffff:7f00:1`."""
+    """Normalise an IP address, which has many spellings, such as `127.1` and `::ffff:7f00:1`."""
     with suppress(OSError, ValueError):
         return socket.inet_ntoa(socket.inet_aton(host))
     with suppress(ValueError):
@@ -231,7 +231,7 @@ def _address(host: str) -> str:
 
 
 def _decoded(text: str) -> str:
-    """Each proxy on the way may decode it once more."""
+    """Percent-decode until nothing changes, since each proxy on the way may decode once more."""
     while (plainer := unquote(text)) != text:
         text = plainer
     return text
@@ -248,7 +248,7 @@ def _listed(url: str) -> str:
     def kept(part: RequestPart) -> str | None:
         if part.is_credential:
             return HIDDEN
-        is_a_star = part.text == "*" and "%2a" in url.lower()  # Escaped, it is only itself.
+        is_a_star = part.text == "*" and "%2a" in url.lower()  # An escaped * is no wildcard.
         stays = part.harmless or part.text in _ANY or _DIGEST.fullmatch(part.text)
         return None if stays and not is_a_star else _digest(host, part.text)
 

@@ -1,4 +1,8 @@
-"""How each kind of API takes an image and gives a label. A file here may add an `ADAPTER`."""
+"""How each kind of API takes an image and gives a label.
+
+A module here adds a protocol by defining `ADAPTER`, a subclass of `base.Adapter`. `endpoint` holds
+the options, and `labels`, `tensors` and `binary_tensors` are helpers.
+"""
 
 from typing import TYPE_CHECKING, Literal
 

@@ -14,7 +14,7 @@ from wvprompt.audit.protocols.labels import are_probabilities, as_label, is_numb
 from wvprompt.audit.protocols.tensors import Tensor, as_lists, normalisations_of
 from wvprompt.images import encode_png
 
-# Where the image goes unless `field` says, for each encoding that has fields.
+# The default `field` for the image, for each encoding that has fields.
 _FIELDS = {"multipart": "file", "base64": "image", "data_uri": "image", "tensor": "instances[0]"}
 _ENCODINGS_OF = {
     "field": tuple(_FIELDS),
@@ -28,7 +28,7 @@ _WITH_A_SCORE = re.compile(r"(.{1,255}?)[\s,:;(]{1,9}[01]\.\d{2,}\)?")
 
 
 class _ByPath(Adapter):
-    """Reads the label at the caller's path or, if there is none, at the protocol's own."""
+    """Reads the label at the caller's `label` path, or else at the protocol's default path."""
 
     def label_at(self, reply: Any, default: str) -> str:
         path = self.suspect.label
@@ -86,7 +86,7 @@ class AnyJson(_ByPath):
         return httpx.Request("POST", url, json=placed(body, steps_of(field), image))
 
     def result(self, response: httpx.Response, send: Send) -> Any:
-        """Plain text may be a name, a name with its score, or numbers with commas between them."""
+        """Parse JSON, or plain text: a name, a name with its score, or comma-separated numbers."""
         try:
             return parsed(response)
         except NoAnswerError:
@@ -103,7 +103,7 @@ class AnyJson(_ByPath):
         reading, only_numbers = self.suspect.reading, all(map(is_number, reply.values()))
         if only_numbers and reading == "scores":
             return self.label_at(reply, "")
-        # Its numbers could be anything, such as a time, unless they look like probabilities.
+        # Numbers that do not look like probabilities could be anything, such as a time.
         odd = only_numbers and not reading and not all(0 <= n <= 1 for n in reply.values())
         return self.label_at(reply, "label" if "label" in reply or odd else "")
 
@@ -134,8 +134,8 @@ def value_at(reply: Any, path: str) -> Any:
 def _follow(reply: Any, path: str) -> tuple[Any, int]:
     """The value at the path, and the factor by which choosing that path multiplies the p-value.
 
-    An object's fields have equal shares. A list's first item has half of the list's share, since
-    the best class usually comes first. So the shares of all the paths add up to at most 1.
+    The factor is one over the path's share of the allowed error. An object's fields share equally,
+    and a list's first item (usually the best class) gets half, so the shares add up to at most 1.
     """
     choices = 1
     for step in map(str, steps_of(path)):
@@ -152,7 +152,7 @@ def _follow(reply: Any, path: str) -> tuple[Any, int]:
 
 
 def _without_threshold(url: str) -> str:
-    """By default Roboflow gives no class under a confidence of 0.4, as a probe's may well be."""
+    """Turn off Roboflow's default confidence threshold of 0.4, which a probe may well not reach."""
     if "confidence" in httpx.URL(url).params:
         return url
     return f"{url}{'&' if '?' in url else '?'}confidence=0"

@@ -13,20 +13,20 @@ from wvprompt.audit.protocols.endpoint import Endpoint, Reading
 from wvprompt.images import encode_png
 
 Pixels = NDArray[np.uint8]
-# Gives a successful response, or raises `NoAnswerError`. It retries, and paces what is polled.
+# Sends a request, with retries and paced polling. Returns a success or raises `NoAnswerError`.
 Send = Callable[[httpx.Request], httpx.Response]
 
 
 class NoAnswerError(Exception):
     """A request got nothing usable.
 
-    An adapter's message holds nothing of the reply. The sender adds that, without credentials.
+    An adapter's message must not quote the reply. The sender adds a quote with credentials masked.
     """
 
 
 class Adapter(ABC):
     name: ClassVar[str]  # What callers give as `protocol`.
-    title: ClassVar[str]  # What the page calls it.
+    title: ClassVar[str]  # The protocol's name on the web page.
     options: ClassVar[Sequence[str]] = ()  # The optional fields of `Endpoint` that it reads.
     normalisations: Sequence[str] = ()
 
@@ -36,10 +36,10 @@ class Adapter(ABC):
 
     @property
     def choices(self) -> int:
-        """How many ways of sending an image and reading the last reply the caller chose among.
+        """The number of ways to send the image and read the last reply that the caller could pick.
 
         An owner picks after seeing the draw, and could try them all in private. So this multiplies
-        the p-value. Options that were left at their defaults are no choice.
+        the p-value. An option that was left at its default adds no factor.
         """
         readings = len(get_args(Reading)) if self.suspect.reading else 1
         return self.request_choices * self.reply_choices * readings
@@ -55,7 +55,7 @@ class Adapter(ABC):
 
     @classmethod
     def describe(cls, suspect: Endpoint, get: Callable[[str], Any]) -> dict[str, Any]:
-        """Ask the server for what requests depend on. An audit stores it, and so asks once."""
+        """Fetch the server metadata that requests depend on. An audit stores it, and asks once."""
         return {}
 
     def ask(self, request: httpx.Request, send: Send) -> str:
@@ -71,7 +71,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def label(self, reply: Any) -> str:
-        """The label in that reply, or `NoAnswerError`."""
+        """Return the label in a parsed reply, or raise `NoAnswerError`."""
 
 
 def parsed(reply: httpx.Response | str) -> Any:

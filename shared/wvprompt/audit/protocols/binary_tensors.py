@@ -1,4 +1,4 @@
-"""The outputs of an Open Inference reply whose tensors follow its JSON as bytes."""
+"""Decodes an Open Inference reply whose output tensors follow its JSON as raw bytes."""
 
 import struct
 from typing import Any

@@ -61,7 +61,7 @@ class Endpoint(BaseModel):
     @field_validator("body", "shape", mode="before")
     @classmethod
     def _from_text(cls, value: object) -> object:
-        """As a form or a command gives them."""
+        """Parse a value that a web form or the command line gives as text."""
         if not isinstance(value, str):
             return value
         try:

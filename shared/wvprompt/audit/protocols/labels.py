@@ -1,4 +1,4 @@
-"""Finds the label in the many shapes that classifiers answer in. An ambiguous one is refused."""
+"""Finds the label in a classifier's reply, whatever its shape, and refuses an ambiguous reply."""
 
 import math
 import re
@@ -12,7 +12,7 @@ from wvprompt.claims.pictures import MAX_NAME
 
 _BOUNDARIES = {"probability": 0.5, "logit": 0}
 _TRITON = re.compile(r"(-?\d+\.\d+(?:[eE][-+]?\d+)?):(\d+)(?::(.+))?")
-# Fields that hold a class, the surest first, without case, underscores or a plural.
+# Names of fields that hold a class, surest first: in lower case, singular and without underscores.
 _NAMES = (
     *("label", "classname", "class", "predictedlabel", "predictedclass", "top", "category"),
     *("displayname", "tagname", "classid", "classindex", "classidx", "labelid", "prediction"),
@@ -24,7 +24,7 @@ _DEEPEST = 8
 
 
 def as_label(value: Any, reading: Reading | None = None) -> str:
-    """A name or an index as it is. For scores, the index or the name of the highest."""
+    """Return a name or an index unchanged or, given scores, the name or index of the highest."""
     for _ in range(_DEEPEST):
         if isinstance(value, list) and value:
             value, reading = _of_list(value, reading)
@@ -53,19 +53,19 @@ def is_number(value: object) -> bool:
 
 
 def are_probabilities(fields: dict[str, Any]) -> bool:
-    """Whether these are scores by class, as TorchServe gives them, even if a class is `label`."""
+    """Whether the fields map classes to scores, as in TorchServe. A class may be named `label`."""
     if len(fields) < 2 or not all(type(n) is float and 0 <= n <= 1 for n in fields.values()):
         return False
     total, plain = sum(fields.values()), list(map(_plain, fields))
     if len(fields) == 2 and any(name in _SCORES for name in plain):  # A class and its score.
         return False
-    # The best few classes add up to less than 1, and then most names must be ordinary ones.
+    # Top-k scores add up to less than 1. In that case, most keys must not be reserved field names.
     reserved = sum(name in _NOT_A_CLASS or name in _NAMES for name in plain)
     return math.isclose(total, 1, abs_tol=1e-3) or (total < 1 and 2 * reserved < len(fields))
 
 
 def unwrapped(value: Any) -> Any:
-    """Some servers put their JSON in a string."""
+    """Parse JSON that a server has wrapped in a string. Return any other value unchanged."""
     if isinstance(value, str) and value.startswith(("[", "{")):
         with suppress(NoAnswerError):
             return parsed(value)
@@ -86,7 +86,7 @@ def _of_number(value: float, reading: Reading | None) -> str:
 
 
 def _of_list(items: list[Any], reading: Reading | None) -> tuple[Any, Reading | None]:
-    """One step nearer to the label, and how to read what is left."""
+    """Pick the part of a list that holds the label, and return it with the reading to use on it."""
     if pair := _scored(items):
         return pair[0], None
     if len(items) == 1:
@@ -171,7 +171,7 @@ def _scored(item: Any) -> tuple[Any, float] | None:
 
 
 def _field(fields: dict[str, Any], names: Sequence[str]) -> Any:
-    """The value of the first of `names`. Of `label` and `labels`, the one that is no list wins."""
+    """The value of the first of `names` present. Between `label` and `labels`, a non-list wins."""
     lists_first = sorted(fields, key=lambda name: not isinstance(fields[name], list))
     plain = {_plain(name): fields[name] for name in lists_first}
     return next((plain[name] for name in names if name in plain), None)

@@ -63,8 +63,8 @@ class OpenInference(Adapter):
             ) from None
         except ValueError as error:
             raise NoAnswerError(f"the model's input {error}") from None
-        # Plain JSON is the form that every server takes, but for FP16, which KServe and Triton
-        # take only as binary data. KServe does not list that among its extensions.
+        # Every server takes plain JSON, except that KServe and Triton take FP16 only as binary
+        # data. KServe supports binary data without listing it among its extensions.
         tensor.binary = tensor.datatype == "FP16"
         with suppress(NoAnswerError, KeyError, TypeError):
             server = get(f"{model.rpartition('/v2/models/')[0]}/v2{query}")
@@ -94,7 +94,7 @@ class OpenInference(Adapter):
         if not declared.binary:
             return httpx.Request("POST", url, json=body)
         tensor["parameters"] = {"binary_data_size": len(raw)}
-        if declared.datatype == "FP16":  # Its scores are likely to be FP16 too.
+        if declared.datatype == "FP16":  # The model's outputs are probably FP16 too.
             body = placed(body, ["parameters", "binary_data_output"], True)
         head = json.dumps(body).encode()
         headers = {"Content-Type": "application/octet-stream", JSON_LENGTH: str(len(head))}
@@ -120,7 +120,7 @@ class OpenInference(Adapter):
 
 
 def _declared(metadata: Any, name: str | None) -> dict[str, Any]:
-    """The input of that name, or the only one. A stock KServe or MLServer model declares none."""
+    """Find the named input, or the only one. Stock KServe and MLServer models declare none."""
     try:
         (declared,) = (item for item in metadata["inputs"] if name in (None, item["name"]))
         return {key: declared[key] for key in ("name", "datatype", "shape")}

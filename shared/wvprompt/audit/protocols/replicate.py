@@ -1,4 +1,4 @@
-"""Replicate's predictions, which are polled until they end. A Cog server answers alike, at once."""
+"""Replicate's predictions, polled until they end. A Cog server gives the same reply at once."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ class Replicate(Polled):
 
     def request(self, pixels: Pixels, normalisation: str | None) -> httpx.Request:
         body = self.body_with(self.suspect, data_uri(pixels))
-        # A model that is warm then needs no poll.
+        # With `Prefer: wait`, a warm model answers without any polling.
         return httpx.Request("POST", self.suspect.url, json=body, headers={"Prefer": "wait=10"})
 
     def result(self, response: httpx.Response, send: Send) -> Any:

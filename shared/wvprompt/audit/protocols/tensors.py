@@ -1,4 +1,4 @@
-"""An image as the numbers that a model takes."""
+"""Converts an image to the input tensor that a model declares."""
 
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from wvprompt.images import encode_png
 
 _TYPES = {"UINT8": "u1", "INT32": "<i4", "INT64": "<i8"}
 _FLOATS = {"FP16": "<f2", "FP32": "<f4", "FP64": "<f8"}
-# The mean and deviation of each, on a scale of 0 to 1. All count among an audit's views.
+# Each one's mean and standard deviation, for pixels from 0 to 1. Their number multiplies p-values.
 NORMALISATIONS = {
     "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
     "half": (0.5, 0.5),
@@ -37,16 +37,16 @@ class Tensor(BaseModel):
 
     @property
     def encoded(self) -> bool:
-        """Whether it takes an image file. DALI pipelines take one as a vector of UINT8."""
+        """Whether the input is an image file. DALI pipelines take one as a vector of UINT8."""
         return self.datatype == "BYTES" or (self.datatype == "UINT8" and len(self.shape) < 3)
 
     @property
     def batch(self) -> int:
-        """A model with a fixed batch gets the same image in every place."""
+        """The batch size to send. A fixed batch is filled with copies of the same image."""
         return max([1, *self._leading[:1]])
 
     def checked(self) -> Self:
-        """Raises `ValueError` unless it holds an image. The caller adds the message's subject."""
+        """Raise `ValueError` unless the tensor can hold an image. Callers prefix the message."""
         if not self.encoded:
             if len(self.shape) >= 3 and max(self.shape[-3], self.shape[-1]) < 1:
                 raise ValueError(
@@ -91,7 +91,7 @@ class Tensor(BaseModel):
 
     @property
     def _leading(self) -> list[int]:
-        """The sizes that come before an image's own."""
+        """The sizes of the axes, such as the batch, that come before the image's own axes."""
         if self.datatype == "BYTES":
             return self.shape or [1]
         return self.shape[: -1 if self.encoded else -3]
@@ -104,7 +104,7 @@ class Tensor(BaseModel):
         return next(iter(fitting or [axis for axis in ends if self._is_free(axis)]), None)
 
     def _is_free(self, axis: int) -> bool:
-        """Whether an axis of any size may be the colours. Beside a 1, it is a grey image's side."""
+        """Whether a variable axis may be the colours. If another axis is 1, the image is grey."""
         return self.shape[axis] < 1 and 1 not in self.shape[-3:]
 
     @property
@@ -116,5 +116,5 @@ class Tensor(BaseModel):
 
 
 def as_lists(array: NDArray[Any]) -> Any:
-    """Four decimals keep every grey level apart, at a third of the length."""
+    """Convert to lists. Four decimals keep all grey levels apart, in a third of the JSON."""
     return (array.astype(float).round(4) if array.dtype.kind == "f" else array).tolist()
