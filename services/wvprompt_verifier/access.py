@@ -55,7 +55,7 @@ def usable_claims(
     all_claims: bool,
     lock: bool = False,
 ) -> list[ClaimRow]:
-    """The claims that a request would audit with. Raises unless it may use the one it names."""
+    """The claims that a request would audit with. Raises unless the named claim may be used."""
     named = claim(session, caller, claim_id, lock=lock)
     if found := approved_claims(session, caller.account_id, named, suspect, all_claims):
         return found
@@ -65,9 +65,9 @@ def usable_claims(
 def approved_claims(
     session: Session, account_id: str, named: ClaimRow, suspect: Suspect | None, all_claims: bool
 ) -> list[ClaimRow]:
-    """The named claim, or all claims of its task from the newest, that may be sent to the suspect.
+    """The claims that the account may send to the suspect, or none if `named` is not approved.
 
-    A task's claims are those of one owner that have the same class names.
+    `all_claims` adds the owner's other claims with the same class names, and sorts newest first.
     """
 
     def may_audit(row: ClaimRow) -> bool:

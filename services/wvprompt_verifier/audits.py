@@ -1,4 +1,4 @@
-"""Reading what an audit found and what it sent, and ending one."""
+"""Routes that show an audit's findings and queries, and that cancel an audit."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -44,7 +44,7 @@ def get(context: Ctx, caller: Auditor, audit_id: str) -> Audit:
 
 @router.post("/{audit_id}/cancel", name="cancel_audit")
 def cancel(context: Ctx, caller: Auditor, audit_id: str) -> Audit:
-    """Only whoever asked for an audit may cancel it. It gets no verdict, but counts as a try."""
+    """Cancels an audit that you asked for. It gets no verdict, but counts as an attempt."""
     cancel_all(context, caller, [get(context, caller, audit_id)])
     return get(context, caller, audit_id)
 
@@ -73,7 +73,7 @@ def get_query_image(context: Ctx, caller: Developer, audit_id: str, query_id: st
 
 
 def cancel_all(context: Ctx, caller: Auditor, audits: Sequence[Audit]) -> None:
-    """A claim's owner may not cancel a grantee's audit, which might have cleared an API."""
+    """Cancel the caller's audits. An owner may not cancel a grantee's, which might clear an API."""
     if any(audit.auditor != caller.account for audit in audits):
         raise ForbiddenError("Only the account that asked for an audit may cancel it.")
     which = AuditRow.id.in_([audit.id for audit in audits])

@@ -41,7 +41,7 @@ async def _as_sent(
 def register(
     context: Ctx, caller: Developer, claim: Annotated[Claim, Depends(_as_sent)]
 ) -> ClaimInfo:
-    """A claim is never changed or deleted. Sent again, it gives the same id."""
+    """Registers a claim, which is never changed or deleted. Sent again, it gives the same id."""
     digest = claim.digest()
     # The id is a hash of the owner and the contents, so a repeat gains no new licences.
     claim_id = hashlib.sha256(f"{caller.account_id} {digest}".encode()).hexdigest()[:24]
@@ -80,12 +80,12 @@ def register(
         seal_digest=claim.seal.digest() if claim.seal else digest if claim.seal_bits else None,
         sizes=Sizes.of(claim).model_dump(),
     )
-    # A trained seal's nonce is derived, so a claim that is lost in a restore and registered again
-    # keeps its seal. It follows from the claim's id, so each nonce still costs a registration.
+    # A trained seal's nonce is derived from the claim's id. A claim that is lost in a restore and
+    # registered again thus keeps its seal, while each new nonce still costs a registration.
     nonce, account = derived_secret(context, f"wvprompt seal nonce 1 {claim_id}"), caller.account_id
     with record_log.writing(context, account) as session:
         trash.spare(session, claim_file(claim_id))
-        if session.get(ClaimRow, claim_id) is None:  # It may have been sent twice at once.
+        if session.get(ClaimRow, claim_id) is None:  # Two requests may have raced to register it.
             if claim.seal_bits:
                 row.seal_id = seals.add(context, session, account, digest, nonce, lost=None).id
             elif row.seal_digest and (drawn := claim.seal_draw):
@@ -108,7 +108,7 @@ def get(context: Ctx, caller: Auditor, claim_id: str) -> ClaimInfo:
 
 @router.post("/{claim_id}/name")
 def name_claim(context: Ctx, caller: Developer, claim_id: str, request: NameRequest) -> ClaimInfo:
-    """The claim's digest and id stay as they are."""
+    """Sets the claim's display name. Its digest and id stay as they are."""
     with record_log.writing(context, caller.account_id) as session:
         row = access.own_claim(session, caller, claim_id)
         row.revision += row.name != request.name
@@ -137,7 +137,7 @@ def load(context: Ctx, claim_id: str) -> Claim:
 
 
 def sizes_of(context: Ctx, row: ClaimRow) -> Sizes:
-    """Release 0.1.0 stored no sizes, so its claims get theirs the first time they are needed."""
+    """The claim's image counts. Release 0.1.0 stored none, so those are filled in on first use."""
     if row.sizes:
         return Sizes.model_validate(row.sizes)
     sizes = Sizes.of(load(context, row.id))

@@ -1,4 +1,4 @@
-"""What routes ask for: the verifier's context, with its signing key, operator and HTTP client."""
+"""The routes' dependencies: the verifier's context, signing key, operator and HTTP client."""
 
 from functools import lru_cache
 from typing import Annotated, Any
@@ -30,12 +30,12 @@ def returns_file(media_type: str) -> dict[str, Any]:
 
 @lru_cache(maxsize=8)
 def signer(context: Ctx) -> Signer:
-    """The key never changes. The first call writes, so make it outside a transaction."""
+    """The signer, whose key never changes. Call it first outside a transaction, as it may write."""
     return Signer(context.secret("signing-key", new_private_key))
 
 
 def derived_secret(context: Ctx, purpose: str) -> str:
-    """256 unpredictable bits, in hex. They come from the signing key, so a restore keeps them."""
+    """Derive 256 secret bits, in hex, from the signing key, so that a restore keeps them."""
     key = context.secret("signing-key", new_private_key)
     return HKDF(SHA256(), 32, None, purpose.encode()).derive(key).hex()
 

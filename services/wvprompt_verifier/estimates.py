@@ -35,7 +35,7 @@ def of_claims(
 def estimate_for(
     sized: Sequence[tuple[Sizes, bool]], limits: Limits, suspect: Suspect | None
 ) -> Estimate:
-    """`sized` has each claim's sizes, and whether it has licences."""
+    """Estimate the queries. `sized` gives each claim's sizes, and whether it has licences."""
     normalisations = suspect.most_normalisations if suspect else 1
     in_time = math.floor(limits.rate * limits.deadline) + 1
     costs, allowed = [], []

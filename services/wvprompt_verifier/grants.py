@@ -1,4 +1,4 @@
-"""Grants: an audit reveals its queries, so the owner approves where others may send them."""
+"""Grants let others audit with a claim. An audit reveals probes, so the owner approves each URL."""
 
 from fastapi import APIRouter
 from sqlalchemy import select
@@ -31,7 +31,7 @@ def grant(context: Ctx, caller: Developer, claim_id: str, request: GrantRequest)
 
 
 def require_no_loss(context: Ctx, caller: Developer, claim_id: str, request: GrantRequest) -> None:
-    """Refuse a grant that drops URLs of the earlier one, which a page's user may have forgotten."""
+    """Refuse a grant that drops URLs of the one it replaces, in case a page's user forgot them."""
     with context.db.read() as session:
         access.own_claim(session, caller, claim_id)
         before = to_list(_row_for(session, claim_id, request.auditor).urls)
@@ -45,7 +45,7 @@ def require_no_loss(context: Ctx, caller: Developer, claim_id: str, request: Gra
 
 @router.get("")
 def list_grants(context: Ctx, caller: Auditor, claim_id: str, paging: PagingQuery) -> Page[Grant]:
-    """The claim's owner sees all its grants, and an auditor only their own."""
+    """Lists all of a claim's grants for its owner. An auditor sees only their own."""
     with context.db.read() as session:
         rows = select(GrantRow).filter_by(claim_id=claim_id)
         if access.claim(session, caller, claim_id).account_id != caller.account_id:
@@ -55,7 +55,7 @@ def list_grants(context: Ctx, caller: Auditor, claim_id: str, paging: PagingQuer
 
 @router.delete("/{grant_id}", status_code=204)
 def revoke_grant(context: Ctx, caller: Developer, claim_id: str, grant_id: str) -> None:
-    """The auditor's schedules of this claim stop too."""
+    """Revokes a grant, and stops the auditor's schedules of this claim."""
     with context.db.write() as session:
         access.own_claim(session, caller, claim_id, lock=True)
         row = session.scalar(select(GrantRow).filter_by(id=grant_id, claim_id=claim_id))
@@ -66,7 +66,7 @@ def revoke_grant(context: Ctx, caller: Developer, claim_id: str, grant_id: str) 
 
 
 def _row_for(session: Session, claim_id: str, name: str) -> GrantRow:
-    """The grant to the account of that name or, if it has none, an empty one that is not stored."""
+    """The claim's grant to the named account or, if there is none, a new unsaved one."""
     if (auditor := session.scalar(select(Account).filter_by(name=name))) is None:
         raise NotFoundError(f"This verifier has no account named {name!r}.")
     row = session.scalar(select(GrantRow).filter_by(claim_id=claim_id, account_id=auditor.id))

@@ -77,7 +77,7 @@ def certificate(context: Ctx, caller: Auditor, audit_id: str) -> bytes:
 
 
 def evidence(context: Ctx, caller: Auditor, audit_id: str) -> bytes:
-    """An audit's pack. A grantee may have it: without the claim, it reveals no query."""
+    """Build an evidence pack. A grantee may have it: without the claim, it reveals no query."""
     signed = certificate(context, caller, audit_id)
     with context.db.read() as session:
         sealed = session.scalar(select(AuditRow.sealed_transcript).filter_by(id=audit_id))

@@ -1,7 +1,4 @@
-"""A licence's history: dated entries that are only ever added, and when they allow a URL.
-
-These are pure functions. Where the entries leave a doubt, it counts in the suspect's favour.
-"""
+"""A licence's history of dated, append-only entries, and the periods in which it allows a URL."""
 
 import secrets
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -70,7 +67,7 @@ class Terms:
 
 
 def changed(entries: Sequence[HistoryEntry], change: Amendment, at: datetime) -> list[HistoryEntry]:
-    """The history plus this change's entries, dated `at`, or just after the last if later."""
+    """Return the history with the change appended, dated `at` but never before the last entry."""
     history, terms = list(entries), Terms.after(entries)
     for fields in _entries_for(change, terms):
         at = max(at, history[-1].at + TICK) if history else at
@@ -90,7 +87,7 @@ def changed(entries: Sequence[HistoryEntry], change: Amendment, at: datetime) ->
 def with_new_urls(
     entries: Sequence[HistoryEntry], urls: Sequence[str], at: datetime
 ) -> list[HistoryEntry]:
-    """Add the URLs that the licence never had. The list may be stale, so none is listed again."""
+    """Add only URLs that the licence never had. `urls` may be stale, so withdrawals stand."""
     known = Terms.after(entries).urls
     new = [url for url in to_list(urls, known) if url not in known]
     return changed(entries, Amendment.model_construct(add_urls=new), at)
@@ -118,7 +115,7 @@ class Permission:
 def permission(
     entries: Sequence[HistoryEntry], url: str, asked_at: datetime, ended_at: datetime
 ) -> Permission:
-    """A URL is allowed for an audit if it was at any moment from the asking to the end."""
+    """Whether the licence allowed the URL at any moment from an audit's request to its end."""
 
     def allow(periods: list[Period]) -> bool:
         return any(period.end is None or period.end > asked_at for period in periods)

@@ -30,7 +30,7 @@ from wvprompt_verifier.tables import UNFINISHED, AnswerRow, AuditRow, ClaimRow, 
 
 
 def unfinished(context: Ctx) -> Sequence[tuple[str, int]]:
-    """The audits that should have a job now, each with its `pauses`: a few for each account.
+    """The id and `pauses` of each audit that should have a job now, up to a limit per account.
 
     An audit that wakes from a long wait joins the end of its account's queue. The audits of one
     task audit run one after another, so that together they keep to its rate.
@@ -97,7 +97,7 @@ def _audit(context: Ctx, audit: AuditRow) -> Iterator[None]:
 
 
 def _times_sent(context: Ctx, audit: AuditRow, claim: Claim) -> dict[int, int]:
-    """How often the claim's audits have sent each probe of its code or, with none, of its seal."""
+    """How often the claim's audits sent each code probe, or each seal probe if it has no code."""
     kind = "probe" if claim.code_bits else "seal"
     sent = select(AnswerRow.item, func.count()).join(AuditRow).group_by(AnswerRow.item)
     with context.db.read() as session:
@@ -114,7 +114,10 @@ def _draw_facts(context: Ctx, audit: AuditRow, drawn: Mapping[str, LicenceRow]) 
 
 
 def _licences(context: Ctx, audit: AuditRow) -> dict[str, LicenceRow]:
-    """The licences to test, by licensee. A second draw's key adds a NUL, which no name holds."""
+    """The licences to test, keyed by licensee.
+
+    A licensee's second draw is keyed by name, NUL and serial. No name holds a NUL, so none clashes.
+    """
     drawn = select(LicenceRow).filter_by(claim_id=audit.claim_id).order_by(LicenceRow.serial)
     found: dict[str, LicenceRow] = {}
     with context.db.read() as session:

@@ -1,4 +1,4 @@
-"""What a running audit writes down, so that a restart loses nothing and repeats nothing."""
+"""Stores a running audit's progress, so that a restart loses nothing and repeats nothing."""
 
 import time
 from datetime import UTC, datetime
@@ -30,7 +30,7 @@ class JobOverError(Exception):
 
 
 def held_by_job(audit_id: str, pauses: int) -> ColumnElement[bool]:
-    """Selects the audit for as long as this job runs it. A replaced worker may still be at it."""
+    """Selects the audit only while this job owns it, as a replaced worker may still be running."""
     return (AuditRow.id == audit_id) & (AuditRow.pauses == pauses) & UNFINISHED
 
 
@@ -40,14 +40,14 @@ class StoredJournal(Journal):
     def __init__(self, context: Ctx, audit: AuditRow, budget: int) -> None:
         super().__init__(budget, pace=Pace(**audit.pace or {}), description=audit.description)
         self._context, self._id = context, audit.id
-        self.masking_key = str(audit.seed).encode()  # It is random, and never leaves the verifier.
+        self.masking_key = str(audit.seed).encode()  # The seed is random and never disclosed.
         self._began_before_upgrade = audit.form.get("version", 1) < FORM_VERSION
         self._held = held_by_job(audit.id, audit.pauses)
         self._recorder = Recorder(context, audit.recorded_bytes)
         self._view = audit.view
         self._answer: dict[str, Any] | None = None
         self._exchanges: list[dict[str, Any]] = []
-        # This runs for every query, and building it takes longer than running it.
+        # Built once, because this statement runs for every query and is slower to build than run.
         spent = bindparam("spent", type_=Integer)
         self._advance = (
             update(AuditRow)

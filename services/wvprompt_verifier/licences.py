@@ -1,7 +1,7 @@
 """Drawing and changing licences. Signs are drawn here, only for a claim that is already stored.
 
-A draw is never replaced. So a licensee holds two under one claim if the first was lost in a restore
-and its receipt came back after the second was made. Audits and changes then cover both.
+A draw is never replaced. A licensee can thus hold two draws under one claim, if a restore lost the
+first and its receipt was imported after the second was made. Audits and changes then cover both.
 """
 
 import json
@@ -113,7 +113,7 @@ def withdraw_url(context: Ctx, caller: Developer, request: Withdrawal) -> Page[L
 def reissue(context: Ctx, caller: Developer, claim_id: str, request: ReissueRequest) -> Reissue:
     """Links the claim to its previous version, and draws anew for each licence in force there.
 
-    A licence that this claim has already only gains the URLs that it never had.
+    If the licensee already has a licence under this claim, it only gains URLs that it never had.
     """
     with _ledger(context, caller, write=True) as ledger:
         claim, previous = ledger.claim(claim_id), ledger.claim(request.previous)
@@ -147,8 +147,8 @@ def import_receipt(
 ) -> Licence:
     """After a restore: adds the receipt's draw and entries, if they were lost, and removes nothing.
 
-    A receipt may be out of date, so it confirms nothing. One that brings something back shows that
-    the record had a gap, even if its owner had confirmed it.
+    A receipt may be out of date, so it does not confirm your record. If it restores anything, the
+    record had a gap, and you must confirm it again.
     """
     with _ledger(context, caller, write=True) as ledger:
         claim = ledger.claim(claim_id)
@@ -214,7 +214,7 @@ def _terms(row: LicenceRow) -> Terms:
 
 @contextmanager
 def _ledger(context: Ctx, caller: Developer, *, write: bool = False) -> Iterator["_Ledger"]:
-    signer(context)  # Its first call must come before the transaction.
+    signer(context)  # The first call may write, so it must come before the transaction.
     with record_log.writing(context, caller.account_id) if write else context.db.read() as session:
         yield _Ledger(context, session, caller)
 
@@ -225,8 +225,8 @@ class _Ledger:
     def __init__(self, context: Ctx, session: Session, caller: Developer) -> None:
         self.context, self.session, self.caller = context, session, caller
         self.record = recovery.state(session, caller.account_id)
-        # New entries are dated after every audit that has been asked for, even of a replica whose
-        # clock is ahead. Asking for an audit takes the same lock as writing does.
+        # New entries are dated after every unfinished audit's request, even if a replica with a
+        # fast clock dated it. Requesting an audit takes the same lock as a write does.
         asked = select(func.max(AuditRow.created_at)).select_from(AuditRow).join(ClaimRow)
         latest = session.scalar(asked.where(UNFINISHED, ClaimRow.account_id == caller.account_id))
         self._earliest = latest + history.TICK if latest else now()

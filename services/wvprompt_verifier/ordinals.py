@@ -1,7 +1,7 @@
-"""Numbers each registration and audit, since a later try multiplies its p-value by more.
+"""Numbers each registration and audit, because later attempts get a larger p-value factor.
 
-The numbered rows are never deleted. Call these in a write that holds `lock_of` the owner, so that
-no two tries get one number.
+The numbered rows are never deleted. Call these functions in a write transaction that holds the
+owner's `lock_of`, so that no two attempts get the same number.
 """
 
 from sqlalchemy import ColumnElement, func, select, union_all

@@ -13,9 +13,10 @@ from wvprompt_verifier.tables import AuditRow, ClaimRow, LicenceRow
 
 
 class Permissions:
-    """Read at the audit's end, so that a URL that was licensed while it ran counts as licensed.
+    """What each licence of the prompt says about the audited URL.
 
-    If the owner's record may have had a gap when the audit was asked for, a lost entry could have
+    Build this when the audit ends, so that a URL licensed during the audit counts as licensed.
+    If the owner's record may have had a gap when the audit was requested, a lost entry could have
     listed the URL or ended the licence. Then the answer is unknown, unless a licence that was drawn
     after the gap allows the URL.
     """
@@ -43,7 +44,7 @@ class Permissions:
             self._by_name.setdefault(row.licensee, []).append((row.claim_id, found))
 
     def of(self, licensee: str | None) -> Permission:
-        """What this licensee's licence says or, with no licensee, the least accusing one."""
+        """This licensee's permission or, for None, the one most in the suspect's favour."""
         if licensee is None:
             every = (each for held in self._by_name.values() for _, each in held)
             return _least_accusing([*every, self._unlisted])

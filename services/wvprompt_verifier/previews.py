@@ -1,4 +1,4 @@
-"""Previews: a few ordinary images, sent while the caller waits. They do not count as an audit."""
+"""Previews: a few clean images, sent while the caller waits. They do not count as an audit."""
 
 import threading
 
@@ -22,7 +22,7 @@ _accounts: set[str] = set()
 
 @router.post("/preview", name="preview")
 def send(context: Ctx, caller: Auditor, request: PreviewRequest) -> Preview:
-    """Sends a few ordinary images, and shows what was read as their labels. It uses no try."""
+    """Sends a few clean images, and shows the labels that were read. It counts as no attempt."""
     with context.db.read() as session:
         access.usable_claims(session, caller, request.claim, request.suspect, all_claims=False)
     with _lock:

@@ -1,4 +1,4 @@
-"""Receipts: the owner's signed copy of a licence, from which a lost one is imported again."""
+"""Receipts: the owner's signed copy of a licence, from which a lost licence can be restored."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -23,8 +23,8 @@ class Receipt(BaseModel):
     licensee: str
     signs: list[int]
     drawn_at: datetime
-    ordinal: int = 1  # The claim's. Version 1 has none.
-    nonce: str | None = None  # The first release drew signs with none.
+    ordinal: int = 1  # The claim's registration number. Receipts of version 1 have none.
+    nonce: str | None = None  # The first release drew signs without a nonce.
     history: list[HistoryEntry] = []
     name: str | None = None  # This and `replaces` describe the claim.
     replaces: str | None = None
@@ -34,7 +34,7 @@ class Receipt(BaseModel):
 
 
 def checked(envelope: dict[str, Any], key: Signer, claim: ClaimRow) -> Receipt:
-    """The receipt, if this verifier signed it for this claim."""
+    """Parse a receipt, and raise unless this verifier signed it for this claim."""
     receipt = Receipt.model_validate_json(signed_payload(envelope, _TYPE, key.public_key))
     if receipt.claim != claim.id:
         raise InvalidInputError(f"This receipt is for the claim {receipt.claim}.")

@@ -1,7 +1,7 @@
 """The append-only log of draws and changes, which is kept in storage and so outlives the database.
 
 Every write to a seal, a claim or a licence goes through `writing`. It stores the changed rows as
-one signed and encrypted file before the database commits, so nothing that a caller was told can be
+one signed and encrypted file before the database commits, so no write that was acknowledged can be
 missing from the log. Each file names the one before it, and so an account's files form a chain.
 """
 
@@ -45,7 +45,7 @@ class _Write(BaseModel):
 @contextmanager
 def writing(context: Ctx, account_id: str) -> Iterator[Session]:
     """A logged transaction on one account's rows. If it changes nothing, nothing is logged."""
-    signer(context)  # Its first call must come before the transaction.
+    signer(context)  # The first call may write, so it must come before the transaction.
     stored = None
     changed: dict[object, None] = {}
 
@@ -68,7 +68,7 @@ def writing(context: Ctx, account_id: str) -> Iterator[Session]:
 
 
 def record_of(session: Session, account_id: str) -> RecordRow:
-    """The account's row, for a write. It is added if the account has none yet."""
+    """Get the account's `RecordRow` within a write, adding one if there is none yet."""
     if (record := session.get(RecordRow, account_id)) is None:
         session.add(record := RecordRow(account_id=account_id))
     return record
@@ -114,7 +114,7 @@ def replay(context: Ctx, session: Session, account_id: str, files: Sequence[str]
         try:
             with session.begin_nested():
                 _apply(session, found[1])
-        except IntegrityError:  # It builds on a row that neither the backup nor the log has.
+        except IntegrityError:  # The write needs a row that neither the backup nor the log has.
             return False
         last = found[0]
     return True

@@ -47,11 +47,11 @@ def recover(
 ) -> list[str]:
     """Finish a restore, if one is pending, by replaying the log in storage and in `source`.
 
-    A log cannot show that its own end is missing. So each record is left unconfirmed, unless the
-    operator says that `nothing_lost` and the log bears that out. Returns the names of the accounts
-    that must confirm theirs.
+    A log cannot show whether its last files are missing. So each record is left unconfirmed, unless
+    the operator passes `nothing_lost` and the log agrees. Returns the names of the accounts that
+    must confirm their records.
     """
-    signer(context)  # Its first call must come before the transaction.
+    signer(context)  # The first call may write, so it must come before the transaction.
     with context.db.read() as session:
         restores = session.scalar(select(func.count()).select_from(Restore))
         last_writes = set(session.scalars(select(RecordRow.last_write)))
@@ -73,7 +73,7 @@ def recover(
             for account, own in files.items()
         }
         for claim_id in session.scalars(select(ClaimRow.id)).all():
-            trash.spare(session, claim_file(claim_id))  # The backup may have caught it half stored.
+            trash.spare(session, claim_file(claim_id))  # The backup may date from mid-registration.
         for account in session.scalars(select(Account.id)).all():
             if not (nothing_lost and whole.get(account, True)):
                 note_gap(session, account)
@@ -99,14 +99,14 @@ def state(session: Session, account_id: str) -> RecordInfo:
 
 @router.get("", name="get_record")
 def get(context: Ctx, caller: Developer) -> RecordInfo:
-    """While it is not `confirmed`, audits do not say whether a use is licensed."""
+    """The state of your record. Until it is `confirmed`, audits do not say if a use is licensed."""
     with context.db.read() as session:
         return state(session, caller.account_id)
 
 
 @router.post("/confirm", name="confirm_record")
 def confirm(context: Ctx, caller: Developer, request: RecordConfirmation) -> RecordInfo:
-    """After a restore: your word that all your licences, as they now stand, are right."""
+    """Confirms, after a restore, that all your licences are right as they now stand."""
     with record_log.writing(context, caller.account_id) as session:
         if not (record := state(session, caller.account_id)).confirmed:
             if record.revision != request.revision:

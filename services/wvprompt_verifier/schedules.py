@@ -1,4 +1,4 @@
-"""Audits that repeat. Each run is a task audit, whose audits count as tries like any other."""
+"""Audits that repeat. Each run is a task audit, whose audits count as attempts like any other."""
 
 from datetime import timedelta
 from functools import partial
@@ -37,12 +37,12 @@ from wvprompt_verifier.tables import (
 
 router = APIRouter(prefix="/schedules", tags=["schedules"])
 
-MAX_SCHEDULES = 100  # Of one account.
+MAX_SCHEDULES = 100  # Per account.
 
 
 @router.post("", status_code=201, name="add_schedule")
 def add(context: Ctx, caller: Auditor, request: ScheduleRequest, once: Idempotency) -> FullSchedule:
-    """Audits now, and again `every` so long. It keeps the credentials until it is deleted."""
+    """Audits now, and again each `every` seconds. The schedule keeps credentials until deleted."""
     schedule_id = once.id_for(starting.fingerprint(context, request))
     if request.every < (least := context.settings.min_interval_seconds):
         raise InvalidInputError(f"This verifier repeats an audit every {least:,} s at most.")
@@ -87,7 +87,7 @@ def get(context: Ctx, caller: Auditor, schedule_id: str) -> FullSchedule:
 
 @router.get("")
 def list_schedules(context: Ctx, caller: Auditor, paging: PagingQuery) -> Page[Schedule]:
-    """Your own, and all that use your claims."""
+    """Your own schedules, and all that use your claims."""
     with context.db.read() as session:
         rows = select(ScheduleRow).where(access.visible_to(caller, ScheduleRow))
         return paginate(session, rows, ScheduleRow.id, paging, partial(_view, context))
@@ -95,7 +95,7 @@ def list_schedules(context: Ctx, caller: Auditor, paging: PagingQuery) -> Page[S
 
 @router.delete("/{schedule_id}", status_code=204)
 def delete_schedule(context: Ctx, caller: Auditor, schedule_id: str) -> None:
-    """Erases its credentials, and cancels a run that is under way. Its audits stay."""
+    """Deletes a schedule and its credentials, and cancels any run under way. Its audits stay."""
     with context.db.write() as session:
         row = _visible(session, caller, schedule_id, lock=True)
         if row.account_id != caller.account_id:
@@ -123,7 +123,7 @@ def tick(context: Ctx) -> None:
         found = session.execute(rows.where(needs_attention, ~under_way.exists())).all()
     for schedule_id, owner in found:
         with context.db.write(ordinals.lock_of(owner)) as session:
-            # Another replica may have been here since, so all is read again.
+            # Another replica may have handled this schedule meanwhile, so read the row again.
             row = session.get(ScheduleRow, schedule_id, with_for_update={"key_share": True})
             if row and row.running:
                 parts = task_audits.members(session, row.running)
@@ -142,7 +142,7 @@ def _start_if_due(context: Ctx, session: Session, row: ScheduleRow) -> None:
     if claims := _claims_or_stop(context, session, row):
         row.running, row.runs = new_id(), row.runs + 1
         columns = {
-            # The schedule's stored form is reused, so a later release cannot reveal what it hid.
+            # The schedule's stored form is reused, so a new release cannot unhide a secret.
             "form": row.form | {"version": FORM_VERSION},
             "sealed_suspect": row.sealed_suspect,
             "limits": row.limits,

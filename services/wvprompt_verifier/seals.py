@@ -1,7 +1,7 @@
-"""The draws of seals.
+"""Stores and finds the random draws of seals.
 
 A trained seal is drawn when its claim is registered. The second release drew a seal of triggers
-beforehand, and such a claim brings its receipt with it.
+before registration, so such a claim carries the receipt of that draw.
 """
 
 import secrets
@@ -40,7 +40,7 @@ def trained_nonce(context: Ctx, session: Session, claim: ClaimRow) -> str | None
 def witnessed(
     context: Ctx, session: Session, account: str, digest: str, drawn: SealDraw
 ) -> SealRow | None:
-    """This verifier's row for that draw, if it made it. A lost row is restored from the receipt."""
+    """Find a draw's row, or restore it from its receipt. None unless this verifier drew it."""
     # A seal has two draws only if the first was lost for a time. Each has its own ordinal.
     draws = select(SealRow).filter_by(account_id=account, digest=digest).order_by(SealRow.drawn_at)
     for row in session.scalars(draws).all():
@@ -48,7 +48,7 @@ def witnessed(
             return row
     try:
         payload = signed_payload(drawn.receipt, RECEIPT_TYPE, signer(context).public_key)
-    except InvalidInputError:  # There is none, or it is another verifier's.
+    except InvalidInputError:  # There is no receipt, or another verifier signed it.
         return None
     kept = _Receipt.model_validate_json(payload)
     if (kept.account, kept.digest, kept.nonce) != (account, digest, drawn.nonce):
@@ -59,7 +59,7 @@ def witnessed(
 def add(
     context: Ctx, session: Session, account: str, digest: str, nonce: str, lost: _Receipt | None
 ) -> SealRow:
-    """Record a new draw or, given its receipt, one that was `lost`."""
+    """Record a new draw, or restore a lost draw from its receipt, `lost`."""
     row = SealRow(
         id=new_id(),
         account_id=account,

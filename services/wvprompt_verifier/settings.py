@@ -14,17 +14,17 @@ class Settings(ServiceSettings):
     migrations = Path(__file__).with_name("migrations")
     stored_files: ClassVar = {"claims": lambda row: f"claims/{row['id']}"}
 
-    # An audit mostly waits for its suspect.
+    # Jobs that run at once. There can be many, because an audit mostly waits for its suspect.
     job_slots: int = Field(8, ge=0)
-    # Across all processes, so that one account's slow suspects cannot hold every slot.
+    # Counted over all processes, so that one account's slow suspects cannot hold every job slot.
     audits_per_account: int = Field(4, ge=1)
-    # An audit that must wait for longer gives up its slot, and loads its claim again on waking.
+    # An audit that must wait longer than this frees its job slot, and reloads its claim on waking.
     hold_seconds: float = Field(10, ge=0)
     # The least time between a schedule's runs.
     min_interval_seconds: int = Field(300, ge=1)
     reply_seconds: float = Field(30, gt=0)
     max_reply_bytes: int = Field(1 << 20, ge=1)
-    # The size of one audit's transcript. Past a quarter of it, only each reply's digest is kept.
+    # The limit on one audit's transcript. Past a quarter of it, only each reply's digest is kept.
     max_transcript_bytes: int = Field(128 << 20, ge=1, le=512 << 20)
 
     # Who runs this verifier, for its certificates. By default, the first operator's account.

@@ -1,4 +1,4 @@
-"""Asking for an audit. `/verify`, `/task-audits` and schedules all check and queue it here."""
+"""Starts audits. `/verify`, `/task-audits` and schedules all check and queue their audits here."""
 
 import asyncio
 import hmac
@@ -37,7 +37,7 @@ class _Reply:
     wait: Annotated[float, Query(ge=0, le=LONGEST_WAIT, description="Seconds.")] = LONGEST_WAIT
 
     async def when_ended(self, get: Callable[[], A], location: str) -> A:
-        """The audit once it has ended or, after the wait, as it stands with the status 202."""
+        """Return the audit once it ends or, after `wait` seconds, unfinished with status 202."""
         give_up = time.monotonic() + self.wait
         while (audit := await in_thread(get)).finished_at is None and time.monotonic() < give_up:
             await asyncio.sleep(_POLL_SECONDS)
@@ -62,7 +62,7 @@ async def verify(
 async def verify_task(
     context: Ctx, caller: Auditor, request: VerifyRequest, once: Idempotency, reply: Reply
 ) -> TaskAudit:
-    """As `/verify`, with each of the owner's claims that has this one's class names, in turn."""
+    """Audits an API like `/verify`, with each of the owner's claims that has the same classes."""
     new = await in_thread(start, context, caller, request, once, True)
     location = f"/task-audits/{new}"
     return await reply.when_ended(lambda: task_audits.get(context, caller, new), location)
@@ -95,10 +95,10 @@ def admitted(
     all_claims: bool,
     webhook: str | None = None,
 ) -> Iterator[tuple[Session, list[ClaimRow]]]:
-    """Check a request, and open the write that stores it. Gives the claims that it may use.
+    """Check a request, then yield a write transaction and the claims that the request may use.
 
-    A refusal comes before any try is used. The slow checks run outside the lock, so the caller's
-    right is read again inside it, in case a grant was revoked meanwhile.
+    A refused request counts as no attempt. The slow checks run outside the lock, so the caller's
+    access is checked again inside it, in case a grant was revoked meanwhile.
     """
     asked = caller, request.claim, request.suspect, all_claims
     with context.db.read() as session:

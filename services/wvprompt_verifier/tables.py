@@ -25,13 +25,13 @@ class Table(DeclarativeBase):
     type_annotation_map = TYPES
 
     def as_reply(self, model: type[Reply], /, **fields: object) -> Reply:
-        """The model with these fields. Its other fields take the columns of the same name."""
+        """Build `model` from `fields`, and fill its other fields from columns of the same name."""
         shared = model.model_fields.keys() & self.__table__.columns.keys()
         return model.model_validate({name: getattr(self, name) for name in shared} | fields)
 
 
 class RecordRow(Table):
-    """Whether an account's seals, claims and licences are known to be all here."""
+    """Whether an account's record (its seals, claims and licences) is known to be complete."""
 
     __tablename__ = "records"
 
@@ -55,7 +55,7 @@ class SealRow(Table):
 
 
 class ClaimRow(Table):
-    """The claim's file is in storage and is never altered. Neither file nor row is ever deleted."""
+    """A claim, whose file is in storage and is never altered. Neither file nor row is deleted."""
 
     __tablename__ = "claims"
 
@@ -73,7 +73,7 @@ class ClaimRow(Table):
     draws: Mapped[int] = mapped_column(default=0)
     revision: Mapped[Count]
     time_stamp: Mapped[bytes | None]
-    ordinal: Mapped[Ordinal]  # Among the account's claims and seals.
+    ordinal: Mapped[Ordinal]  # Its number among the account's claims and seals.
     seal_digest: Mapped[str | None]
     seal_id: Mapped[str | None]  # Set only if this verifier drew that seal for this account.
     sizes: Mapped[dict[str, Any] | None]  # See `claims.sizes_of`.
@@ -95,7 +95,7 @@ class LicenceRow(Table):
     serial: Mapped[int]
     licensee: Mapped[str] = mapped_column(index=True)
     sealed_signs: Mapped[bytes]
-    sealed_nonce: Mapped[bytes | None]  # The first release drew signs with none.
+    sealed_nonce: Mapped[bytes | None]  # The first release drew signs without a nonce.
     history: Mapped[list[dict[str, Any]]] = mapped_column(JSON, server_default="[]")
     drawn_at: Mapped[datetime]
 
@@ -127,17 +127,17 @@ class AuditRow(Table):
     status: Mapped[str] = mapped_column(index=True)
     created_at: Mapped[Created]
 
-    # Fixed when it is asked for.
+    # Fixed when the audit is requested.
     form: Mapped[dict[str, Any]]
     sealed_suspect: Mapped[bytes | None]  # Holds the credentials, so it is erased at the end.
     limits: Mapped[dict[str, Any]]
     seed: Mapped[int] = mapped_column(BigInteger)
-    draws: Mapped[int]  # Licences drawn later take no part.
+    draws: Mapped[int]  # The number of licences at that time. Later ones are not tested.
     host: Mapped[str] = mapped_column(server_default="")
-    # Among the audits of its claim, and of its seal, at that host.
+    # Its number among the audits of its claim, and among those of its seal, at that host.
     ordinal: Mapped[Ordinal]
     seal_ordinal: Mapped[Ordinal]
-    task_audit: Mapped[str | None] = mapped_column(index=True)  # Its audits run one by one.
+    task_audit: Mapped[str | None] = mapped_column(index=True)  # Members run one by one.
 
     # Its progress.
     started_at: Mapped[datetime | None]
@@ -150,7 +150,7 @@ class AuditRow(Table):
     waiting: Mapped[dict[str, Any] | None]  # Its last wait, which may be over.
     # How often a long wait has ended its job. Each later job has a new id.
     pauses: Mapped[Count] = mapped_column("naps")
-    wakes_at: Mapped[datetime | None]  # Set from such a wait until its next job starts.
+    wakes_at: Mapped[datetime | None]  # When such a wait ends. Cleared when the next job starts.
     recorded_bytes: Mapped[Count]
 
     # How it ended.
@@ -172,7 +172,7 @@ UNFINISHED = AuditRow.status.in_(("queued", "running"))
 
 
 class AnswerRow(Table):
-    """A query and what came of it. Its image is made again from the claim when it is wanted."""
+    """A query with its answer or failure. Its image is rendered again from the claim on demand."""
 
     __tablename__ = "answers"
     __table_args__ = (UniqueConstraint("audit_id", "view", "kind", "item"),)
@@ -188,7 +188,7 @@ class AnswerRow(Table):
 
 
 class ExchangeRow(Table):
-    """A request of an unfinished audit. At its end, these become its transcript."""
+    """A request and reply of an unfinished audit. When it ends, these rows become a transcript."""
 
     __tablename__ = "exchanges"
 
@@ -206,7 +206,7 @@ class ScheduleRow(Table):
     created_at: Mapped[Created]
     all_claims: Mapped[bool]
     form: Mapped[dict[str, Any]]
-    sealed_suspect: Mapped[bytes | None]  # Erased when it stops.
+    sealed_suspect: Mapped[bytes | None]  # Erased when the schedule stops.
     limits: Mapped[dict[str, Any]]
     every: Mapped[int]
     sealed_webhook: Mapped[bytes | None]

@@ -33,13 +33,13 @@ def get(context: Ctx, caller: Auditor, task_audit_id: str) -> TaskAudit:
 
 @router.post("/{task_audit_id}/cancel", name="cancel_task_audit")
 def cancel(context: Ctx, caller: Auditor, task_audit_id: str) -> TaskAudit:
-    """Cancels those of its audits that have not ended."""
+    """Cancels the task audit's unfinished audits."""
     audits.cancel_all(context, caller, get(context, caller, task_audit_id).audits)
     return get(context, caller, task_audit_id)
 
 
 def members(session: Session, task_audit_id: str, *conditions: ColumnElement[bool]) -> list[Audit]:
-    """They share one auditor and one owner, so whoever may see one of them may see all."""
+    """A task audit's audits. They share an auditor and an owner, so who sees one may see all."""
     rows = select(AuditRow).filter_by(task_audit=task_audit_id).where(*conditions)
     return [audits.view(row) for row in session.scalars(rows.order_by(AuditRow.id)).all()]
 
@@ -60,7 +60,7 @@ def combine(task_audit_id: str, parts: Sequence[Audit]) -> TaskAudit:
 
 
 def _combined_verdict(parts: Sequence[Audit]) -> dict[str, Any]:
-    """There is none if an audit is missing, since its licence might be one that allows this use."""
+    """Combine the verdicts. Give none if an audit has none, as its licence might allow this use."""
     for status, what in (("cancelled", "was cancelled"), ("failed", "failed at the verifier")):
         if any(part.status == status for part in parts):
             missing = f"An audit {what}, so there is no combined verdict."
@@ -82,7 +82,7 @@ def _combined_verdict(parts: Sequence[Audit]) -> dict[str, Any]:
 
 
 def _rank(audit: Audit) -> tuple[int, int, bool, bool, float]:
-    """Sorts a copy first. Among copies, the least accusing, then one that names a licensee."""
+    """Sort key: `copy` first and, among copies, the least accusing, then one naming a licensee."""
     verdict = ["copy", "inconclusive", "no_evidence"].index(str(audit.verdict))
     allowed = audit.authorised if audit.licensee else audit.listed
     accusing = _LICENSED_FIRST.index(allowed), audit.lapsed is None

@@ -18,7 +18,7 @@ from wvprompt_verifier.tables import AnswerRow, ExchangeRow
 
 
 class _StoredExchange(BaseModel):
-    """A TLS certificate is long, so a server is stored once, and then only as `server_key`."""
+    """A stored exchange. TLS certificates are long, so a repeated server is only a `server_key`."""
 
     version: Literal[1] = 1
     exchange: Exchange
@@ -27,7 +27,7 @@ class _StoredExchange(BaseModel):
 
 
 class Recorder:
-    """Encodes each exchange, and keeps only a reply's digest past a quarter of the size limit."""
+    """Encrypts exchanges. Past a quarter of the size limit, it keeps only each reply's digest."""
 
     def __init__(self, context: Ctx, size: int) -> None:
         self._vault, self._limit = context.vault, context.settings.max_transcript_bytes

@@ -10,7 +10,7 @@ from wvprompt_verifier.tables import ClaimRow
 
 
 def link(session: Session, claim: ClaimRow, previous: ClaimRow) -> None:
-    """Record that `claim` replaces `previous`. Undoing it could hide a licence, so it is final."""
+    """Record that `claim` replaces `previous`. It is final, as undoing it could hide a licence."""
     if claim.replaces not in (None, previous.id):
         raise ConflictError(f"This claim already replaces the claim {claim.replaces}.")
     if claim.id in (each.id for each in _and_earlier(session, previous)):

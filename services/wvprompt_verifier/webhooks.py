@@ -28,7 +28,7 @@ def _new_secret() -> str:
 
 
 class Webhook(BaseModel):
-    """Stored encrypted, since such a URL is often a credential itself."""
+    """A webhook's URL and signing secret. Stored encrypted, as the URL is often a credential."""
 
     version: Literal[1] = 1
     url: str = Field(repr=False)

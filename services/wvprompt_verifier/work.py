@@ -1,6 +1,6 @@
 """The verifier's jobs: running an audit until its next long wait, or one attempt at a webhook.
 
-A job's id runs only once, so it is the row's id followed by the number of earlier jobs.
+The runner runs each job id only once, so an id combines a row's id with its count of earlier jobs.
 """
 
 from collections.abc import Iterator

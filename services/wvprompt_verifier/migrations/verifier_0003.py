@@ -1,4 +1,4 @@
-"""Each account's record replaces confirming licences one by one. Claims may have trained seals."""
+"""Adds trained seals, and one record per account in place of confirming licences one by one."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -15,7 +15,7 @@ def upgrade() -> None:
 
 
 def _add_records() -> None:
-    """Earlier restores stay in their table, so the first start asks their owners to confirm."""
+    """Add `records`. Past restores stay on file, so the next start asks owners to confirm."""
     op.create_table(
         "records",
         sa.Column("account_id", sa.String(), sa.ForeignKey("accounts.id"), primary_key=True),
@@ -23,8 +23,8 @@ def _add_records() -> None:
         sa.Column("gap_at", sa.DateTime(), nullable=True),
         sa.Column("confirmed_at", sa.DateTime(), nullable=True),
     )
-    # A licensee may now hold two draws. SQLite gave that constraint no name, so it gets the one
-    # that PostgreSQL chose.
+    # A licensee may now hold two draws, so the unique constraint goes. SQLite left it unnamed, so
+    # it is given the name that PostgreSQL chose.
     naming = {"uq": "licences_%(column_0_N_name)s_key"}
     with op.batch_alter_table("licences", naming_convention=naming) as licences:
         licences.drop_constraint("licences_claim_id_licensee_key", type_="unique")

@@ -36,7 +36,7 @@ def show_audit(audit_id: str, request: Request, context: Ctx, caller: Auditor) -
         return render(request, "progress.html", audit=audit)
     certificate = handouts.certificate(context, caller, audit_id)
     checked = check(certificate, signer(context).public_key)
-    if checked.warning:  # The transcript settles whether it applies.
+    if checked.warning:  # Only the transcript can settle whether the warning applies.
         checked = pack.check(handouts.evidence(context, caller, audit_id))
     words, sha256 = report.template(), hashlib.sha256(certificate).hexdigest()
     return render(request, "report.html", audit=audit, checked=checked, words=words, sha256=sha256)
@@ -44,7 +44,7 @@ def show_audit(audit_id: str, request: Request, context: Ctx, caller: Auditor) -
 
 @router.get("/ui/report.js")
 def get_script() -> Response:
-    """The browser fills a report in from the findings of its certificate."""
+    """The script with which the browser fills in a report from its certificate's findings."""
     return Response(report.script(), media_type="text/javascript")
 
 

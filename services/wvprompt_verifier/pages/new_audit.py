@@ -62,7 +62,7 @@ def estimate(fields: Fields, request: Request, context: Ctx, caller: Auditor) ->
 
 @router.post("/ui/shown")
 def show_request(fields: Fields, caller: Auditor) -> Response:
-    """The form asks for this as it is filled in. Nothing is stored or sent."""
+    """Shows the request as a report would, while the user types. Nothing is stored or sent."""
     return PlainTextResponse(_read(PreviewRequest, fields).suspect.form().in_words())
 
 
@@ -90,7 +90,7 @@ def _read(model: type[Model], fields: dict[str, str]) -> Model:
     suspect: dict[str, Any] = {
         name: fields[name] for name in Suspect.model_fields if name in fields
     }
-    if suspect.get("label") == ".":  # The API's empty path, which a form cannot tell from none.
+    if suspect.get("label") == ".":  # Means the empty path: a blank field would mean unset.
         suspect["label"] = ""
     suspect["headers"] = parse_headers(lines(suspect.get("headers", "")))
     if "show_url" in fields or "secret_parts" in suspect:
@@ -100,6 +100,6 @@ def _read(model: type[Model], fields: dict[str, str]) -> Model:
     try:
         return parse(model, values)
     except InvalidInputError as error:
-        # The form has no field of that name: the whole second step describes the suspect.
+        # The form has no `suspect` field: its whole second step describes the suspect.
         message = str(error).replace("the suspect field", "how the suspect is described")
         raise InvalidInputError(message) from None
