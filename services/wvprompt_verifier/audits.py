@@ -87,7 +87,7 @@ def cancel_all(context: Ctx, caller: Auditor, audits: Sequence[Audit]) -> None:
 def end_as_cancelled(session: Session, which: ColumnElement[bool], by_whom: str = "") -> None:
     summary = (
         f"This audit was cancelled{by_whom}, so it has no verdict and says nothing about the API. "
-        "It still counts as a try of its claim at this host."
+        "It still counts as an attempt with its claim at this host."
     )
     end(session, which, "cancelled", {"summary": summary})
 

@@ -36,7 +36,9 @@ class Row(BaseModel):
     )
     code_p_value: float | None = None
     seal_p_value: float | None = None
-    score: float | None = Field(default=None, description="Of the licence that fits best.")
+    score: float | None = Field(
+        default=None, description="The score of the licence that fits best."
+    )
     queries: int | None = Field(default=None, description="How many the audit sent.")
     view: str | None = None
     setting: str | None = Field(

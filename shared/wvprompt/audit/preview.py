@@ -36,7 +36,9 @@ class Preview(BaseModel):
     rows: list[PreviewRow]
     requests: int
     warning: str | None
-    suspect: RequestForm | None = Field(default=None, description="As a report would show it.")
+    suspect: RequestForm | None = Field(
+        default=None, description="The request to the suspect, as a report would show it."
+    )
 
     @computed_field  # type: ignore[prop-decorator]
     @property

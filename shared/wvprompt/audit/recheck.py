@@ -37,7 +37,9 @@ class Conclusion(BaseModel):
     """A recheck's verdict. Its p-values are for the one disclosed draw, and allow for all cells."""
 
     verdict: Verdict
-    p_value: float = Field(description="Of a `copy`, that of the mark that it rests on.")
+    p_value: float = Field(
+        description="For a `copy`, the p-value of the mark that gave the verdict."
+    )
     licensee: str | None = Field(description="Named only if the code is derived, and at 2^-100.")
     level: Level | None = Field(description="`any_verifier` for a `copy`, and otherwise null.")
     code_p_value: float | None

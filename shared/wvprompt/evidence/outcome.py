@@ -40,7 +40,8 @@ class Figures(BaseModel):
     lapsed: Lapse | None = Field(default=None, description="How the URL ceased to be licensed.")
     standing: Standing | None = Field(default=None, description="When it was licensed.")
     level: Level | None = Field(
-        default=None, description="Of a `copy`: the code's if it names a licensee, else the seal's."
+        default=None,
+        description="The level of a `copy`: the code's if it names a licensee, else the seal's.",
     )
     code_level: Level | None = Field(default=None, description="Null unless it gives `copy`.")
     seal_level: Level | None = Field(default=None, description="Null unless it gives `copy`.")

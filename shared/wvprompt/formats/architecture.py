@@ -17,7 +17,9 @@ class Architecture(BaseModel):
 
     config: str = Field(max_length=20_000, description="Its config.json, without the classes")
     shapes: tuple[tuple[TensorName, Shape], ...] = Field(
-        min_length=1, max_length=2000, description="Of each tensor of floats but the classifier's"
+        min_length=1,
+        max_length=2000,
+        description="The name and shape of each tensor of floats, except the classifier's",
     )
 
     @field_validator("config")

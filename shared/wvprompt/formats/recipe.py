@@ -52,9 +52,14 @@ class Recipe(BaseModel):
     canvas: int = Field(default=112, ge=32, le=MAX_CANVAS)
     frame: int | None = Field(default=None, ge=1, description="Unset: 30 pixels for each 224")
     tokens: int | None = Field(default=None, ge=1, le=256, description="At each layer. Unset: 8")
-    rank: int | None = Field(default=None, ge=1, le=256, description="Of `lora`. Unset: 16")
+    rank: int | None = Field(
+        default=None, ge=1, le=256, description="The rank of `lora`. Unset: 16"
+    )
     blocks: int | None = Field(
-        default=None, ge=1, le=256, description="Of a transformer, from the first. Unset: all"
+        default=None,
+        ge=1,
+        le=256,
+        description="How many of a transformer's first blocks to use. Unset: all",
     )
     fit: Fit = Field(default="squash", description="How an image that is not square becomes so")
     mapping: MappingName = "head"
@@ -86,7 +91,7 @@ class Recipe(BaseModel):
     seal: bool = Field(default=True, description="Bits that every copy shares, beside its code")
     code_bits: int = Field(default=512, ge=0, le=1024, description="0: no licence code")
     code_steps: int | None = Field(
-        default=None, ge=1, le=2000, description="Of optimised probes. Unset: by mapping"
+        default=None, ge=1, le=2000, description="Steps for optimised probes. Unset: by mapping"
     )
     code_strength: float | None = Field(
         default=None, gt=0, le=10, description="1 is the usual. Unset: tuned from its cost"

@@ -57,28 +57,34 @@ class CodeReport(_Frozen):
         default=None, description="Standard deviations from the copies' mean down to a verdict."
     )
     new_head_p_value: float | None = Field(
-        default=None, description="Of a rehearsed copy whose mapping was fitted anew."
+        default=None, description="The p-value of a rehearsal copy whose mapping was fitted again."
     )
 
 
 class SealReport(_Frozen):
-    bits: int = Field(default=0, description="Of a seal that is trained into each copy.")
-    triggers: int = Field(default=0, description="Of a seal of release 0.2, which has no bits.")
+    bits: int = Field(default=0, description="The length of a seal that is trained into each copy.")
+    triggers: int = Field(
+        default=0, description="How many triggers a seal of release 0.2 has. It has no bits."
+    )
     witnessed: bool = Field(description="Whether a verifier draws it, as it does any with bits.")
-    share: float = Field(description="Of its images, those that get the class that was drawn.")
-    p_value: float = Field(description="Of a rehearsed audit of an exact copy.")
+    share: float = Field(description="The share of its images that get the class that was drawn.")
+    p_value: float = Field(description="The p-value of a rehearsed audit of an exact copy.")
 
 
 class CopyCheck(_Frozen):
     """The results of checking one trained copy before it was handed over."""
 
     version: Literal[1] = 1
-    p_value: float = Field(description="Of an audit of it, as an account's first.")
+    p_value: float = Field(
+        description="The p-value of an audit of the copy, counted as an account's first."
+    )
     queries: int
     dacc: float
     cost: float = Field(description="Points of DAcc lost against the unmarked prompt.")
     images: int = Field(description="The test images that it was measured on.")
-    labelled: bool = Field(default=True, description="As in the prompt's report.")
+    labelled: bool = Field(
+        default=True, description="The same as `labelled` in the prompt's report."
+    )
 
 
 class Mistake(_Frozen):
@@ -112,7 +118,9 @@ class Report(BaseModel):
         default={}, description="For each label, how often one copy gave each answer. No zeros."
     )
     worst: list[Mistake] = Field(default=[], description="That copy's surest wrong answers.")
-    previous: Comparison | None = Field(default=None, description="For a new version.")
+    previous: Comparison | None = Field(
+        default=None, description="How a new version compares with the one before."
+    )
     wsr: float | None
     code: CodeReport | None
     seal: SealReport | None = None

@@ -79,9 +79,11 @@ class KeyRequest(Request):
 
 class LoanRequest(Request):
     roles: list[Role] = Field(min_length=1, examples=[["client"]])
-    seconds: float = Field(gt=0, le=LONGEST_LOAN, description="Until it expires.", examples=[3600])
+    seconds: float = Field(
+        gt=0, le=LONGEST_LOAN, description="How long the lent key lasts.", examples=[3600]
+    )
     tasks: TaskNames | None = Field(
-        default=None, description="Some of the lender's tasks. By default, all."
+        default=None, description="Which of the lender's tasks it may use. By default, all."
     )
 
 

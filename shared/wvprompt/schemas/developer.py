@@ -52,7 +52,7 @@ class JobRequest(Request):
         examples=[None],
     )
     name: Name | None = Field(
-        default=None, description="For the prompt that the job makes.", examples=["land use"]
+        default=None, description="A name for the prompt that the job makes.", examples=["land use"]
     )
     recipe: RecipeName = "default"
     overrides: dict[str, Any] = Field(
@@ -122,9 +122,9 @@ class Point(BaseModel):
 
 class JobProgress(BaseModel):
     stage: str = Field(default="waiting for a worker", examples=["training"])
-    done: int = Field(default=0, description="Of this stage's `total`.")
+    done: int = Field(default=0, description="How much of this stage's `total` is done.")
     total: int = 0
-    fraction: float = Field(default=0, description="Of the whole job, in 0..1.")
+    fraction: float = Field(default=0, description="How much of the whole job is done, in 0..1.")
     seconds_left: float | None = None
     loss: float | None = None
     dacc: float | None = None
@@ -199,12 +199,16 @@ class CopiesRequest(Request):
 class CopyState(BaseModel):
     ready: bool = Field(default=True, description="Whether its copy is ready to download.")
     job: str | None = Field(default=None, description="The job that is making its copy.")
-    check: CopyCheck | None = Field(default=None, description="Of a trained copy, once it is made.")
+    check: CopyCheck | None = Field(
+        default=None, description="The check of a trained copy, once it is made."
+    )
 
 
 class LicenceInfo(CopyState, LicenceTerms):
     prompt: str
-    claim: str = Field(description="Not the prompt's, if an earlier verifier drew this licence.")
+    claim: str = Field(
+        description="Differs from the prompt's claim if an earlier verifier drew this licence."
+    )
     serial: int
     protected: bool = Field(description="Whether the prompt is protected.")
     drawn_at: datetime
@@ -220,7 +224,9 @@ class LicenceChange(verifier.LicenceChange):
 class ChangedLicence(LicenceInfo):
     also_changed: list[str] = Field(default=[], description="The ids of other versions' prompts.")
     taken_down: list[str] = Field(default=[], description="The tasks that were deleted.")
-    warnings: list[str] = Field(default=[], description="About tasks that may serve it unlicensed.")
+    warnings: list[str] = Field(
+        default=[], description="Warnings about tasks that may still serve the copy unlicensed."
+    )
 
 
 class ReissueRequest(Request):
@@ -232,7 +238,9 @@ class ReissueRequest(Request):
 
 class Reissued(verifier.Reissue):
     published: list[str] = Field(default=[], description="The tasks that now serve this version.")
-    warnings: list[str] = Field(default=[], description="About the tasks that do not.")
+    warnings: list[str] = Field(
+        default=[], description="Warnings about the tasks that were not moved."
+    )
 
 
 class PublishRequest(Request):

@@ -43,9 +43,12 @@ class Task(BaseModel):
 class Sharing(Request):
     """Who may see and use a task, beside its owner."""
 
-    private: bool = Field(default=True, description="If false, every account may.")
+    private: bool = Field(default=True, description="If false, every account may use the task.")
     accounts: list[Name] = Field(
-        default=[], max_length=1000, description="Who may, if private.", examples=[["acme"]]
+        default=[],
+        max_length=1000,
+        description="The accounts that may use a private task.",
+        examples=[["acme"]],
     )
 
     @model_validator(mode="after")
@@ -61,7 +64,7 @@ class Publishing(Request):
         default=False, description="Publish it even if its classes are not the task's."
     )
     activate: bool = Field(
-        default=True, description="If false, it reserves the name, and is served once activated."
+        default=True, description="If false, the version is stored, and not served until activated."
     )
     private: bool | None = Field(
         default=None,
@@ -75,7 +78,7 @@ class PublishingCheck(Request):
 
     task: TaskName = Field(examples=["land-use"])
     backbone: Name = Field(examples=["resnet18.tv_in1k"])
-    backbone_digest: Name = Field(description="As in the prompt file's header.")
+    backbone_digest: Name = Field(description="The digest that the prompt file's header records.")
     classes: list[str] = Field(examples=[["Forest", "River"]])
     change_classes: bool = False
     sharing: Sharing | None = None
@@ -90,7 +93,7 @@ class PromptVersion(BaseModel):
     backbone: str = Field(examples=["resnet18.tv_in1k"])
     classes: list[str] = Field(examples=[["Forest", "River"]])
     sha256: str
-    size: int = Field(description="Of the file, in bytes.")
+    size: int = Field(description="The size of the prompt file, in bytes.")
     created_at: datetime
     warning: str | None = Field(default=None, description="Why no audit can trace this file.")
 
@@ -114,7 +117,7 @@ class UsageQuery(Request):
 class Usage(BaseModel):
     """One key's use of one task. A refused request is not counted."""
 
-    day: date | None = Field(description="In UTC. Null if the days are added up.")
+    day: date | None = Field(description="The day, in UTC. Null if the days are added up.")
     task: str = Field(examples=["land-use"])
     account: str = Field(description="The account that has the key.", examples=["acme"])
     key_id: str

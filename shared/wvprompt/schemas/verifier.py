@@ -40,7 +40,7 @@ Distinct = Annotated[
     bool, Field(description="Insist on a new licensee whose name is much like one that exists.")
 ]
 AllClaims = Annotated[
-    bool, Field(description="Also its owner's other claims that have the same class names.")
+    bool, Field(description="Also audit the owner's other claims that have the same class names.")
 ]
 
 
@@ -127,7 +127,9 @@ class ClaimInfo(BaseModel):
     owner: str
     digest: str = Field(description="SHA-256 of the claim's JSON.")
     classes: list[str]
-    bits: int = Field(description="Of each licence's own code. A trained seal's signs follow them.")
+    bits: int = Field(
+        description="The length of each licence's code. A trained seal's signs come after these."
+    )
     has_trigger: bool
     has_seal: bool = False
     witnessed: bool = Field(default=False, description="This verifier drew its seal.")
@@ -143,7 +145,9 @@ class ClaimInfo(BaseModel):
     restored_at: datetime | None = Field(
         default=None, description="When a restore may last have lost some of its owner's data."
     )
-    confirmed: bool = Field(default=True, description="As in its owner's `GET /record`.")
+    confirmed: bool = Field(
+        default=True, description="The same as `confirmed` in its owner's `GET /record`."
+    )
 
 
 class RecordInfo(BaseModel):
@@ -170,7 +174,9 @@ class RecordConfirmation(Request):
 
 
 class NameRequest(Request):
-    name: Name = Field(description="Its grantees see it too.", examples=["Land use, version 2"])
+    name: Name = Field(
+        description="Auditors who have a grant see this name too.", examples=["Land use, version 2"]
+    )
 
 
 class RequestedTerms(Request):
@@ -193,7 +199,9 @@ class Amendment(Request):
     reference: Reference = None
     add_urls: Urls = Field(default=[])
     withdraw_urls: _StoredUrls = Field(
-        default=[], description="As typed, or as listed.", examples=[[]]
+        default=[],
+        description="Give each URL as you typed it, or as the licence lists it.",
+        examples=[[]],
     )
     note: Note = None
     this_version: bool = Field(
@@ -215,7 +223,9 @@ class Withdrawal(Request):
 
 class RestoreRequest(Request):
     receipt: dict[str, Any]
-    urls: _StoredUrls = Field(default=[], description="Each is added, unless it was ever listed.")
+    urls: _StoredUrls = Field(
+        default=[], description="URLs to add. One that the licence has ever listed is skipped."
+    )
 
 
 class Imported(BaseModel):
@@ -317,7 +327,9 @@ class Reissue(BaseModel):
     claim: str
     previous: str
     issued: list[str] = []
-    existing: list[str] = Field(default=[], description="They had a licence for this version.")
+    existing: list[str] = Field(
+        default=[], description="The licensees who already had a licence for this version."
+    )
     skipped: dict[str, Literal["revoked", "expired", "unconfirmed", "lookalike"]] = {}
 
 
@@ -377,13 +389,17 @@ class Estimate(BaseModel):
     """An audit's cost in requests, summed over the claims. Retries add more, up to `budget`."""
 
     claims: int
-    least: int = Field(description="The first round, which recognises an unchanged copy.")
+    least: int = Field(
+        description="The queries of the first round, which recognises an unchanged copy."
+    )
     to_clear: int = Field(description="A budget of this much can clear an independent API.")
-    most: int = Field(description="Within the limits.")
+    most: int = Field(description="The most queries that the audit may send within its limits.")
     budget: int
     summary: str
     refusal: str | None = Field(description="Why an audit with these limits would be refused.")
-    suspect: RequestForm | None = Field(default=None, description="As a report would show it.")
+    suspect: RequestForm | None = Field(
+        default=None, description="The request to the suspect, as a report would show it."
+    )
 
 
 class PreviewRequest(Request):

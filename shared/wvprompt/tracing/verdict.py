@@ -55,14 +55,14 @@ class Trace(BaseModel):
     )
     p_value: float
     seal_p_value: float | None = Field(default=None, description="Null without a trained seal.")
-    sha256: str = Field(description="Of the file.")
-    size: int = Field(description="Of the file, in bytes.")
+    sha256: str = Field(description="The SHA-256 of the traced file.")
+    size: int = Field(description="The size of the traced file, in bytes.")
     level: Level | Literal["honest_owner"] | None = Field(description="Whom a `copy` trusts.")
     summary: str
     claim_sha256: str
     licences: int = Field(description="How many were tested.")
     tensors: list[Match]
-    test: Statistic = Field(description="That of the licence which fits best.")
+    test: Statistic = Field(description="The test of the licence that fits best.")
     caveats: list[str]
 
 
