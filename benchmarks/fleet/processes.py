@@ -62,13 +62,16 @@ class Fleet(ExitStack):
     def __init__(self, home, logs, suspects, *, fenced=False):
         super().__init__()
         common = {"takeover_seconds": 5, "secret_key": os.urandom(16).hex()}
-        self.provider = Watched("provider", home, logs, **common)
+        # A service answers 503 for an allowed backbone that it cannot download, and a fenced one
+        # can download nothing. So only the backbones that the runs use are allowed.
+        backbones = f"{TINY['backbone']},{DEEP['backbone']}"
+        self.provider = Watched("provider", home, logs, backbones=backbones, **common)
         common["allow_outgoing"] = f"127.0.0.1:{suspects.server_port}"
         self.verifier = Watched("verifier", home, logs, **common)
         peers = [server.settings["port"] for server in (self.provider, self.verifier)]
         common["allow_outgoing"] = ",".join(f"127.0.0.1:{port}" for port in peers)
-        common["backbones"] = f"{TINY['backbone']},{DEEP['backbone']}"
-        self.developer = Watched("developer", home, logs, job_slots=0, **common)
+        common |= {"backbones": backbones, "job_slots": 0}
+        self.developer = Watched("developer", home, logs, **common)
         self.servers = (self.provider, self.verifier, self.developer)
         for server in self.servers:
             server.only_ports = [*peers, suspects.server_port] if fenced else []

@@ -7,14 +7,15 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.fleet.processes import TINY_JOB, Fleet
+from benchmarks.fleet.processes import DEEP_JOB, TINY_JOB, Fleet
 from benchmarks.fleet.workload import Workload
 from tests.suspects import Suspects
 from wvprompt.backbones.backbone import Backbone
 
 
 def fuzz(folder, examples):
-    Backbone.load(TINY_JOB["backbone"])  # Download it now, because fenced services cannot.
+    for job in (TINY_JOB, DEEP_JOB):
+        Backbone.load(job["backbone"])  # Download it now, because fenced services cannot.
     with Suspects() as suspects, Fleet(folder, folder, suspects, fenced=True) as fleet:
         work = Workload(fleet, suspects)
         work.audit()
