@@ -1,6 +1,7 @@
 """The developer's page of a prompt, and the verifier's form."""
 
 import io
+import threading
 import zipfile
 
 import pytest
@@ -162,11 +163,25 @@ def test_the_chart_says_who_was_named_and_opens_older_rows(page, server, job):
 
 def test_the_audit_form_takes_the_secret_parts(page, verifier, owner, suspects):
     owner.register(make_claim(bits=2, seed=300))
-    url = suspects.add(lambda _: (401, {}, {})).url
+    go_on = threading.Event()
+
+    def refuse(_):
+        go_on.wait()  # The page reloads when the audit ends, and cannot be read meanwhile.
+        return 401, {}, {}
+
+    def check_that_the_key_is_hidden(heading):
+        review(page, heading)
+        expect(page.get_by_text(f"{url}/north-shop?k=REDACTED").first).to_be_visible()
+        assert "9f8e7d6c" not in page.content()
+
+    url = suspects.add(refuse).url
     sign_in(page, verifier.url, verifier.key)
     page.get_by_label("URL").fill(f"{url}/north-shop?k=9f8e7d6c5b4a3921")
     page.get_by_text("Secrets in the request").click()
     page.get_by_label("Secret parts").fill("k")
     press(page, "Start the audit")
-    expect(page.get_by_text(f"{url}/north-shop?k=REDACTED").first).to_be_visible()
-    assert "9f8e7d6c" not in page.content()
+    try:
+        check_that_the_key_is_hidden("Asking the suspect")
+    finally:
+        go_on.set()
+    check_that_the_key_is_hidden("This audit cannot decide")
